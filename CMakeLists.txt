@@ -1,0 +1,83 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS include/tensmith.h version_line REGEX "^#define TSM_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(tensmith VERSION ${version} LANGUAGES C DESCRIPTION "A tensor compiler and runtime")
+
+option(TENSMITH_TESTS "Build the C tests" OFF)
+option(TENSMITH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TENSMITH_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+
+find_package(Threads REQUIRED)
+
+# Results are reproducible only if the compiler fuses no multiply-add of its own.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla -Wno-missing-field-initializers)
+if(TENSMITH_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TENSMITH_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# What the library's own sources and its C tests compile with.
+add_library(tensmith_internal INTERFACE)
+target_include_directories(tensmith_internal INTERFACE include src)
+target_compile_definitions(tensmith_internal INTERFACE _GNU_SOURCE)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/kernels/")
+
+add_library(tensmith_core OBJECT ${core_sources})
+target_link_libraries(tensmith_core PRIVATE tensmith_internal)
+set(objects $<TARGET_OBJECTS:tensmith_core>)
+
+# The kernels are built once for each instruction set, and one build is chosen at run time.
+set(targets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND targets avx2 avx512)
+endif()
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+foreach(target IN LISTS targets)
+  add_library(tensmith_${target} OBJECT ${kernel_sources})
+  target_link_libraries(tensmith_${target} PRIVATE tensmith_internal)
+  target_compile_definitions(tensmith_${target} PRIVATE TSM_TARGET=${target})
+  target_compile_options(tensmith_${target} PRIVATE ${${target}_flags} -fno-math-errno
+                         -fno-trapping-math $<IF:$<BOOL:${TENSMITH_SANITIZE}>,-O1,-O3>)
+  list(APPEND objects $<TARGET_OBJECTS:tensmith_${target}>)
+endforeach()
+
+add_library(tensmith_static STATIC ${objects})
+add_library(tensmith_shared SHARED ${objects})
+foreach(library tensmith_static tensmith_shared)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tensmith)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads m)
+endforeach()
+set_target_properties(tensmith_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                                                 SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(TENSMITH_TESTS)
+  enable_testing()
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+  foreach(source IN LISTS test_sources)
+    get_filename_component(test ${source} NAME_WE)
+    add_executable(${test} ${source})
+    target_link_libraries(${test} PRIVATE tensmith_static tensmith_internal Threads::Threads m)
+    add_test(NAME ${test} COMMAND ${test})
+  endforeach()
+endif()

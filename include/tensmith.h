@@ -1,0 +1,251 @@
+/* tensmith: a tensor compiler and runtime. This header is the whole public API.
+ *
+ * A function that can fail returns a tsm_status and, if `error` is not NULL, explains the failure
+ * there. A failed call leaves nothing allocated and every handle usable. Pointers that a function
+ * is given are read only during the call, unless its comment says otherwise. Text is UTF-8. */
+#ifndef TENSMITH_H
+#define TENSMITH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TSM_VERSION "0.1.0"
+
+#ifndef TSM_API
+#define TSM_API __attribute__((visibility("default")))
+#endif
+
+/* The version of the library that is running, which may be newer than TSM_VERSION. */
+TSM_API const char *tsm_version(void);
+
+/* ---- Errors --------------------------------------------------------------------------------- */
+
+typedef enum {
+    TSM_OK = 0,
+    TSM_IO,               /* A file cannot be read or written, or changed while in use. */
+    TSM_INVALID_MODEL,    /* The model breaks ONNX's rules, or is not ONNX. */
+    TSM_UNSUPPORTED,      /* Valid, but beyond what tensmith or this machine offers. */
+    TSM_INVALID_INPUT,    /* A tensor given to a run is missing, misshapen or out of range. */
+    TSM_INVALID_ARGUMENT, /* Any other argument is wrong. */
+    TSM_OUT_OF_MEMORY
+} tsm_status;
+
+typedef struct {
+    tsm_status status;
+    char message[2044];
+} tsm_error;
+
+/* ---- Memory --------------------------------------------------------------------------------- */
+
+/* Replaces malloc for one model or session. Both functions must be thread-safe, and stay valid
+ * until everything they allocated has been released. Wherever one is taken, NULL means libc's. */
+typedef struct {
+    void *(*allocate)(void *context, size_t bytes, size_t alignment); /* NULL on failure. */
+    void (*release)(void *context, void *memory);
+    void *context;
+} tsm_allocator;
+
+/* Releases memory that the library handed over: a report, a serialised model or a result's data.
+ * NULL is ignored. The memory may outlive the handle that produced it. */
+TSM_API void tsm_free(void *memory);
+
+/* ---- Tensors -------------------------------------------------------------------------------- */
+
+/* Element types, numbered as in ONNX. A bool is one byte, 0 or 1. */
+typedef enum {
+    TSM_UNDEFINED = 0,
+    TSM_FLOAT32 = 1,
+    TSM_UINT8 = 2,
+    TSM_INT8 = 3,
+    TSM_UINT16 = 4,
+    TSM_INT16 = 5,
+    TSM_INT32 = 6,
+    TSM_INT64 = 7,
+    TSM_BOOL = 9,
+    TSM_FLOAT16 = 10,
+    TSM_FLOAT64 = 11,
+    TSM_UINT32 = 12,
+    TSM_UINT64 = 13,
+    TSM_BFLOAT16 = 16
+} tsm_dtype;
+
+/* NumPy's name for the type, such as "float32". Never NULL. */
+TSM_API const char *tsm_dtype_name(tsm_dtype dtype);
+
+/* Bytes in one element, or 0 for a type that tensmith cannot compute with. */
+TSM_API size_t tsm_dtype_size(tsm_dtype dtype);
+
+#define TSM_MAX_RANK 16
+
+/* A dense row-major array in native byte order. `data` is aligned to the element's size. */
+typedef struct {
+    const char *name;
+    tsm_dtype dtype;
+    int rank;
+    int64_t shape[TSM_MAX_RANK];
+    void *data;
+} tsm_tensor;
+
+/* What is known about a tensor before a run. */
+typedef struct {
+    const char *name;
+    tsm_dtype dtype;            /* TSM_UNDEFINED if unknown. */
+    int rank;                   /* -1 if unknown. */
+    const int64_t *shape;       /* -1 for an extent that is chosen at run time. */
+    const char *const *symbols; /* NULL, or for each axis the name of such an extent or NULL. */
+} tsm_tensor_info;
+
+/* ---- Models --------------------------------------------------------------------------------- */
+
+/* An ONNX model in memory. Immutable, so any number of threads and sessions may share it. */
+typedef struct tsm_model tsm_model;
+
+/* Reads the ONNX file at `path`, and any external data beside it. Large files are mapped, and their
+ * weights read when first needed. The caller owns `*model`. */
+TSM_API tsm_status tsm_model_load(const char *path, const tsm_allocator *allocator,
+                                  tsm_model **model, tsm_error *error);
+
+/* Reads a serialised model, and keeps a copy of it. The caller owns `*model`. */
+TSM_API tsm_status tsm_model_parse(const void *bytes, size_t size, const tsm_allocator *allocator,
+                                   tsm_model **model, tsm_error *error);
+
+/* Writes `model` to `path`, atomically. Weights go to a second file beside it if `external_data`
+ * is nonzero, or if they would take the model past protobuf's limit of 2 GiB. */
+TSM_API tsm_status tsm_model_save(const tsm_model *model, const char *path, int external_data,
+                                  tsm_error *error);
+
+/* Serialises `model` with its weights. The caller releases `*bytes` with tsm_free(). */
+TSM_API tsm_status tsm_model_serialize(const tsm_model *model, void **bytes, size_t *size,
+                                       tsm_error *error);
+
+/* Describes `model` in JSON: its inputs, outputs, opsets, operator counts, weight bytes and
+ * metadata. The caller releases `*json` with tsm_free(). */
+TSM_API tsm_status tsm_model_describe(const tsm_model *model, char **json, tsm_error *error);
+
+/* Gives up the caller's share of `model`. Sessions made from it stay valid. NULL is ignored. */
+TSM_API void tsm_model_close(tsm_model *model);
+
+/* ---- Building models ------------------------------------------------------------------------ */
+
+/* ---- Sessions ------------------------------------------------------------------------------- */
+
+/* A model that is ready to run. Any number of threads may use one session at once. */
+typedef struct tsm_session tsm_session;
+
+typedef enum {
+    TSM_ISA_BEST = 0,
+    TSM_ISA_BASELINE, /* SSE2 or NEON. */
+    TSM_ISA_AVX2,     /* With FMA and F16C. */
+    TSM_ISA_AVX512    /* F, BW, DQ and VL. */
+} tsm_isa;
+
+/* "baseline", "avx2" or "avx512". TSM_ISA_BEST gives the name of the best that this CPU has. */
+TSM_API const char *tsm_isa_name(tsm_isa isa);
+
+/* Whether this CPU and this build can run the kernels for `isa`. */
+TSM_API int tsm_isa_available(tsm_isa isa);
+
+/* When fused loops are compiled to machine code instead of being interpreted. */
+typedef enum { TSM_COMPILE_AUTO = 0, TSM_COMPILE_ALWAYS, TSM_COMPILE_NEVER } tsm_compile;
+
+/* The slower engines exist to check the first. */
+typedef enum {
+    TSM_ENGINE_OPTIMIZED = 0,
+    TSM_ENGINE_UNOPTIMIZED, /* The same kernels, with no rewrites and no fusion. */
+    TSM_ENGINE_REFERENCE    /* The scalar evaluator: one element at a time, on one thread. */
+} tsm_engine;
+
+/* Makes the initializer `name` state that the session keeps: each successful run replaces its value
+ * with the tensor `update`, which has the same type and shape. `update` may be NULL. */
+typedef struct {
+    const char *name;
+    const char *update;
+} tsm_variable;
+
+/* Start from TSM_OPTIONS_INIT. Zero is every field's default, and new fields are only appended. */
+typedef struct {
+    size_t size;             /* sizeof(tsm_options), as the caller was compiled. */
+    int threads;             /* 0: as many as the affinity mask and the cgroup's quota allow. */
+    int plan_cache_capacity; /* Plans kept, one for each set of input shapes. 0: 64. */
+    tsm_compile compile;
+    tsm_isa isa;
+    tsm_engine engine;
+    const tsm_allocator *allocator;
+    const tsm_variable *variables;
+    size_t variable_count;
+} tsm_options;
+
+#define TSM_OPTIONS_INIT \
+    { .size = sizeof(tsm_options) }
+
+/* Opens the ONNX model at `path`. `options` may be NULL. On TSM_OK the caller owns `*session`;
+ * otherwise it is NULL. Every unsupported operator is listed in one TSM_UNSUPPORTED error. */
+TSM_API tsm_status tsm_session_open(const char *path, const tsm_options *options,
+                                    tsm_session **session, tsm_error *error);
+
+/* As tsm_session_open(), for a model in memory. The session takes its own share of `model`. */
+TSM_API tsm_status tsm_session_create(tsm_model *model, const tsm_options *options,
+                                      tsm_session **session, tsm_error *error);
+
+/* No other call on `session` may be in progress. NULL is ignored. */
+TSM_API void tsm_session_close(tsm_session *session);
+
+/* The inputs that a run must be given, and the model's outputs. The session owns the arrays. */
+TSM_API const tsm_tensor_info *tsm_session_inputs(const tsm_session *session, size_t *count);
+TSM_API const tsm_tensor_info *tsm_session_outputs(const tsm_session *session, size_t *count);
+
+/* The inputs that a run may be given, and that otherwise take their initializer's value. */
+TSM_API const tsm_tensor_info *tsm_session_optional_inputs(const tsm_session *session,
+                                                           size_t *count);
+
+/* The session's model. Valid until the session is closed; do not close it. */
+TSM_API const tsm_model *tsm_session_model(const tsm_session *session);
+
+/* Runs the model. A tensor whose name is NULL stands for the model's input or output at the same
+ * position; an output may name any tensor of the model's main graph.
+ *
+ * An output whose `data` is NULL is allocated: the call fills in its type, shape and data, and the
+ * caller releases the data with tsm_free(). Otherwise the result is written to `data`, and the type
+ * and shape must be the result's. Such an output may be exactly an input's memory, which is then
+ * updated in place; any other overlap is an error.
+ *
+ * A run that fails changes no variable and no input. Runs that update variables take turns. */
+TSM_API tsm_status tsm_session_run(tsm_session *session, const tsm_tensor *inputs,
+                                   size_t input_count, tsm_tensor *outputs, size_t output_count,
+                                   tsm_error *error);
+
+/* Copies the variable named `tensor->name` out, as tsm_session_run() fills an output, or in. */
+TSM_API tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor,
+                                            tsm_error *error);
+TSM_API tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tensor *tensor,
+                                            tsm_error *error);
+
+/* Runs the model `runs` times (at least once) for its own outputs, without updating variables, and
+ * reports on its plans in JSON. The caller releases `*json` with tsm_free(). The object has
+ * "instruction_set", "threads", "stages", "arena_bytes" and "kernels": a list, in running order, of
+ * objects with "kind", "operations", "node", "dtype", "shape", "flops", "bytes" and "seconds" (the
+ * mean of the runs). */
+TSM_API tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs,
+                                       size_t input_count, int runs, char **json, tsm_error *error);
+
+/* Counters since the session was opened. Set `size` before asking; new fields are only appended. */
+typedef struct {
+    size_t size;
+    uint64_t plans_built;
+    uint64_t plans_cached;   /* Now. */
+    uint64_t weights_packed; /* Constants rearranged for a kernel. */
+    uint64_t constant_bytes; /* Now: copied, computed and packed constants. */
+    double planning_seconds;
+} tsm_statistics;
+
+TSM_API void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,21 @@
+/* What this machine offers: its caches, its share of cores, and a clock. tsm_isa_available() in the
+ * public header is defined beside these. */
+#ifndef TSM_BASE_MACHINE_H
+#define TSM_BASE_MACHINE_H
+
+#include "base/common.h"
+#include "tensmith.h"
+
+tsm_isa tsm_best_isa(void);
+
+/* Bytes of data cache that one core has at level 1 or 2, or a usual figure if it cannot be found.
+ */
+int64_t tsm_cache_bytes(int level);
+
+/* The cores that the affinity mask and the cgroup's quota leave to this process: at least 1. */
+int tsm_available_cores(void);
+
+/* Monotonic. */
+double tsm_seconds(void);
+
+#endif

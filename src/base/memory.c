@@ -1,0 +1,140 @@
+#include "base/memory.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Sits just below each block. */
+typedef struct {
+    tsm_allocator allocator;
+    void *start;
+} block_header;
+
+enum { HUGE_PAGE = 2 << 20 };
+
+/* Weights and arenas are walked from end to end, so small pages cost a TLB miss every 4 KiB. */
+static void prefer_huge_pages(char *start, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    size_t skip = -(uintptr_t)start % HUGE_PAGE;
+    if (bytes < skip + HUGE_PAGE) return;
+    madvise(start + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+    (void)start, (void)bytes;
+#endif
+}
+
+void *tsm_allocate(const tsm_allocator *allocator, size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2) return NULL;
+    block_header header = {tsm_allocator_or_default(allocator), NULL};
+    /* Aligning by hand keeps small blocks on malloc's fast path, which posix_memalign leaves. */
+    size_t padded = bytes + sizeof header + TSM_ALIGNMENT;
+    if (header.allocator.allocate) {
+        header.start =
+            header.allocator.allocate(header.allocator.context, padded, _Alignof(max_align_t));
+    } else {
+        header.start = malloc(padded);
+        if (header.start) prefer_huge_pages(header.start, padded);
+    }
+    if (!header.start) return NULL;
+    char *memory = (char *)header.start + sizeof header;
+    memory += -(uintptr_t)memory % TSM_ALIGNMENT;
+    memcpy(memory - sizeof header, &header, sizeof header);
+    return memory;
+}
+
+void *tsm_allocate_zeroed(const tsm_allocator *allocator, size_t bytes) {
+    void *memory = tsm_allocate(allocator, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+void tsm_free(void *memory) {
+    if (!memory) return;
+    block_header header = ((block_header *)memory)[-1];
+    if (header.allocator.allocate) {
+        header.allocator.release(header.allocator.context, header.start);
+    } else {
+        free(header.start);
+    }
+}
+
+struct tsm_arena_chunk {
+    _Alignas(16) struct tsm_arena_chunk *previous;
+};
+
+/* The largest stays below the size at which malloc maps fresh pages for each request. */
+enum { FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 64 << 10 };
+
+static void *exhausted(tsm_arena *arena) {
+    if (arena->escape) longjmp(*arena->escape, 1);
+    return NULL;
+}
+
+static char *add_chunk(tsm_arena *arena, size_t bytes) {
+    struct tsm_arena_chunk *chunk = tsm_allocate(&arena->allocator, sizeof *chunk + bytes);
+    if (!chunk) return exhausted(arena);
+    chunk->previous = arena->chunks;
+    arena->chunks = chunk;
+    return (char *)(chunk + 1);
+}
+
+void *tsm_arena_allocate(tsm_arena *arena, size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2) return exhausted(arena);
+    bytes = (bytes + 15) & ~(size_t)15;
+    if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
+        size_t grown =
+            (size_t)tsm_clamp(2 * (int64_t)arena->chunk_bytes, FIRST_CHUNK, LARGEST_CHUNK);
+        if (bytes > grown / 2) return add_chunk(arena, bytes);
+        char *fresh = add_chunk(arena, grown);
+        if (!fresh) return NULL;
+        arena->next = fresh;
+        arena->end = fresh + grown;
+        arena->chunk_bytes = grown;
+    }
+    void *memory = arena->next;
+    arena->next += bytes;
+    return memory;
+}
+
+void *tsm_arena_array(tsm_arena *arena, size_t count, size_t element_bytes) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, element_bytes, &bytes)) return exhausted(arena);
+    void *memory = tsm_arena_allocate(arena, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+void *tsm_arena_copy(tsm_arena *arena, const void *source, size_t bytes) {
+    void *memory = tsm_arena_allocate(arena, bytes);
+    return memory && bytes ? memcpy(memory, source, bytes) : memory;
+}
+
+char *tsm_arena_string(tsm_arena *arena, const char *text, size_t length) {
+    char *copy = tsm_arena_allocate(arena, length + 1);
+    if (!copy) return NULL;
+    if (length) memcpy(copy, text, length);
+    copy[length] = '\0';
+    return copy;
+}
+
+void tsm_arena_release(tsm_arena *arena) {
+    struct tsm_arena_chunk *chunk = arena->chunks;
+    *arena = tsm_arena_make(&arena->allocator);
+    while (chunk) {
+        struct tsm_arena_chunk *previous = chunk->previous;
+        tsm_free(chunk);
+        chunk = previous;
+    }
+}
+
+bool tsm_list_grow(tsm_arena *arena, void *items, int *capacity, size_t element_bytes) {
+    if (*capacity > INT_MAX / 2) return exhausted(arena) != NULL;
+    int grown = *capacity ? 2 * *capacity : 4;
+    void *fresh = tsm_arena_allocate(arena, (size_t)grown * element_bytes);
+    if (!fresh) return false;
+    void *old;
+    memcpy(&old, items, sizeof old);
+    if (*capacity) memcpy(fresh, old, (size_t)*capacity * element_bytes);
+    memcpy(items, &fresh, sizeof fresh);
+    *capacity = grown;
+    return true;
+}

@@ -1,0 +1,167 @@
+/* The primitive graph. A tsm_value points to an immutable node in the graph's arena: no node is
+ * freed alone, equal nodes are one node, and a node's id is above those of its operands. Shapes and
+ * attributes are interned, so equal ones are the same pointer.
+ *
+ * The first failure sticks. tsm_fail() records it and returns TSM_POISON, a scalar node that is
+ * safe to read; from then on every builder returns poison too. */
+#ifndef TSM_GRAPH_GRAPH_H
+#define TSM_GRAPH_GRAPH_H
+
+#include "base/table.h"
+#include "graph/primitive.h"
+#include "model/model.h"
+
+typedef struct tsm_graph tsm_graph;
+typedef struct tsm_node tsm_node;
+typedef const tsm_node *tsm_value;
+typedef TSM_LIST(tsm_value) tsm_values;
+
+/* The model's node that a primitive came from, for errors and profiles. It outlives every plan. */
+typedef struct {
+    const char *operator_name;
+    const char *name; /* Of the node or, if it has none, of its first output. */
+    int opset;
+} tsm_origin;
+
+/* The attributes below are compared as bytes: they have no padding, and unused entries are zero. */
+
+/* Axis i of the result is axis source[i] of the operand. */
+typedef struct {
+    uint8_t source[TSM_MAX_RANK];
+} tsm_permutation;
+
+/* Position i along an axis stands for position start + i * step of the larger tensor. */
+typedef struct {
+    int64_t start[TSM_MAX_RANK], step[TSM_MAX_RANK];
+} tsm_section;
+
+#define TSM_MAX_SPATIAL 3
+
+/* A window sliding along one axis. The input is spread out by `input_dilation` and then padded,
+ * or cropped by a negative padding; output o then sees its positions o * stride + t * dilation for
+ * t below `size`. Positions that hold no input element contribute nothing. */
+typedef struct {
+    int64_t size, stride, dilation, input_dilation, before, after;
+} tsm_window_axis;
+
+typedef struct {
+    tsm_window_axis axes[TSM_MAX_SPATIAL];
+    int64_t groups; /* Convolution only. */
+} tsm_window;
+
+typedef struct {
+    double scale;
+    int64_t zero_undefined_rows; /* Weights that softmax would make NaN are 0 instead. */
+} tsm_attention_options;
+
+typedef struct {
+    tsm_graph *graphs[2]; /* if: then and else. loop: the body and NULL. */
+} tsm_bodies;
+
+struct tsm_node {
+    tsm_primitive primitive;
+    tsm_dtype dtype;
+    const tsm_shape *shape;
+    int64_t count; /* Of elements. Only a literal can be empty. */
+    const tsm_value *operands;
+    int operand_count;
+    tsm_primitive combine; /* reduce, scan, scatter and pool: a binary primitive. */
+    union {
+        int64_t index;  /* input, project */
+        int64_t axis;   /* concat, gather, scatter, scan */
+        int64_t extent; /* wrap_index */
+        tsm_axes axes;  /* reduce */
+    };
+    union {
+        const void *data; /* literal */
+        const tsm_model_tensor *weight;
+        const tsm_permutation *permutation;
+        const tsm_section *section; /* slice, update */
+        const tsm_window *window;   /* convolution, pool */
+        const tsm_attention_options *attention;
+        const tsm_bodies *bodies;
+    };
+    /* The rest is filled in by tsm_emit(), and is no part of the node's identity. */
+    const tsm_graph *graph;
+    const tsm_origin *origin; /* May be NULL. */
+    uint32_t hash;
+    int id;
+    bool is_constant; /* It depends on no input. */
+};
+
+/* Computes `value` for the run that is being planned, and returns its elements in the graph's
+ * arena. On failure it calls tsm_fail() and returns NULL. */
+typedef const void *tsm_stager(void *context, tsm_graph *graph, tsm_value value);
+
+struct tsm_graph {
+    tsm_arena *arena;
+    tsm_graph *parent;   /* Of a body; otherwise NULL. */
+    tsm_table *interned; /* Shared with its bodies. */
+    tsm_values nodes;    /* By id. */
+    tsm_values inputs;   /* By index. A body's are its parameters, and then its captures. */
+    tsm_values captures; /* For each of a body's last inputs, the parent's value. */
+    tsm_values outputs;
+    tsm_value *slots; /* The nodes by hash, with open addressing. */
+    uint32_t slot_count;
+    const tsm_origin *origin; /* Given to new nodes, and named by tsm_fail(). */
+    tsm_stager *stager;       /* May be NULL. */
+    void *stager_context;
+    tsm_error error;
+};
+
+extern const tsm_node tsm_poison;
+#define TSM_POISON (&tsm_poison)
+
+/* An empty graph that lives until `arena` is released, or NULL if memory ran out. */
+tsm_graph *tsm_graph_create(tsm_arena *arena);
+
+static inline bool tsm_failed(const tsm_graph *graph) { return graph->error.status != TSM_OK; }
+
+/* Records the first failure, after a prefix that names `graph->origin`. */
+tsm_value tsm_fail(tsm_graph *graph, tsm_status status, const char *format, ...) TSM_PRINTF(3, 4);
+
+/* Writes that prefix into `error`, for a failure found elsewhere. `origin` may be NULL. */
+void tsm_report_origin(tsm_error *error, tsm_status status, const tsm_origin *origin);
+
+/* Zeroed memory in the graph's arena, or NULL after failing the graph. */
+void *tsm_graph_array(tsm_graph *graph, size_t count, size_t element_bytes);
+#define TSM_GRAPH_NEW(graph, type, count) \
+    ((type *)tsm_graph_array(graph, (size_t)(count), sizeof(type)))
+
+/* The node that `draft` describes. The draft sets the primitive, the operands, the attributes, and
+ * the type or shape where the operands do not decide them; what it points to is copied. Small
+ * constant nodes fold to literals. An operand from an enclosing graph is captured. */
+tsm_value tsm_emit(tsm_graph *graph, tsm_node draft);
+
+/* `node` again, in `graph` and with its own origin, on other operands. */
+tsm_value tsm_emit_like(tsm_graph *graph, tsm_value node, const tsm_value *operands);
+
+/* Appends `value` to the graph's outputs. */
+void tsm_add_output(tsm_graph *graph, tsm_value value);
+
+/* The size of what `node->data` points to; 0 for a weight and for a node without such an attribute.
+ */
+size_t tsm_attribute_bytes(tsm_value node);
+
+/* A flag for each of the graph's nodes, by id: whether an output needs it. NULL on failure. */
+bool *tsm_find_live(tsm_graph *graph);
+
+static inline int tsm_rank(tsm_value x) { return x->shape->rank; }
+
+/* A negative axis counts from the end. An axis that `x` lacks has extent 1. */
+static inline int64_t tsm_extent(tsm_value x, int axis) {
+    if (axis < 0) axis += x->shape->rank;
+    return axis >= 0 && axis < x->shape->rank ? x->shape->extents[axis] : 1;
+}
+
+static inline size_t tsm_bytes(tsm_value x) { return (size_t)x->count * tsm_dtype_size(x->dtype); }
+static inline bool tsm_is(tsm_value x, unsigned flags) {
+    return tsm_primitive_is(x->primitive, flags);
+}
+
+/* For messages: `tsm_type_of(x).text` is "float32[8, 128]". */
+static inline tsm_label tsm_type_of(tsm_value x) {
+    return tsm_format_type(x->dtype, x->shape->rank, x->shape->extents);
+}
+
+#endif

@@ -1,0 +1,115 @@
+/* The heavy kernels: matmul, convolution, pooling and attention. They are freestanding (no
+ * allocation, no threads, no global state, nothing of libc but memcpy and memset), so exported C
+ * carries them as they are.
+ *
+ * Each is described by a problem, which holds sizes and strides and no pointer. `prepare` chooses
+ * the blocking, keeps it in the problem, and says what the kernel needs. `run` then does one task.
+ * Tasks may run in any order and at once. How the work is cut into tasks may depend on the machine,
+ * but the bits of the result depend only on the problem and the instruction set.
+ *
+ * Strides count elements, and may be zero or negative. No extent is zero. Results are dense and
+ * overlap no operand. Operands are aligned only to their element, and nothing outside them is read.
+ */
+#ifndef TSM_KERNELS_HEAVY_H
+#define TSM_KERNELS_HEAVY_H
+
+#include "base/common.h"
+#include "tensmith.h"
+
+typedef struct {
+    int threads;
+    int64_t level1_bytes, level2_bytes; /* One core's data caches. */
+} tsm_machine;
+
+/* How operand 1 is rearranged for a kernel. The session compares these as bytes to share packed
+ * weights between plans, so one has no padding and depends on the weights alone: never on the
+ * batch, the rows or the machine's threads. Fields after `tasks` are the kernels' own. */
+typedef struct {
+    int64_t bytes; /* 0 if the kernel reads the operand as it is. */
+    int64_t tasks;
+} tsm_packing;
+
+typedef struct {
+    int64_t tasks;
+    int64_t scratch_bytes; /* For each thread. */
+    tsm_packing packing;
+} tsm_work;
+
+/* A finished block of the result, which is seen as a matrix whose columns are its last axis. */
+typedef struct {
+    int64_t row, rows, column, columns;
+} tsm_block;
+
+#define TSM_MAX_KERNEL_OPERANDS 6
+
+typedef struct {
+    const void *operands[TSM_MAX_KERNEL_OPERANDS]; /* Each at its element [0, ..., 0]. */
+    void *results[2];
+    void *scratch; /* Aligned to TSM_ALIGNMENT. */
+    /* If not NULL, called once for each block, while it is in cache. It may overwrite the block. A
+     * call costs about as much as 1000 multiply-adds a fused operation, plus 100 for each row, so
+     * blocks should be wide and hold thousands of elements. Attention never calls it. */
+    void (*consume)(void *context, tsm_block block);
+    void *context;
+} tsm_call;
+
+/* result[batch..., m, n] = a[batch..., m, k] . b[batch..., k, n]. Integers wrap. */
+typedef struct {
+    tsm_dtype dtype;    /* float32, float64, int32 or int64. */
+    tsm_dtype b_dtype;  /* The same or, beside float32, a 16-bit float, which is packed as it is. */
+    bool b_is_constant; /* Then packing is paid once. Otherwise it is paid on every run. */
+    int batch_rank;
+    int64_t batch[TSM_MAX_RANK], a_batch_strides[TSM_MAX_RANK], b_batch_strides[TSM_MAX_RANK];
+    int64_t m, n, k;
+    int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
+} tsm_matmul_problem;
+
+/* As tsm_window_axis in graph/graph.h. Problems always have three; missing ones come first, with
+ * `before` 0 and all else 1. */
+typedef struct {
+    int64_t input, output, size, stride, dilation, input_dilation, before;
+} tsm_sliding_axis;
+
+/* Dense x[batch, 3 axes, channels] and strided weights[features, 3 axes, channels / groups]. */
+typedef struct {
+    tsm_dtype dtype;        /* float32 or float64. */
+    tsm_dtype weight_dtype; /* As matmul's b_dtype. */
+    bool weights_are_constant;
+    int64_t batch, channels, features, groups;
+    tsm_sliding_axis axes[3];
+    int64_t weight_strides[5];
+} tsm_convolution_problem;
+
+/* The sum or the maximum of each window of dense x[batch, 3 axes, channels]. A NaN wins a maximum,
+ * and that of an empty window is -infinity. */
+typedef struct {
+    tsm_dtype dtype; /* float32 or float64. */
+    bool is_maximum;
+    int64_t batch, channels;
+    tsm_sliding_axis axes[3];
+} tsm_pool_problem;
+
+/* As tsm_attention() in graph/build.h, with the same operands and axes. results[1] may be NULL. */
+typedef struct {
+    int64_t batch, heads, m, n, depth, width;
+    float scale;
+    bool has_bias, has_mask; /* Without them, `bias`, and `keep` and `fill`, are not read. */
+    bool zero_undefined_rows;
+    int64_t strides[TSM_MAX_KERNEL_OPERANDS][4];
+} tsm_attention_problem;
+
+typedef struct {
+    void (*prepare)(void *problem, const tsm_machine *machine, tsm_work *work);
+    void (*run)(const void *problem, const tsm_call *call, int64_t task);
+} tsm_kernel;
+
+typedef struct {
+    tsm_kernel matmul, convolution, pool, attention;
+    /* One of `packing->tasks`. `source` may be unaligned; `packed` is aligned to TSM_ALIGNMENT. */
+    void (*pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
+} tsm_heavy_kernels;
+
+extern const tsm_heavy_kernels tsm_heavy_kernels_baseline, tsm_heavy_kernels_avx2,
+    tsm_heavy_kernels_avx512;
+
+#endif
