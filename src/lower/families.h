@@ -1,0 +1,12 @@
+/* The families of operators. Each has a file of its own name, which defines its table of rows. */
+#ifndef TSM_LOWER_FAMILIES_H
+#define TSM_LOWER_FAMILIES_H
+
+#include "lower/rule.h"
+
+#define TSM_OPERATOR_FAMILIES(X) X(control)
+
+#define TSM_AS_FAMILY_DECLARATION(family) extern const tsm_operator tsm_##family##_operators[];
+TSM_OPERATOR_FAMILIES(TSM_AS_FAMILY_DECLARATION)
+
+#endif
