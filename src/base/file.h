@@ -1,4 +1,4 @@
-/* Reads whole files, and replaces files atomically. */
+/* Reads whole files. */
 #ifndef TSM_BASE_FILE_H
 #define TSM_BASE_FILE_H
 

@@ -15,6 +15,10 @@ int64_t tsm_cache_bytes(int level);
 /* The cores that the affinity mask and the cgroup's quota leave to this process: at least 1. */
 int tsm_available_cores(void);
 
+/* The cgroup's quota in cores, rounded up, or INT_MAX if there is none. `membership` is a file like
+ * /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup, of either version. */
+int tsm_quota_cores(const char *membership, const char *mount);
+
 /* Monotonic. */
 double tsm_seconds(void);
 

@@ -13,7 +13,8 @@ typedef void tsm_task(void *context, int64_t index, int worker);
 /* Runs tasks 0 to `count - 1` on up to `threads` threads, the caller's included, and returns when
  * all have ended. Worker w starts on the w-th contiguous share of the tasks and then helps the
  * others, so successive jobs over the same data tend to find it in the same core's cache. It cannot
- * fail: if the pool is busy or no thread can be made, the caller does the work alone. */
+ * fail: if the pool is busy or no thread can be made, the caller does the work alone. Every task
+ * runs in the caller's floating-point mode. */
 void tsm_parallel(int threads, int64_t count, tsm_task *task, void *context);
 
 #endif
