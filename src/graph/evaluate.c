@@ -1,0 +1,365 @@
+/* Computes one node from its operands' elements. Whatever only moves elements copies their bytes,
+ * so NaN payloads survive. No operand is empty, apart from a part of a concat or a literal that is
+ * never read. */
+#include "graph/evaluate.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "graph/build.h"
+#include "graph/evaluate_element.h"
+
+tsm_status tsm_report_fault(tsm_error *error, const tsm_fault *fault) {
+    tsm_report_origin(error, TSM_INVALID_INPUT, fault->origin);
+    tsm_report_more(error, "index %" PRId64 " is out of range for an axis of extent %" PRId64,
+                    fault->index, fault->extent);
+    if (fault->extent > 0) {
+        tsm_report_more(error, "; it must be between %" PRId64 " and %" PRId64, -fault->extent,
+                        fault->extent - 1);
+    }
+    tsm_report_more(error, ".");
+    return TSM_INVALID_INPUT;
+}
+
+/* ---- Walking a strided view ---- */
+
+/* Visits a view's elements in row-major order. Only the first `rank` axes are ever set, which keeps
+ * tiny tensors cheap. After the last element it is back at the first. */
+typedef struct {
+    int rank;
+    int64_t offset;
+    struct {
+        int64_t extent, stride, position;
+    } axes[TSM_MAX_RANK];
+} cursor;
+
+static void start(cursor *at) {
+    at->rank = 0;
+    at->offset = 0;
+}
+
+static void add_axis(cursor *at, int64_t extent, int64_t stride) {
+    at->axes[at->rank].extent = extent;
+    at->axes[at->rank].stride = stride;
+    at->axes[at->rank++].position = 0;
+}
+
+static void advance(cursor *at) {
+    for (int axis = at->rank - 1; axis >= 0; axis--) {
+        at->offset += at->axes[axis].stride;
+        if (++at->axes[axis].position < at->axes[axis].extent) return;
+        at->offset -= at->axes[axis].extent * at->axes[axis].stride;
+        at->axes[axis].position = 0;
+    }
+}
+
+static int64_t stride_of(tsm_value x, int axis) {
+    return tsm_shape_product(x->shape, axis + 1, tsm_rank(x));
+}
+
+static void start_section(cursor *at, tsm_value whole, const tsm_section *section, tsm_value part) {
+    start(at);
+    for (int axis = 0; axis < tsm_rank(whole); axis++) {
+        int64_t extent = tsm_extent(part, axis), stride = stride_of(whole, axis);
+        at->offset += section->start[axis] * stride;
+        /* A step that is never taken may be large enough to overflow. */
+        add_axis(at, extent, extent > 1 ? section->step[axis] * stride : 0);
+    }
+}
+
+/* ---- Movement and indexing ---- */
+
+static void copy(tsm_value node, void *to, int64_t to_index, const void *from, int64_t from_index,
+                 int64_t count) {
+    int64_t size = (int64_t)tsm_dtype_size(node->dtype);
+    memcpy((char *)to + to_index * size, (const char *)from + from_index * size,
+           (size_t)(count * size));
+}
+
+static void read_view(tsm_value node, cursor *at, const void *x, void *result) {
+    for (int64_t i = 0; i < node->count; i++, advance(at)) copy(node, result, i, x, at->offset, 1);
+}
+
+static void evaluate_transpose(tsm_value node, const void *x, void *result) {
+    cursor at;
+    start(&at);
+    for (int axis = 0; axis < tsm_rank(node); axis++) {
+        int source = node->permutation->source[axis];
+        add_axis(&at, tsm_extent(node, axis), stride_of(node->operands[0], source));
+    }
+    read_view(node, &at, x, result);
+}
+
+static void evaluate_broadcast(tsm_value node, const void *x, void *result) {
+    cursor at;
+    start(&at);
+    for (int axis = 0; axis < tsm_rank(node); axis++) {
+        bool repeats = tsm_extent(node->operands[0], axis) == 1;
+        add_axis(&at, tsm_extent(node, axis), repeats ? 0 : stride_of(node->operands[0], axis));
+    }
+    read_view(node, &at, x, result);
+}
+
+static void evaluate_slice(tsm_value node, const void *x, void *result) {
+    cursor at;
+    start_section(&at, node->operands[0], node->section, node);
+    read_view(node, &at, x, result);
+}
+
+static void evaluate_update(tsm_value node, const void *x, const void *patch, void *result) {
+    copy(node, result, 0, x, 0, node->count);
+    cursor at;
+    start_section(&at, node, node->section, node->operands[1]);
+    for (int64_t i = 0; i < node->operands[1]->count; i++, advance(&at)) {
+        copy(node, result, at.offset, patch, i, 1);
+    }
+}
+
+static void evaluate_concat(tsm_value node, const void *const *parts, void *result) {
+    int64_t outer = tsm_shape_product(node->shape, 0, (int)node->axis), written = 0;
+    for (int64_t row = 0; row < outer; row++) {
+        for (int part = 0; part < node->operand_count; part++) {
+            int64_t length = node->operands[part]->count / outer;
+            if (length) copy(node, result, written, parts[part], row * length, length);
+            written += length;
+        }
+    }
+}
+
+/* A tensor seen as [outer, extent, inner] around one of its axes. */
+typedef struct {
+    int64_t outer, extent, inner;
+} axis_view;
+
+static axis_view view_around(tsm_value x, int64_t axis) {
+    return (axis_view){tsm_shape_product(x->shape, 0, (int)axis), tsm_extent(x, (int)axis),
+                       stride_of(x, (int)axis)};
+}
+
+static int64_t offset_of(axis_view view, int64_t row, int64_t index) {
+    return (row * view.extent + tsm_clamp(index, 0, view.extent - 1)) * view.inner;
+}
+
+static void evaluate_gather(tsm_value node, const void *x, const int64_t *indices, void *result) {
+    axis_view from = view_around(node->operands[0], node->axis), to = view_around(node, node->axis);
+    for (int64_t row = 0; row < to.outer; row++) {
+        for (int64_t i = 0; i < to.extent; i++) {
+            copy(node, result, offset_of(to, row, i), x, offset_of(from, row, indices[i]),
+                 to.inner);
+        }
+    }
+}
+
+static tsm_element combine(tsm_value node, tsm_element total, const void *array, int64_t index) {
+    tsm_element next = tsm_load_element(node->dtype, array, index);
+    return tsm_combine_elements(node->combine, node->dtype, total, next);
+}
+
+static void scatter_run(tsm_value node, void *result, int64_t to, const void *updates, int64_t from,
+                        int64_t count) {
+    if (node->combine == TSM_REPLACE) {
+        copy(node, result, to, updates, from, count);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        tsm_element old = tsm_load_element(node->dtype, result, to + i);
+        tsm_store_element(node->dtype, result, to + i, combine(node, old, updates, from + i));
+    }
+}
+
+static void evaluate_scatter(tsm_value node, const void *x, const int64_t *indices,
+                             const void *updates, void *result) {
+    axis_view from = view_around(node->operands[2], node->axis), to = view_around(node, node->axis);
+    copy(node, result, 0, x, 0, node->count);
+    for (int64_t row = 0; row < from.outer; row++) {
+        for (int64_t i = 0; i < from.extent; i++) {
+            scatter_run(node, result, offset_of(to, row, indices[i]), updates,
+                        offset_of(from, row, i), to.inner);
+        }
+    }
+}
+
+static void evaluate_select(tsm_value node, const uint8_t *condition, const void *if_true,
+                            const void *if_false, void *result) {
+    for (int64_t i = 0; i < node->count; i++) {
+        copy(node, result, i, condition[i] ? if_true : if_false, i, 1);
+    }
+}
+
+static void evaluate_wrap_index(tsm_value node, const int64_t *indices, int64_t *result,
+                                tsm_fault *fault) {
+    int64_t extent = node->extent;
+    for (int64_t i = 0; i < node->count; i++) {
+        int64_t index = indices[i];
+        if ((index < -extent || index >= extent) && !fault->raised) {
+            *fault = (tsm_fault){true, node->origin, index, extent};
+        }
+        result[i] = tsm_clamp(index < 0 ? index + extent : index, 0, tsm_max(extent - 1, 0));
+    }
+}
+
+/* ---- Reductions and heavy primitives ---- */
+
+static void evaluate_reduce(tsm_value node, const void *x, void *result) {
+    tsm_value operand = node->operands[0];
+    cursor kept, reduced;
+    start(&kept);
+    start(&reduced);
+    for (int axis = 0; axis < tsm_rank(node); axis++) {
+        add_axis(tsm_has_axis(node->axes, axis) ? &reduced : &kept, tsm_extent(operand, axis),
+                 stride_of(operand, axis));
+    }
+    int64_t length = operand->count / node->count;
+    for (int64_t i = 0; i < node->count; i++, advance(&kept)) {
+        tsm_element total = tsm_load_element(node->dtype, x, kept.offset);
+        advance(&reduced);
+        for (int64_t j = 1; j < length; j++, advance(&reduced)) {
+            total = combine(node, total, x, kept.offset + reduced.offset);
+        }
+        tsm_store_element(node->dtype, result, i, total);
+    }
+}
+
+static void evaluate_scan(tsm_value node, const void *x, void *result) {
+    axis_view view = view_around(node, node->axis);
+    for (int64_t line = 0; line < view.outer * view.inner; line++) {
+        int64_t first = offset_of(view, line / view.inner, 0) + line % view.inner;
+        tsm_element total = tsm_load_element(node->dtype, x, first);
+        for (int64_t i = 0; i < view.extent; i++) {
+            if (i > 0) total = combine(node, total, x, first + i * view.inner);
+            tsm_store_element(node->dtype, result, first + i * view.inner, total);
+        }
+    }
+}
+
+/* `total` plus the `count` products of the node's two operands: the first is read from `a_first`
+ * on, and the second from `b_first` on in steps of `b_step`. */
+static tsm_element add_products(tsm_value node, const void *const *operands, tsm_element total,
+                                int64_t a_first, int64_t b_first, int64_t b_step, int64_t count) {
+    bool is_float = tsm_dtype_is(node->dtype, TSM_FLOAT);
+    tsm_dtype b_dtype = node->operands[1]->dtype;
+    for (int64_t i = 0; i < count; i++) {
+        tsm_element a = tsm_load_element(node->dtype, operands[0], a_first + i);
+        tsm_element b = tsm_load_element(b_dtype, operands[1], b_first + i * b_step);
+        if (is_float) {
+            total.real += a.real * b.real;
+        } else {
+            uint64_t product = (uint64_t)a.integer * (uint64_t)b.integer;
+            total.integer = (int64_t)((uint64_t)total.integer + product);
+        }
+    }
+    return total;
+}
+
+static void evaluate_matmul(tsm_value node, const void *const *operands, void *result) {
+    int64_t m = tsm_extent(node, -2), n = tsm_extent(node, -1);
+    int64_t k = tsm_extent(node->operands[0], -1);
+    for (int64_t i = 0; i < node->count; i++) {
+        int64_t row = i / n, column = i % n, batch = row / m;
+        tsm_element total =
+            add_products(node, operands, (tsm_element){0}, row * k, batch * k * n + column, n, k);
+        tsm_store_element(node->dtype, result, i, total);
+    }
+}
+
+static int64_t tap_count(tsm_value node) {
+    int64_t taps = 1;
+    for (int axis = 0; axis < tsm_rank(node) - 2; axis++) taps *= node->window->axes[axis].size;
+    return taps;
+}
+
+/* The pixel of the input that `tap` of the window sees from `pixel` of the result, or -1 if none.
+ * Pixels are numbered over the batch and the spatial axes. */
+static int64_t pixel_seen(tsm_value node, int64_t pixel, int64_t tap) {
+    int64_t seen = 0, stride = 1;
+    for (int axis = tsm_rank(node) - 2; axis >= 1; axis--) {
+        const tsm_window_axis *window = &node->window->axes[axis - 1];
+        int64_t outputs = tsm_extent(node, axis), inputs = tsm_extent(node->operands[0], axis);
+        int64_t spread = pixel % outputs * window->stride + tap % window->size * window->dilation -
+                         window->before;
+        int64_t position = spread / window->input_dilation;
+        if (spread < 0 || spread % window->input_dilation != 0 || position >= inputs) return -1;
+        seen += position * stride;
+        stride *= inputs;
+        pixel /= outputs;
+        tap /= window->size;
+    }
+    return seen + pixel * stride;
+}
+
+static void evaluate_convolution(tsm_value node, const void *const *operands, void *result) {
+    int64_t features = tsm_extent(node, -1), channels = tsm_extent(node->operands[0], -1);
+    int64_t depth = tsm_extent(node->operands[1], -1), taps = tap_count(node);
+    for (int64_t i = 0; i < node->count; i++) {
+        int64_t feature = i % features, group = feature / (features / node->window->groups);
+        tsm_element total = {0};
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t pixel = pixel_seen(node, i / features, tap);
+            if (pixel < 0) continue;
+            total = add_products(node, operands, total, pixel * channels + group * depth,
+                                 (feature * taps + tap) * depth, 1, depth);
+        }
+        tsm_store_element(node->dtype, result, i, total);
+    }
+}
+
+static void evaluate_pool(tsm_value node, const void *x, void *result) {
+    int64_t channels = tsm_extent(node, -1), taps = tap_count(node);
+    for (int64_t i = 0; i < node->count; i++) {
+        tsm_element total = {.real = node->combine == TSM_OP_ADD ? 0 : -INFINITY};
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t pixel = pixel_seen(node, i / channels, tap);
+            if (pixel >= 0) total = combine(node, total, x, pixel * channels + i % channels);
+        }
+        tsm_store_element(node->dtype, result, i, total);
+    }
+}
+
+#define AS_CASE(id, name, arity, classes, flags) case TSM_OP_##id:
+
+void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *result,
+                       tsm_fault *fault) {
+    if (node->count == 0) return;
+    /* clang-format off */
+    switch (node->primitive) {
+    case TSM_OP_IOTA:
+        for (int64_t i = 0; i < node->count; i++) ((int64_t *)result)[i] = i;
+        return;
+    TSM_UNARY_PRIMITIVES(AS_CASE) tsm_evaluate_unary(node, operands[0], result); return;
+    TSM_BINARY_PRIMITIVES(AS_CASE)
+        tsm_evaluate_binary(node, operands[0], operands[1], result);
+        return;
+    /* clang-format on */
+    case TSM_OP_SELECT:
+        evaluate_select(node, operands[0], operands[1], operands[2], result);
+        return;
+    case TSM_OP_CAST: tsm_evaluate_cast(node, operands[0], result); return;
+    case TSM_OP_WRAP_INDEX: evaluate_wrap_index(node, operands[0], result, fault); return;
+    case TSM_OP_BITCAST:
+    case TSM_OP_RESHAPE: copy(node, result, 0, operands[0], 0, node->count); return;
+    case TSM_OP_TRANSPOSE: evaluate_transpose(node, operands[0], result); return;
+    case TSM_OP_BROADCAST: evaluate_broadcast(node, operands[0], result); return;
+    case TSM_OP_SLICE: evaluate_slice(node, operands[0], result); return;
+    case TSM_OP_CONCAT: evaluate_concat(node, operands, result); return;
+    case TSM_OP_UPDATE: evaluate_update(node, operands[0], operands[1], result); return;
+    case TSM_OP_GATHER: evaluate_gather(node, operands[0], operands[1], result); return;
+    case TSM_OP_REDUCE: evaluate_reduce(node, operands[0], result); return;
+    case TSM_OP_SCATTER:
+        evaluate_scatter(node, operands[0], operands[1], operands[2], result);
+        return;
+    case TSM_OP_SCAN: evaluate_scan(node, operands[0], result); return;
+    case TSM_OP_MATMUL: evaluate_matmul(node, operands, result); return;
+    case TSM_OP_CONVOLUTION: evaluate_convolution(node, operands, result); return;
+    case TSM_OP_POOL: evaluate_pool(node, operands[0], result); return;
+    case TSM_OP_INPUT:
+    case TSM_OP_WEIGHT:
+    case TSM_OP_LITERAL:
+    case TSM_OP_ATTENTION:
+    case TSM_OP_IF:
+    case TSM_OP_LOOP:
+    case TSM_OP_PROJECT: assert(!"tsm_evaluate_graph() computes this itself"); return;
+    }
+}
