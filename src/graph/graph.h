@@ -62,7 +62,7 @@ struct tsm_node {
     tsm_primitive primitive;
     tsm_dtype dtype;
     const tsm_shape *shape;
-    int64_t count; /* Of elements. Only a literal can be empty. */
+    int64_t count; /* Of elements. Only an input or a literal can be empty. */
     const tsm_value *operands;
     int operand_count;
     tsm_primitive combine; /* reduce, scan, scatter and pool: a binary primitive. */
@@ -86,22 +86,27 @@ struct tsm_node {
     const tsm_origin *origin; /* May be NULL. */
     uint32_t hash;
     int id;
-    bool is_constant; /* It depends on no input. */
+    bool is_constant; /* It depends on no input, and runs no body. */
 };
 
 /* Computes `value` for the run that is being planned, and returns its elements in the graph's
  * arena. On failure it calls tsm_fail() and returns NULL. */
 typedef const void *tsm_stager(void *context, tsm_graph *graph, tsm_value value);
 
+typedef struct {
+    tsm_table shapes, attributes;
+} tsm_interned;
+
 struct tsm_graph {
     tsm_arena *arena;
-    tsm_graph *parent;   /* Of a body; otherwise NULL. */
-    tsm_table *interned; /* Shared with its bodies. */
-    tsm_values nodes;    /* By id. */
-    tsm_values inputs;   /* By index. A body's are its parameters, and then its captures. */
-    tsm_values captures; /* For each of a body's last inputs, the parent's value. */
+    tsm_graph *parent;      /* Of a body; otherwise NULL. */
+    tsm_interned *interned; /* Shared with its bodies, and with graphs extracted from it. */
+    tsm_values nodes;       /* By id. */
+    tsm_values inputs;      /* By index. A body's are its parameters, and then its captures. */
+    tsm_values captures;    /* For each of a body's last inputs, the parent's value. */
     tsm_values outputs;
-    tsm_value *slots; /* The nodes by hash, with open addressing. */
+    tsm_table imported; /* What each value of an enclosing graph became in this one. */
+    tsm_value *slots;   /* The nodes by hash, with open addressing. */
     uint32_t slot_count;
     const tsm_origin *origin; /* Given to new nodes, and named by tsm_fail(). */
     tsm_stager *stager;       /* May be NULL. */
@@ -115,12 +120,21 @@ extern const tsm_node tsm_poison;
 /* An empty graph that lives until `arena` is released, or NULL if memory ran out. */
 tsm_graph *tsm_graph_create(tsm_arena *arena);
 
+/* An empty graph that shares the arena and the interned values of `graph`. NULL after failing it.
+ */
+tsm_graph *tsm_graph_create_beside(tsm_graph *graph);
+
 static inline bool tsm_failed(const tsm_graph *graph) { return graph->error.status != TSM_OK; }
 
 /* Records the first failure, after a prefix that names `graph->origin`. */
 tsm_value tsm_fail(tsm_graph *graph, tsm_status status, const char *format, ...) TSM_PRINTF(3, 4);
 
-/* Writes that prefix into `error`, for a failure found elsewhere. `origin` may be NULL. */
+tsm_value tsm_fail_allocation(tsm_graph *graph);
+
+/* Passes on the failure of another graph, such as a body. */
+tsm_value tsm_fail_as(tsm_graph *graph, const tsm_graph *failed);
+
+/* Writes tsm_fail()'s prefix into `error`, for a failure found elsewhere. `origin` may be NULL. */
 void tsm_report_origin(tsm_error *error, tsm_status status, const tsm_origin *origin);
 
 /* Zeroed memory in the graph's arena, or NULL after failing the graph. */
@@ -145,6 +159,18 @@ size_t tsm_attribute_bytes(tsm_value node);
 
 /* A flag for each of the graph's nodes, by id: whether an output needs it. NULL on failure. */
 bool *tsm_find_live(tsm_graph *graph);
+
+/* A new graph, in the same arena, that computes `outputs` from `inputs`. Both are values of
+ * `graph`, and `inputs` cuts every path from an output to one of its inputs. NULL after failing
+ * `graph`. */
+tsm_graph *tsm_extract(tsm_graph *graph, const tsm_value *inputs, int input_count,
+                       const tsm_value *outputs, int output_count);
+
+/* The operand of the chain of movement that ends in `x`; `x` itself if it is no movement. */
+static inline tsm_value tsm_unmoved(tsm_value x) {
+    while (tsm_primitive_is(x->primitive, TSM_MOVEMENT)) x = x->operands[0];
+    return x;
+}
 
 static inline int tsm_rank(tsm_value x) { return x->shape->rank; }
 

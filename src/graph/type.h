@@ -9,9 +9,9 @@ typedef struct {
     tsm_shape shape;
 } tsm_type;
 
-/* Checks `draft` and sets its type and shape, or fails the graph and returns false. The shape is an
- * operand's, the draft's own, or `*storage`. A tuple's own type is a bool scalar, and means
- * nothing. */
+/* Checks `draft` and sets its type, shape and count, or fails the graph and returns false. The
+ * shape is an operand's, the draft's own, or `*storage`. A tuple's own type is a bool scalar, and
+ * means nothing. */
 bool tsm_infer_type(tsm_graph *graph, tsm_node *draft, tsm_shape *storage);
 
 int tsm_result_count(tsm_value tuple);
