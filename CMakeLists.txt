@@ -4,6 +4,7 @@ file(STRINGS include/tensmith.h version_line REGEX "^#define TSM_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensmith VERSION ${version} LANGUAGES C DESCRIPTION "A tensor compiler and runtime")
 
+option(TENSMITH_PYTHON "Build the Python extension" OFF)
 option(TENSMITH_TESTS "Build the C tests" OFF)
 option(TENSMITH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(TENSMITH_WERROR "Treat warnings as errors" OFF)
@@ -70,6 +71,13 @@ foreach(library tensmith_static tensmith_shared)
 endforeach()
 set_target_properties(tensmith_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(TENSMITH_PYTHON)
+  include(cmake/python.cmake)
+endif()
+if(NOT SKBUILD) # A wheel carries the extension alone.
+  include(cmake/install.cmake)
+endif()
 
 if(TENSMITH_TESTS)
   enable_testing()

@@ -1,0 +1,37 @@
+"""tensmith: a tensor compiler and runtime.
+
+>>> session = tensmith.Session("model.onnx")
+>>> outputs = session.run({"x": x})
+"""
+
+from tensmith import _core
+from tensmith.errors import (
+    ArgumentError,
+    Error,
+    FileError,
+    InputError,
+    MissingFileError,
+    ModelError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from tensmith.model import Model
+from tensmith.session import Session, Statistics, TensorInfo, instruction_sets
+
+__version__ = _core.version
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "FileError",
+    "InputError",
+    "MissingFileError",
+    "Model",
+    "ModelError",
+    "OutOfMemoryError",
+    "Session",
+    "Statistics",
+    "TensorInfo",
+    "UnsupportedError",
+    "instruction_sets",
+]

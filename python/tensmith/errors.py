@@ -1,0 +1,33 @@
+"""What tensmith raises. Each error is also the built-in one that Python code would expect."""
+
+
+class Error(Exception):
+    """The base of everything that tensmith raises."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written, or changed while in use."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """There is no file at a model's path."""
+
+
+class ModelError(Error, ValueError):
+    """The model breaks ONNX's rules, or is not ONNX."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """Valid, but beyond what tensmith or this machine offers."""
+
+
+class InputError(Error, ValueError):
+    """A tensor given to a run is missing, misshapen, of the wrong type or out of range."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument other than a tensor is wrong."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed. The session is still usable."""

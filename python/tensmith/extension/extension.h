@@ -1,0 +1,103 @@
+/* What the files of tensmith._core share. The extension sees the library through tensmith.h alone,
+ * so Python can do nothing that C cannot.
+ *
+ * As everywhere in CPython, a function that gives NULL or false has set an exception, and a
+ * PyObject that it gives is a new reference. */
+#ifndef TSM_EXTENSION_H
+#define TSM_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL tsm_py_numpy_api
+#ifndef TSM_PY_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <stdbool.h>
+
+#include "tensmith.h"
+
+/* Fits a function with any of CPython's calling conventions into a PyMethodDef. */
+#define TSM_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* ---- objects.c: errors, text, and calls to the package's Python ----------------------------- */
+
+/* `module.name`, importing the module if need be. */
+PyObject *tsm_py_import(const char *module, const char *name);
+
+/* Raise the tensmith.Error that stands for the status, and give NULL. The format is CPython's. */
+PyObject *tsm_py_raise(const tsm_error *error);
+PyObject *tsm_py_fail(tsm_status status, const char *format, ...);
+
+/* A name from a model as a str, or None for NULL. Bytes that are not UTF-8 become surrogates. */
+PyObject *tsm_py_from_name(const char *name);
+
+/* The UTF-8 of a str, valid for as long as `name` lives. */
+const char *tsm_py_to_name(PyObject *name);
+
+/* Parses and releases a report from the library. */
+PyObject *tsm_py_take_json(char *json);
+
+/* ---- dtypes.c ------------------------------------------------------------------------------- */
+
+/* The np.dtype for `dtype`, or None for one that tensmith cannot compute with. */
+PyObject *tsm_py_from_dtype(tsm_dtype dtype);
+
+/* TSM_UNDEFINED if tensmith has no such type. Ignores the byte order, and never raises. */
+tsm_dtype tsm_py_to_dtype(PyArray_Descr *descriptor);
+
+/* ---- arrays.c ------------------------------------------------------------------------------- */
+
+extern PyTypeObject tsm_py_memory_type;
+
+/* Points `tensor` at the elements of `value`, converted if they are not dense or not of type
+ * `wanted` (TSM_UNDEFINED accepts any). Gives the array that keeps them alive. `name` is for
+ * messages; `tensor->name` is left alone. */
+PyObject *tsm_py_to_input(PyObject *value, tsm_dtype wanted, PyObject *name, tsm_tensor *tensor);
+
+/* Points `tensor` at the ndarray `value`, for the library to write to. Never copies. */
+bool tsm_py_to_output(PyObject *value, PyObject *name, tsm_tensor *tensor);
+
+/* An ndarray that takes over the data that the library allocated for `tensor`. Whether or not it
+ * succeeds, `tensor->data` is NULL afterwards. */
+PyObject *tsm_py_take_tensor(tsm_tensor *tensor);
+
+/* The tuple (name, dtype, shape), with a str or None for an extent chosen at run time. */
+PyObject *tsm_py_from_info(const tsm_tensor_info *info);
+
+/* ---- dlpack.c ------------------------------------------------------------------------------- */
+
+PyObject *tsm_py_relabel_bfloat16(PyObject *module, PyObject *capsule);
+
+/* ---- model.c -------------------------------------------------------------------------------- */
+
+typedef struct {
+    PyObject ob_base;
+    tsm_model *model;
+} tsm_py_model;
+
+extern PyTypeObject tsm_py_model_type;
+
+/* A Model that takes over the caller's share of `model`, which is closed on failure. */
+PyObject *tsm_py_take_model(tsm_model *model);
+
+/* ---- session.c and run.c -------------------------------------------------------------------- */
+
+/* Immutable once made, and closed only by its last reference, so calls need no lock. */
+typedef struct {
+    PyObject ob_base;
+    tsm_session *session;
+    PyObject *input_infos;  /* Each input's name, optional ones too -> its tsm_tensor_info *. */
+    PyObject *output_names; /* A tuple, in the model's order. */
+} tsm_py_session;
+
+extern PyTypeObject tsm_py_session_type;
+
+PyObject *tsm_py_session_run(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count);
+PyObject *tsm_py_session_profile(tsm_py_session *self, PyObject *arguments);
+
+#endif

@@ -1,0 +1,45 @@
+/* The module tensmith._core: its functions and the list of its types. _core.pyi describes it. */
+#define TSM_PY_IMPORTS_NUMPY
+#include "extension.h"
+
+static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *sets = PyList_New(0);
+    for (tsm_isa isa = TSM_ISA_BASELINE; sets && isa <= TSM_ISA_AVX512; isa++) {
+        PyObject *set =
+            Py_BuildValue("sN", tsm_isa_name(isa), PyBool_FromLong(tsm_isa_available(isa)));
+        if (!set || PyList_Append(sets, set) < 0) Py_CLEAR(sets);
+        Py_XDECREF(set);
+    }
+    return sets;
+}
+
+static PyMethodDef functions[] = {
+    {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"relabel_bfloat16", tsm_py_relabel_bfloat16, METH_O, NULL},
+    {0},
+};
+
+static PyTypeObject *const types[] = {&tsm_py_memory_type, &tsm_py_model_type, &tsm_py_session_type,
+                                      NULL};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "tensmith._core",
+    .m_doc = "The C library, as the package's own modules use it.",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    if (PyArray_ImportNumPyAPI() < 0) return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "version", tsm_version()) < 0) {
+        Py_CLEAR(module);
+    }
+    for (PyTypeObject *const *type = types; module && *type; type++) {
+        if (PyModule_AddType(module, *type) < 0) Py_CLEAR(module);
+    }
+    return module;
+}

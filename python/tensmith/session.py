@@ -1,0 +1,187 @@
+"""Runs a model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensmith import _core
+from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.model import Model, ModelSource
+
+Device: TypeAlias = Literal["cpu", "cuda", "opencl"]
+# These two are in the order of their enumerations in tensmith.h.
+Compile: TypeAlias = Literal["auto", "always", "never"]
+Engine: TypeAlias = Literal["optimized", "unoptimized", "reference"]
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+
+
+TensorLike: TypeAlias = ArrayLike | SupportsDLPack
+
+
+class TensorInfo(NamedTuple):
+    """What a model declares about an input or an output. None stands for what it leaves open.
+
+    An extent that is chosen at run time is its symbol, such as "batch", or None if it has none.
+    """
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+
+class Statistics(NamedTuple):
+    """A session's counters. `plans_cached` and `constant_bytes` are what it holds now."""
+
+    plans_built: int
+    plans_cached: int
+    weights_packed: int
+    constant_bytes: int
+    planning_seconds: float
+
+
+def instruction_sets() -> list[str]:
+    """The instruction sets whose kernels this CPU can run, from the plainest to the best."""
+    return [name for name, available in _core.instruction_sets() if available]
+
+
+class Variables(Mapping[str, NDArray[Any]]):
+    """A session's state, by name. Reading copies a value out, and assigning copies one in."""
+
+    def __init__(self, handle: _core.Session, names: Sequence[str]) -> None:
+        self._handle = handle
+        self._dtypes: dict[str, np.dtype[Any] | None] = dict.fromkeys(names)  # Found on first use.
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._dtypes:
+            raise KeyError(name)
+        return self._handle.get_variable(name)
+
+    def __setitem__(self, name: str, value: TensorLike) -> None:
+        dtype = self._dtypes[name]
+        if dtype is None:
+            dtype = self._dtypes[name] = self[name].dtype
+        self._handle.set_variable(name, value, dtype)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._dtypes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._dtypes)
+
+    def __len__(self) -> int:
+        return len(self._dtypes)
+
+
+class Session:
+    """A model that is ready to run. Any number of threads may share one.
+
+    Args:
+        model: A path, a serialised model, an onnx.ModelProto or a Model.
+        threads: By default, as many as the affinity mask and the cgroup's quota allow.
+        device: Where the model runs.
+        compile: When fused loops are compiled to machine code instead of being interpreted.
+        instruction_set: One of instruction_sets(); by default the best.
+        engine: The slower engines exist to check the first.
+        plan_cache_capacity: How many plans are kept, one for each set of input shapes.
+        variables: The initializers that become state, each with the tensor that replaces it
+            after every successful run, or None.
+
+    Raises FileError, ModelError, ArgumentError, or one UnsupportedError that lists every
+    unsupported operator.
+    """
+
+    def __init__(
+        self,
+        model: "ModelSource | Model",
+        threads: int | None = None,
+        device: Device = "cpu",
+        compile: Compile = "auto",
+        *,
+        instruction_set: str | None = None,
+        engine: Engine = "optimized",
+        plan_cache_capacity: int | None = None,
+        variables: Mapping[str, str | None] | None = None,
+    ) -> None:
+        if _choice("device", device, get_args(Device)) != 0:
+            raise UnsupportedError(f'this version of tensmith runs on "cpu", not on "{device}"')
+        known_sets = [None, *(name for name, _ in _core.instruction_sets())]
+        updates = dict(variables or {})
+        self.model = model if isinstance(model, Model) else Model(model)
+        self._handle = _core.Session(
+            self.model._handle,
+            threads=_count("threads", threads),
+            plan_cache_capacity=_count("plan_cache_capacity", plan_cache_capacity),
+            compile=_choice("compile", compile, get_args(Compile)),
+            isa=_choice("instruction_set", instruction_set, known_sets),
+            engine=_choice("engine", engine, get_args(Engine)),
+            variables=tuple(updates.items()),
+        )
+        self._variables = Variables(self._handle, list(updates))
+
+    def run(
+        self,
+        inputs: Mapping[str, TensorLike],
+        outputs: Sequence[str] | None = None,
+        *,
+        out: Mapping[str, NDArray[Any]] | None = None,
+    ) -> dict[str, NDArray[Any]]:
+        """Compute `outputs`: any of the model's named tensors, and by default its own outputs.
+
+        An output that has an array in `out` is written there. That array may be one of the inputs,
+        which is then updated in place.
+
+        Raises InputError, UnsupportedError or OutOfMemoryError. A run that fails changes no input
+        and no variable.
+        """
+        return self._handle.run(inputs, outputs, out)
+
+    def profile(self, inputs: Mapping[str, TensorLike], runs: int = 1) -> dict[str, Any]:
+        """The plan for `inputs`, with each kernel's mean time over `runs`. Updates no variable."""
+        return self._handle.profile(inputs, _count("runs", runs))
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """The inputs that a run must be given."""
+        return [TensorInfo(*info) for info in self._handle.inputs()]
+
+    @property
+    def optional_inputs(self) -> list[TensorInfo]:
+        """The inputs that take their initializer's value unless a run is given them."""
+        return [TensorInfo(*info) for info in self._handle.optional_inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """The model's outputs."""
+        return [TensorInfo(*info) for info in self._handle.outputs()]
+
+    @property
+    def variables(self) -> Variables:
+        """The state that was declared when the session was opened."""
+        return self._variables
+
+    @property
+    def statistics(self) -> Statistics:
+        """How much planning and packing the session has done."""
+        return Statistics(*self._handle.statistics())
+
+
+def _choice(parameter: str, value: object, choices: Sequence[object]) -> int:
+    if value not in choices:
+        accepted = ", ".join(map(repr, choices))
+        raise ArgumentError(f"{parameter} is {value!r}; it must be one of {accepted}")
+    return choices.index(value)
+
+
+def _count(parameter: str, value: object) -> int:
+    """A positive C int, or the 0 by which the library knows to use its default."""
+    if value is None:
+        return 0
+    if not isinstance(value, Integral) or not 0 < int(value) < 2**31:
+        raise ArgumentError(f"{parameter} is {value!r}; it must be from 1 to {2**31 - 1}")
+    return int(value)
