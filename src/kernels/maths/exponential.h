@@ -1,0 +1,126 @@
+/* exp and expm1. Both write x as n ln 2 + r with |r| <= ln 2 / 2, so that e^x = 2^n e^r. */
+#ifndef TSM_KERNELS_MATHS_EXPONENTIAL_H
+#define TSM_KERNELS_MATHS_EXPONENTIAL_H
+
+#include "kernels/maths/basic.h"
+
+/* The high part of ln 2 is short enough that its product with any exponent is exact. */
+#define TSM_LN2_HIGH_F32 0x1.62e4p-1F
+#define TSM_LN2_LOW_F32 0x1.7f7d1cp-20F
+#define TSM_LN2_HIGH_F64 0x1.62e42fefa4p-1
+#define TSM_LN2_LOW_F64 (-0x1.8432a1b0e2634p-43)
+
+/* r = high + n * -TSM_LN2_LOW, of which `high` is exact. The low bits of `biased` are n + bias. */
+typedef struct {
+    float n, high, r;
+    uint32_t biased;
+} tsm_exp_parts_f32;
+
+typedef struct {
+    double n, high, r;
+    uint64_t biased;
+} tsm_exp_parts_f64;
+
+TSM_INLINE tsm_exp_parts_f32 tsm_exp_reduce_f32(float x, float bias) {
+    float rounded = tsm_fma_f32(x, 0x1.715476p0F, TSM_ROUNDER_F32 + bias);
+    float n = rounded - (TSM_ROUNDER_F32 + bias), high = tsm_fma_f32(n, -TSM_LN2_HIGH_F32, x);
+    return (tsm_exp_parts_f32){n, high, tsm_fma_f32(n, -TSM_LN2_LOW_F32, high),
+                               tsm_bits_f32(rounded)};
+}
+
+TSM_INLINE tsm_exp_parts_f64 tsm_exp_reduce_f64(double x, double bias) {
+    double rounded = tsm_fma_f64(x, 0x1.71547652b82fep0, TSM_ROUNDER_F64 + bias);
+    double n = rounded - (TSM_ROUNDER_F64 + bias), high = tsm_fma_f64(n, -TSM_LN2_HIGH_F64, x);
+    return (tsm_exp_parts_f64){n, high, tsm_fma_f64(n, -TSM_LN2_LOW_F64, high),
+                               tsm_bits_f64(rounded)};
+}
+
+/* (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2. */
+TSM_INLINE float tsm_exp_series_f32(float r) {
+    static const float fit[] = {0.49999997F, 0.16666548F, 0.04166735F, 0.008366725F, 0.0013875262F};
+    return TSM_POLYNOMIAL(f32, r, fit);
+}
+
+TSM_INLINE double tsm_exp_series_f64(double r) {
+    static const double fit[] = {0.5,
+                                 0.16666666666666677,
+                                 0.041666666666666685,
+                                 0.00833333333332181,
+                                 0.00138888888888925,
+                                 0.000198412698852289,
+                                 2.4801587278272377e-05,
+                                 2.7557245309993015e-06,
+                                 2.755733285226689e-07,
+                                 2.5108627077725514e-08,
+                                 2.0892238515360065e-09};
+    return TSM_POLYNOMIAL(f64, r, fit);
+}
+
+/* x 2^n, given n plus twice the exponent's bias. Two factors reach the denormals and infinity with
+ * one rounding. At the lowest n both are zero, so a hugely negative argument, as in a masked
+ * softmax, gives 0 without the underflow that some CPUs take a hundred cycles over. */
+TSM_INLINE float tsm_scale_f32(float x, uint32_t biased) {
+    uint32_t half = biased >> 1;
+    return x * tsm_from_bits_f32(half << 23) * tsm_from_bits_f32((biased - half) << 23);
+}
+
+TSM_INLINE double tsm_scale_f64(double x, uint64_t biased) {
+    uint64_t half = biased >> 1;
+    return x * tsm_from_bits_f64(half << 52) * tsm_from_bits_f64((biased - half) << 52);
+}
+
+/* The |x| at which n reaches twice the bias. */
+#define TSM_EXP_LIMIT_F32 176.0F
+#define TSM_EXP_LIMIT_F64 1418.0
+
+/* For x <= TSM_EXP_LIMIT, or NaN. A caller that knows this saves a clamp, with the same bits. */
+TSM_INLINE float tsm_exp_bounded_f32(float x) {
+    tsm_exp_parts_f32 parts = tsm_exp_reduce_f32(tsm_at_least_f32(x, -TSM_EXP_LIMIT_F32), 2 * 127);
+    float slope = tsm_fma_f32(tsm_exp_series_f32(parts.r), parts.r, 1);
+    return tsm_scale_f32(tsm_fma_f32(slope, parts.r, 1), parts.biased);
+}
+
+TSM_INLINE double tsm_exp_bounded_f64(double x) {
+    tsm_exp_parts_f64 parts = tsm_exp_reduce_f64(tsm_at_least_f64(x, -TSM_EXP_LIMIT_F64), 2 * 1023);
+    double slope = tsm_fma_f64(tsm_exp_series_f64(parts.r), parts.r, 1);
+    return tsm_scale_f64(tsm_fma_f64(slope, parts.r, 1), parts.biased);
+}
+
+TSM_INLINE float tsm_exp_f32(float x) {
+    return tsm_exp_bounded_f32(tsm_at_most_f32(x, TSM_EXP_LIMIT_F32));
+}
+
+TSM_INLINE double tsm_exp_f64(double x) {
+    return tsm_exp_bounded_f64(tsm_at_most_f64(x, TSM_EXP_LIMIT_F64));
+}
+
+/* (e^x - 1) 2^shift, for an x at which 2^(n + shift) is a normal number. */
+TSM_INLINE float tsm_expm1_scaled_f32(float x, int shift) {
+    tsm_exp_parts_f32 parts = tsm_exp_reduce_f32(x, (float)(127 + shift));
+    float one = tsm_from_bits_f32((uint32_t)(127 + shift) << 23);
+    float scale = tsm_from_bits_f32(parts.biased << 23);
+    float excess = tsm_fma_f32(tsm_exp_series_f32(parts.r), parts.r * parts.r, parts.r);
+    return tsm_fma_f32(scale, excess, scale - one);
+}
+
+TSM_INLINE double tsm_expm1_scaled_f64(double x, int shift) {
+    tsm_exp_parts_f64 parts = tsm_exp_reduce_f64(x, 1023 + shift);
+    double one = tsm_from_bits_f64((uint64_t)(1023 + shift) << 52);
+    double scale = tsm_from_bits_f64(parts.biased << 52);
+    double excess = tsm_fma_f64(tsm_exp_series_f64(parts.r), parts.r * parts.r, parts.r);
+    return tsm_fma_f64(scale, excess, scale - one);
+}
+
+/* Working at half scale keeps 2^n finite for the largest results, but would cost a denormal its
+ * last bit. */
+TSM_INLINE float tsm_expm1_f32(float x) {
+    float half = tsm_expm1_scaled_f32(tsm_at_least_f32(tsm_at_most_f32(x, 89), -20), -1);
+    return tsm_select_f32(tsm_abs_f32(x) < 0x1p-25F, x, half + half);
+}
+
+TSM_INLINE double tsm_expm1_f64(double x) {
+    double half = tsm_expm1_scaled_f64(tsm_at_least_f64(tsm_at_most_f64(x, 710), -40), -1);
+    return tsm_select_f64(tsm_abs_f64(x) < 0x1p-54, x, half + half);
+}
+
+#endif
