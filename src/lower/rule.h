@@ -15,12 +15,12 @@ typedef void tsm_rule(tsm_graph *graph, tsm_onnx_node *node);
 typedef struct {
     const char *name; /* "Softmax", or "domain:Name" outside the default domain. */
     int since;
-    tsm_rule *rule;
+    tsm_rule *rule;             /* NULL for Constant, which is resolved when the model is opened. */
     int min_inputs, max_inputs; /* The first `min_inputs` are present. TSM_VARIADIC: no limit. */
     int max_outputs;            /* Likewise. */
     /* Those it understands, as "name:kind" with spaces between; a `!` after the kind marks one that
-     * is required. Kinds: i, f, s, t, g (integer, float, string, tensor, graph) and I, F, S for
-     * lists. Any other attribute, or kind, is refused when the model is opened. */
+     * is required. Kinds: i, f, s, t, p, g (integer, float, string, tensor, sparse tensor, graph)
+     * and I, F, S for lists. Any other attribute, or kind, is refused when the model is opened. */
     const char *attributes;
     int variant; /* For a rule that serves several rows: often a tsm_primitive. */
 } tsm_operator;

@@ -1,0 +1,215 @@
+/* Runs a program's rules, in order, to build a graph. This happens for every new set of shapes, so
+ * an ordinary node costs no allocation and no search here.
+ *
+ * There is one value for each tensor, bodies included. A block that is lowered again overwrites its
+ * own, which is safe because no block encloses itself. Stored tensors become nodes on first use, in
+ * the outermost graph, so that they outlast any body that is dropped. */
+#include <assert.h>
+
+#include "base/error.h"
+#include "lower/resolved.h"
+
+_Static_assert(TSM_FOLD_LIMIT <= TSM_SMALL_TENSOR, "folding would read a mapped file");
+
+/* Nested loops are lowered twice at each level, or unrolled, so their work has to be bounded. */
+enum { BODY_STEP_LIMIT = 1 << 21 };
+
+/* A block that is being lowered. */
+typedef struct frame {
+    struct frame *outer;
+    const tsm_block *block;
+    const tsm_numbers *results;
+    const bool *needed; /* By tensor; NULL if every step is. */
+    int position;
+} frame;
+
+struct tsm_lowering {
+    tsm_graph *graph;
+    const tsm_program *program;
+    tsm_value *values; /* By tensor. NULL until lowered. */
+    frame *innermost;
+    int64_t body_steps;
+    bool is_explained; /* The failure already lists a node's inputs. */
+};
+
+static const char *name_of(const tsm_lowering *lowering, int tensor) {
+    return lowering->program->tensors.items[tensor].name;
+}
+
+static tsm_value value_of(tsm_graph *graph, tsm_lowering *lowering, int tensor) {
+    if (lowering->values[tensor]) return lowering->values[tensor];
+    const tsm_model_tensor *constant = lowering->program->tensors.items[tensor].constant;
+    if (!constant) {
+        return tsm_fail(graph, TSM_UNSUPPORTED,
+                        "\"%s\" has no value: it is an input that was not given, or an output that "
+                        "its node does not produce",
+                        name_of(lowering, tensor));
+    }
+    tsm_value weight = tsm_weight(lowering->graph, constant);
+    if (tsm_failed(lowering->graph)) return tsm_fail_as(graph, lowering->graph);
+    return lowering->values[tensor] = weight;
+}
+
+void tsm_onnx_set_output(tsm_graph *graph, tsm_onnx_node *node, int index, tsm_value value) {
+    if (tsm_failed(graph) || !tsm_onnx_has_output(node, index)) return;
+    node->lowering->values[node->step->outputs[index]] = value;
+}
+
+/* The innermost node that failed lists its inputs, and those around it add where it was. */
+static void explain_failure(tsm_graph *graph, const tsm_onnx_node *node) {
+    tsm_lowering *lowering = node->lowering;
+    const tsm_step *step = node->step;
+    if (graph->error.status == TSM_OUT_OF_MEMORY) return;
+    if (lowering->is_explained) {
+        tsm_report_more(&graph->error, "\n  inside %s node \"%.300s\"", step->origin.operator_name,
+                        step->origin.name);
+        return;
+    }
+    lowering->is_explained = true;
+    for (int i = 0; i < step->input_count; i++) {
+        if (!node->inputs[i] || node->inputs[i] == TSM_POISON) continue;
+        tsm_report_more(&graph->error, "\n  input %d, \"%.300s\", is %s", i,
+                        name_of(lowering, step->uses.items[i]), tsm_type_of(node->inputs[i]).text);
+    }
+}
+
+static void lower_call(tsm_graph *graph, tsm_onnx_node *node) {
+    const tsm_value *result = tsm_lower_block(graph, node, node->step->callee, NULL, 0);
+    for (int i = 0; result && i < tsm_onnx_output_count(node); i++) {
+        if (tsm_onnx_has_output(node, i)) tsm_onnx_set_output(graph, node, i, *result++);
+    }
+}
+
+static void lower_step(tsm_graph *graph, tsm_lowering *lowering, const tsm_step *step) {
+    tsm_value few[16], *inputs = few;
+    graph->origin = &step->origin;
+    if (step->input_count > TSM_COUNT_OF(few)) {
+        inputs = TSM_GRAPH_NEW(graph, tsm_value, step->input_count);
+        if (!inputs) return;
+    }
+    for (int i = 0; i < step->input_count; i++) {
+        int tensor = step->uses.items[i];
+        inputs[i] = tensor == TSM_ABSENT ? NULL : value_of(graph, lowering, tensor);
+    }
+    for (int i = 0; i < step->output_count; i++) {
+        if (step->outputs[i] != TSM_ABSENT) lowering->values[step->outputs[i]] = NULL;
+    }
+    tsm_onnx_node node = {lowering, step, inputs};
+    if (!tsm_failed(graph)) (step->row ? step->row->rule : lower_call)(graph, &node);
+    if (tsm_failed(graph)) explain_failure(graph, &node);
+}
+
+static bool is_pending(const frame *open, const tsm_step *step) {
+    return !open->needed || tsm_is_needed(open->block, step, open->needed);
+}
+
+static void lower_steps(tsm_graph *graph, tsm_lowering *lowering, frame open) {
+    const tsm_origin *origin = graph->origin;
+    open.outer = lowering->innermost;
+    lowering->innermost = &open;
+    for (; open.position < open.block->steps.count && !tsm_failed(graph); open.position++) {
+        const tsm_step *step = &open.block->steps.items[open.position];
+        if (is_pending(&open, step)) lower_step(graph, lowering, step);
+    }
+    lowering->innermost = open.outer;
+    graph->origin = origin;
+}
+
+/* ---- Bodies ---- */
+
+static bool bind_arguments(tsm_graph *graph, tsm_lowering *lowering, const tsm_block *block,
+                           const tsm_value *arguments, int count) {
+    /* Before IR version 4, a graph listed its initializers as inputs too. */
+    int required = block->inputs.count;
+    while (required > count &&
+           tsm_program_initializer(lowering->program, block->inputs.items[required - 1])) {
+        required--;
+    }
+    if (required != count) {
+        tsm_fail(graph, TSM_INVALID_MODEL, "its body has %d inputs, but is given %d", required,
+                 count);
+        return false;
+    }
+    for (int i = 0; i < count; i++) lowering->values[block->inputs.items[i]] = arguments[i];
+    return true;
+}
+
+tsm_value *tsm_lower_block(tsm_graph *graph, const tsm_onnx_node *node, const tsm_block *block,
+                           const tsm_value *arguments, int argument_count) {
+    tsm_lowering *lowering = node->lowering;
+    lowering->body_steps += 1 + block->steps.count;
+    if (lowering->body_steps > BODY_STEP_LIMIT) {
+        tsm_fail(graph, TSM_UNSUPPORTED, "the model's loops expand to more than %d nodes",
+                 BODY_STEP_LIMIT);
+    }
+    if (!bind_arguments(graph, lowering, block, arguments, argument_count)) return NULL;
+    lower_steps(graph, lowering, (frame){.block = block, .results = &block->outputs});
+    tsm_value *results = TSM_GRAPH_NEW(graph, tsm_value, block->outputs.count);
+    for (int i = 0; i < block->outputs.count && !tsm_failed(graph); i++) {
+        results[i] = value_of(graph, lowering, block->outputs.items[i]);
+    }
+    return tsm_failed(graph) ? NULL : results;
+}
+
+bool tsm_drop_body(tsm_graph *graph, const tsm_onnx_node *node, const tsm_graph *body) {
+    if (body->error.status == TSM_OUT_OF_MEMORY) tsm_fail_as(graph, body);
+    if (tsm_failed(graph)) return false;
+    node->lowering->is_explained = false;
+    return true;
+}
+
+/* ---- The main graph ---- */
+
+tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
+                                  const tsm_binding *bindings, int binding_count) {
+    tsm_lowering *lowering = TSM_GRAPH_NEW(graph, tsm_lowering, 1);
+    tsm_value *values = TSM_GRAPH_NEW(graph, tsm_value, program->tensors.count);
+    if (tsm_failed(graph)) return NULL;
+    *lowering = (tsm_lowering){graph, program, values};
+    for (int i = 0; i < binding_count; i++) values[bindings[i].tensor] = bindings[i].value;
+    return lowering;
+}
+
+void tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count) {
+    tsm_graph *graph = lowering->graph;
+    const tsm_block *main = lowering->program->main;
+    assert(main->first_tensor == 0);
+    bool *needed = TSM_GRAPH_NEW(graph, bool, main->end_tensor);
+    if (!needed) return;
+    const tsm_numbers results = {(int *)wanted, wanted_count, wanted_count};
+    tsm_mark_uses(main, &results, needed);
+    for (int i = main->steps.count - 1; i >= 0; i--) {
+        const tsm_step *step = &main->steps.items[i];
+        if (tsm_is_needed(main, step, needed)) tsm_mark_uses(main, &step->uses, needed);
+    }
+    lower_steps(graph, lowering, (frame){.block = main, .results = &results, .needed = needed});
+    for (int i = 0; i < wanted_count && !tsm_failed(graph); i++) {
+        tsm_add_output(graph, value_of(graph, lowering, wanted[i]));
+    }
+}
+
+static void add_live(tsm_lowering *lowering, const tsm_numbers *tensors, bool *seen,
+                     tsm_values *live) {
+    tsm_graph *graph = lowering->graph;
+    for (int i = 0; i < tensors->count; i++) {
+        int tensor = tensors->items[i];
+        if (tensor == TSM_ABSENT || seen[tensor]) continue;
+        seen[tensor] = true;
+        tsm_value value = lowering->values[tensor];
+        if (!value || value->graph != graph) continue;
+        if (!TSM_PUSH(graph->arena, live, value)) tsm_fail_allocation(graph);
+    }
+}
+
+tsm_values tsm_lowering_live_values(tsm_lowering *lowering) {
+    tsm_values live = {0};
+    bool *seen = TSM_GRAPH_NEW(lowering->graph, bool, lowering->program->tensors.count);
+    for (const frame *open = lowering->innermost; open && seen; open = open->outer) {
+        for (int i = open->position; i < open->block->steps.count; i++) {
+            const tsm_step *step = &open->block->steps.items[i];
+            if (is_pending(open, step)) add_live(lowering, &step->uses, seen, &live);
+        }
+        add_live(lowering, open->results, seen, &live);
+    }
+    return live;
+}
