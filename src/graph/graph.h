@@ -185,6 +185,11 @@ static inline bool tsm_is(tsm_value x, unsigned flags) {
     return tsm_primitive_is(x->primitive, flags);
 }
 
+/* How many of `x->bodies->graphs` there are. */
+static inline int tsm_body_count(tsm_value x) {
+    return x->primitive == TSM_OP_IF ? 2 : x->primitive == TSM_OP_LOOP;
+}
+
 /* For messages: `tsm_type_of(x).text` is "float32[8, 128]". */
 static inline tsm_label tsm_type_of(tsm_value x) {
     return tsm_format_type(x->dtype, x->shape->rank, x->shape->extents);
