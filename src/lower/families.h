@@ -4,7 +4,21 @@
 
 #include "lower/rule.h"
 
-#define TSM_OPERATOR_FAMILIES(X) X(control)
+#define TSM_OPERATOR_FAMILIES(X) \
+    X(activation)                \
+    X(arithmetic)                \
+    X(attention)                 \
+    X(control)                   \
+    X(convolution)               \
+    X(indexing)                  \
+    X(normalization)             \
+    X(pattern)                   \
+    X(pooling)                   \
+    X(product)                   \
+    X(reduction)                 \
+    X(reshaping)                 \
+    X(slicing)                   \
+    X(transcendental)
 
 #define TSM_AS_FAMILY_DECLARATION(family) extern const tsm_operator tsm_##family##_operators[];
 TSM_OPERATOR_FAMILIES(TSM_AS_FAMILY_DECLARATION)

@@ -1,0 +1,192 @@
+/* Activation functions, and Dropout, which at inference is none. NaN passes through all but the
+ * two that the specification defines by comparisons alone, Shrink and ThresholdedRelu. */
+#include <math.h>
+
+#include "lower/families.h"
+#include "lower/formulas.h"
+
+static tsm_value where_negative(tsm_graph *graph, tsm_value x, tsm_value replacement) {
+    return tsm_select(graph, tsm_is_below(graph, x, 0), replacement, x);
+}
+
+static tsm_value rectify(tsm_graph *graph, tsm_value x) {
+    return tsm_maximum(graph, x, tsm_like(graph, x, 0));
+}
+
+static void lower_relu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
+    tsm_onnx_set_output(graph, node, 0, rectify(graph, x));
+}
+
+static void lower_leaky_relu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value leak = tsm_times(graph, x, tsm_onnx_float(node, "alpha", 0.01F));
+    tsm_onnx_set_rounded(graph, node, 0, where_negative(graph, x, leak));
+}
+
+/* Before opset 7, a list of slopes has one for each channel. */
+static void lower_prelu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_input(graph, node, 0), slope = tsm_onnx_input(graph, node, 1);
+    if (tsm_onnx_opset(node) < 7 && tsm_rank(slope) == 1) {
+        slope = tsm_align(graph, slope, 1, tsm_rank(x));
+    }
+    tsm_value leak = tsm_multiply(graph, x, tsm_broadcast(graph, slope, x->shape));
+    tsm_onnx_set_output(graph, node, 0, where_negative(graph, x, leak));
+}
+
+static void lower_thresholded_relu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value passes = tsm_is_above(graph, x, tsm_onnx_float(node, "alpha", 1));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_select(graph, passes, x, tsm_like(graph, x, 0)));
+}
+
+static void lower_shrink(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_as_real(graph, tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER));
+    float limit = tsm_onnx_float(node, "lambd", 0.5F), bias = tsm_onnx_float(node, "bias", 0);
+    tsm_value raised = tsm_plus(graph, x, bias), lowered = tsm_plus(graph, x, -bias);
+    tsm_value y = tsm_like(graph, x, 0);
+    y = tsm_select(graph, tsm_is_above(graph, x, limit), lowered, y);
+    y = tsm_select(graph, tsm_is_below(graph, x, -limit), raised, y);
+    tsm_onnx_set_rounded(graph, node, 0, y);
+}
+
+static tsm_value exponential_unit(tsm_graph *graph, tsm_value x, float height, float width) {
+    tsm_value curve = tsm_expm1(graph, tsm_over(graph, x, width));
+    return where_negative(graph, x, tsm_times(graph, curve, height));
+}
+
+static void lower_elu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    float alpha = tsm_onnx_float(node, "alpha", 1);
+    tsm_onnx_set_rounded(graph, node, 0, exponential_unit(graph, x, alpha, 1));
+}
+
+static void lower_celu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    float alpha = tsm_onnx_float(node, "alpha", 1);
+    tsm_onnx_set_rounded(graph, node, 0, exponential_unit(graph, x, alpha, alpha));
+}
+
+static void lower_selu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value y = exponential_unit(graph, x, tsm_onnx_float(node, "alpha", 1.6732632F), 1);
+    float gamma = tsm_onnx_float(node, "gamma", 1.050701F);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_times(graph, y, gamma));
+}
+
+static tsm_value hard_sigmoid(tsm_graph *graph, tsm_value x, double slope, double middle) {
+    return tsm_clip(graph, tsm_plus(graph, tsm_times(graph, x, slope), middle), 0, 1);
+}
+
+static void lower_hard_sigmoid(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    float alpha = tsm_onnx_float(node, "alpha", 0.2F), beta = tsm_onnx_float(node, "beta", 0.5F);
+    tsm_onnx_set_rounded(graph, node, 0, hard_sigmoid(graph, x, alpha, beta));
+}
+
+static void lower_hard_swish(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0), gate = hard_sigmoid(graph, x, 1.0 / 6, 0.5);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
+}
+
+/* log(1 + exp(x)), with the larger term taken out so that nothing overflows. */
+static tsm_value softplus(tsm_graph *graph, tsm_value x) {
+    tsm_value smaller = tsm_exp(graph, tsm_negate(graph, tsm_abs(graph, x)));
+    tsm_value excess = tsm_log1p(graph, smaller);
+    return tsm_add(graph, rectify(graph, x), excess);
+}
+
+static void lower_softplus(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_onnx_set_rounded(graph, node, 0, softplus(graph, x));
+}
+
+static void lower_mish(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0), gate = tsm_tanh(graph, softplus(graph, x));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
+}
+
+static void lower_softsign(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value divisor = tsm_plus(graph, tsm_abs(graph, x), 1);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_divide(graph, x, divisor));
+}
+
+/* Gelu and Swish multiply `x` by a gate. GeGLU and SwiGLU then multiply by a second input. */
+static void set_gated(tsm_graph *graph, tsm_onnx_node *node, tsm_value x, tsm_value gate) {
+    tsm_value y = tsm_multiply(graph, x, gate), linear = tsm_onnx_matching_input(graph, node, 1);
+    if (linear && tsm_require_shape(graph, linear, "B", x->shape)) {
+        y = tsm_multiply(graph, y, linear);
+    }
+    tsm_onnx_set_rounded(graph, node, 0, y);
+}
+
+static void lower_swish(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value scaled = tsm_times(graph, x, tsm_onnx_float(node, "alpha", 1));
+    set_gated(graph, node, x, tsm_logistic(graph, scaled));
+}
+
+static tsm_value normal_distribution(tsm_graph *graph, tsm_value x) {
+    tsm_value area = tsm_erf(graph, tsm_times(graph, x, M_SQRT1_2));
+    return tsm_times(graph, tsm_plus(graph, area, 1), 0.5);
+}
+
+/* (1 + tanh(u)) / 2 is logistic(2 u), which does not cancel where u is negative. */
+static tsm_value approximate_normal_distribution(tsm_graph *graph, tsm_value x) {
+    double slope = 2 * M_2_SQRTPI * M_SQRT1_2;
+    tsm_value bend = tsm_times(graph, tsm_square(graph, x), slope * 0.044715);
+    return tsm_logistic(graph, tsm_multiply(graph, x, tsm_plus(graph, bend, slope)));
+}
+
+static void lower_gelu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    bool exact = tsm_onnx_choice(graph, node, "approximate", "none, tanh") == 0;
+    set_gated(graph, node, x,
+              exact ? normal_distribution(graph, x) : approximate_normal_distribution(graph, x));
+}
+
+static bool drops_anything(tsm_graph *graph, const tsm_onnx_node *node) {
+    if (tsm_onnx_opset(node) < 7) {
+        return !tsm_onnx_flag(node, "is_test", false) && tsm_onnx_float(node, "ratio", 0.5F) != 0;
+    }
+    tsm_value training = tsm_onnx_optional_input(node, 2), ratio = tsm_onnx_optional_input(node, 1);
+    if (!training || !tsm_read_integer(graph, training, "training_mode")) return false;
+    return !ratio || tsm_read_integer(graph, tsm_cast(graph, ratio, TSM_BOOL), "ratio");
+}
+
+static void lower_dropout(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_input(graph, node, 0);
+    if (drops_anything(graph, node)) {
+        tsm_fail(graph, TSM_UNSUPPORTED,
+                 "training mode is not supported; export the model for inference");
+    }
+    tsm_onnx_set_output(graph, node, 0, x);
+    if (!tsm_onnx_has_output(node, 1)) return;
+    tsm_dtype mask_dtype = tsm_onnx_opset(node) < 10 ? x->dtype : TSM_BOOL;
+    tsm_onnx_set_output(graph, node, 1, tsm_full(graph, mask_dtype, x->shape, 1));
+}
+
+const tsm_operator tsm_activation_operators[] = {
+    {"Celu", 12, lower_celu, 1, 1, 1, "alpha:f"},
+    {"Dropout", 6, lower_dropout, 1, 1, 2, "is_test:i ratio:f"},
+    {"Dropout", 7, lower_dropout, 1, 1, 2, "ratio:f"},
+    {"Dropout", 12, lower_dropout, 1, 3, 2, "seed:i"},
+    {"Elu", 6, lower_elu, 1, 1, 1, "alpha:f"},
+    {"GeGLU", 29, lower_gelu, 2, 2, 1, "approximate:s"},
+    {"Gelu", 20, lower_gelu, 1, 1, 1, "approximate:s"},
+    {"HardSigmoid", 6, lower_hard_sigmoid, 1, 1, 1, "alpha:f beta:f"},
+    {"HardSwish", 14, lower_hard_swish, 1, 1, 1, ""},
+    {"LeakyRelu", 6, lower_leaky_relu, 1, 1, 1, "alpha:f"},
+    {"Mish", 18, lower_mish, 1, 1, 1, ""},
+    {"PRelu", 6, lower_prelu, 2, 2, 1, ""},
+    {"Relu", 6, lower_relu, 1, 1, 1, ""},
+    {"Selu", 6, lower_selu, 1, 1, 1, "alpha:f gamma:f"},
+    {"Shrink", 9, lower_shrink, 1, 1, 1, "bias:f lambd:f"},
+    {"Softplus", 1, lower_softplus, 1, 1, 1, ""},
+    {"Softsign", 1, lower_softsign, 1, 1, 1, ""},
+    {"SwiGLU", 28, lower_swish, 2, 2, 1, "alpha:f"},
+    {"Swish", 24, lower_swish, 1, 1, 1, "alpha:f"},
+    {"ThresholdedRelu", 10, lower_thresholded_relu, 1, 1, 1, "alpha:f"},
+    {0},
+};

@@ -1,0 +1,135 @@
+#include "lower/formulas.h"
+
+tsm_value tsm_clip(tsm_graph *graph, tsm_value x, double low, double high) {
+    tsm_value raised = tsm_maximum(graph, x, tsm_like(graph, x, low));
+    return tsm_minimum(graph, raised, tsm_like(graph, x, high));
+}
+
+tsm_value tsm_as_real(tsm_graph *graph, tsm_value x) {
+    return tsm_dtype_is(x->dtype, TSM_FLOAT) ? tsm_widen(graph, x)
+                                             : tsm_cast(graph, x, TSM_FLOAT64);
+}
+
+tsm_value tsm_align(tsm_graph *graph, tsm_value x, int axis, int rank) {
+    tsm_shape shape = *x->shape;
+    for (int end = axis + shape.rank; end < rank; end++) tsm_append_extent(graph, &shape, 1);
+    return tsm_reshape(graph, x, &shape);
+}
+
+tsm_value tsm_positions(tsm_graph *graph, int64_t count, int axis, int rank) {
+    return tsm_align(graph, tsm_iota(graph, count), axis, rank);
+}
+
+tsm_value tsm_ravel(tsm_graph *graph, tsm_value x) {
+    return tsm_reshape(graph, x, TSM_SHAPE(x->count));
+}
+
+tsm_value tsm_flatten(tsm_graph *graph, tsm_value x, int axis) {
+    if (tsm_failed(graph)) return TSM_POISON;
+    int64_t rows = tsm_shape_product(x->shape, 0, axis);
+    return tsm_reshape(graph, x, TSM_SHAPE(rows, tsm_shape_product(x->shape, axis, tsm_rank(x))));
+}
+
+tsm_value tsm_reverse(tsm_graph *graph, tsm_value x, int axis) {
+    int64_t extent = tsm_extent(x, axis);
+    return extent < 2 ? x : tsm_slice_axis(graph, x, axis, extent - 1, -1, extent);
+}
+
+tsm_value tsm_pad_axis(tsm_graph *graph, tsm_value x, double fill, int axis, int64_t before,
+                       int64_t after) {
+    int64_t befores[TSM_MAX_RANK] = {0}, afters[TSM_MAX_RANK] = {0};
+    befores[axis] = before;
+    afters[axis] = after;
+    return tsm_pad(graph, x, tsm_like(graph, x, fill), befores, afters);
+}
+
+/* Broadcasts along a new axis, `copies`, which is next to `axis`, and merges the two. */
+static tsm_value replicate(tsm_graph *graph, tsm_value x, int axis, int copies, int64_t times) {
+    if (times == 1) return x;
+    tsm_value spread = tsm_unsqueeze(graph, x, tsm_axis_bit(copies));
+    if (tsm_failed(graph)) return TSM_POISON;
+    tsm_shape shape = *spread->shape;
+    shape.extents[copies] = times;
+    spread = tsm_broadcast(graph, spread, &shape);
+    if (tsm_failed(graph)) return TSM_POISON;
+    shape = *x->shape;
+    shape.extents[axis] *= times;
+    return tsm_reshape(graph, spread, &shape);
+}
+
+tsm_value tsm_tile(tsm_graph *graph, tsm_value x, int axis, int64_t times) {
+    return replicate(graph, x, axis, axis, times);
+}
+
+tsm_value tsm_repeat(tsm_graph *graph, tsm_value x, int axis, int64_t times) {
+    return replicate(graph, x, axis, axis + 1, times);
+}
+
+tsm_value tsm_element_offsets(tsm_graph *graph, tsm_value x, tsm_value indices, int axis) {
+    int rank = tsm_rank(x);
+    if (!tsm_require_rank(graph, indices, "indices", rank, rank)) return TSM_POISON;
+    tsm_value offsets = tsm_wrap_index(graph, indices, tsm_extent(x, axis));
+    offsets = tsm_times(graph, offsets, (double)tsm_shape_product(x->shape, axis + 1, rank));
+    for (int other = 0; other < rank; other++) {
+        int64_t extent = tsm_extent(indices, other);
+        if (other == axis) continue;
+        if (extent > tsm_extent(x, other)) {
+            return TSM_INVALID(graph, "indices is %s, which is longer on axis %d than the data, %s",
+                               tsm_type_of(indices).text, other, tsm_type_of(x).text);
+        }
+        if (extent == 1) continue;
+        double stride = (double)tsm_shape_product(x->shape, other + 1, rank);
+        tsm_value positions = tsm_positions(graph, extent, other, rank);
+        offsets = tsm_add(graph, offsets, tsm_times(graph, positions, stride));
+    }
+    return offsets;
+}
+
+tsm_value tsm_gather_elements(tsm_graph *graph, tsm_value x, tsm_value indices, int axis) {
+    tsm_value offsets = tsm_element_offsets(graph, x, indices, axis);
+    return tsm_gather(graph, tsm_ravel(graph, x), offsets, 0);
+}
+
+tsm_value tsm_mean(tsm_graph *graph, tsm_value x, tsm_axes axes) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tsm_rank(x); axis++) {
+        if (tsm_has_axis(axes, axis)) count *= tsm_extent(x, axis);
+    }
+    return tsm_over(graph, tsm_sum(graph, x, axes), (double)count);
+}
+
+tsm_value tsm_norm(tsm_graph *graph, tsm_value x, tsm_axes axes, double order) {
+    tsm_value powers = tsm_raise(graph, tsm_abs(graph, x), order);
+    return tsm_raise(graph, tsm_sum(graph, powers, axes), 1 / order);
+}
+
+/* Shifting by the maximum keeps exp() finite. The attention pass recognises this spelling. */
+static tsm_value below_peak(tsm_graph *graph, tsm_value x, tsm_axes axes) {
+    return tsm_subtract(graph, x, tsm_reduce(graph, TSM_OP_MAXIMUM, x, axes));
+}
+
+tsm_value tsm_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes) {
+    tsm_value weights = tsm_exp(graph, below_peak(graph, x, axes));
+    return tsm_divide(graph, weights, tsm_sum(graph, weights, axes));
+}
+
+tsm_value tsm_log_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes) {
+    tsm_value shifted = below_peak(graph, x, axes);
+    tsm_value total = tsm_sum(graph, tsm_exp(graph, shifted), axes);
+    return tsm_subtract(graph, shifted, tsm_log(graph, total));
+}
+
+tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak) {
+    tsm_value equal = tsm_equal(graph, x, peak);
+    return tsm_dtype_is(x->dtype, TSM_FLOAT) ? tsm_or(graph, equal, tsm_is_nan(graph, x)) : equal;
+}
+
+tsm_value tsm_numpy_matmul(tsm_graph *graph, tsm_value a, tsm_value b) {
+    bool is_row = tsm_rank(a) == 1, is_column = tsm_rank(b) == 1;
+    if (is_row) a = tsm_unsqueeze(graph, a, tsm_axis_bit(0));
+    if (is_column) b = tsm_unsqueeze(graph, b, tsm_axis_bit(1));
+    tsm_value y = tsm_matmul(graph, a, b);
+    if (tsm_failed(graph)) return TSM_POISON;
+    tsm_axes added = is_row ? tsm_axis_bit(tsm_rank(y) - 2) : 0;
+    return tsm_squeeze(graph, y, is_column ? added | tsm_axis_bit(tsm_rank(y) - 1) : added);
+}

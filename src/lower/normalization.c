@@ -1,0 +1,199 @@
+/* Normalisations. A variance is always the mean square of the centred values, never a difference
+ * of two means, which cancels when the mean is large. */
+#include "lower/families.h"
+#include "lower/formulas.h"
+
+typedef struct {
+    tsm_value mean, centered, variance;
+} moments;
+
+static moments measure(tsm_graph *graph, tsm_value x, tsm_axes axes) {
+    tsm_value mean = tsm_mean(graph, x, axes), centered = tsm_subtract(graph, x, mean);
+    return (moments){mean, centered, tsm_mean(graph, tsm_square(graph, centered), axes)};
+}
+
+static tsm_value deviation(tsm_graph *graph, const tsm_onnx_node *node, tsm_value variance) {
+    return tsm_sqrt(graph, tsm_plus(graph, variance, tsm_onnx_float(node, "epsilon", 1e-5F)));
+}
+
+/* Multiplies by a reciprocal, so that there is one division a row and not one an element. */
+static tsm_value standardize(tsm_graph *graph, const tsm_onnx_node *node, tsm_value centered,
+                             tsm_value variance) {
+    return tsm_multiply(graph, centered, tsm_reciprocal(graph, deviation(graph, node, variance)));
+}
+
+/* Input 0 in the type that "stash_type" asks statistics to be in, unless its own is more precise.
+ */
+static tsm_value stashed_input(tsm_graph *graph, const tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_dtype stash = tsm_onnx_dtype(graph, node, "stash_type", TSM_FLOAT32);
+    return stash == TSM_FLOAT64 ? tsm_cast(graph, x, stash) : x;
+}
+
+/* A float input, in the type of `x`. */
+static tsm_value parameter(tsm_graph *graph, const tsm_onnx_node *node, int index, tsm_value x) {
+    return tsm_cast(graph, tsm_onnx_typed_input(graph, node, index, TSM_FLOAT), x->dtype);
+}
+
+/* A parameter with a number for each channel of `x`, lined up with that axis. */
+static tsm_value channel_parameter(tsm_graph *graph, const tsm_onnx_node *node, int index,
+                                   const char *name, tsm_value x) {
+    tsm_value values = parameter(graph, node, index, x);
+    tsm_shape shape = *TSM_SHAPE(tsm_extent(x, 1));
+    /* Old batch normalisations may have a number for each element of a sample instead. */
+    if (!tsm_onnx_flag(node, "spatial", true)) {
+        for (int axis = 2; axis < tsm_rank(x); axis++)
+            shape.extents[shape.rank++] = tsm_extent(x, axis);
+    }
+    tsm_require_shape(graph, values, name, &shape);
+    return tsm_align(graph, values, 1, tsm_rank(x));
+}
+
+static void lower_layer_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = stashed_input(graph, node);
+    moments row = measure(graph, x, tsm_axes_from(tsm_onnx_axis(graph, node, -1, x), tsm_rank(x)));
+    tsm_value factor = tsm_reciprocal(graph, deviation(graph, node, row.variance));
+    tsm_value y = tsm_multiply(graph, row.centered, factor);
+    y = tsm_multiply(graph, y, tsm_broadcast(graph, parameter(graph, node, 1, x), x->shape));
+    if (tsm_onnx_optional_input(node, 2)) {
+        y = tsm_add(graph, y, tsm_broadcast(graph, parameter(graph, node, 2, x), x->shape));
+    }
+    tsm_onnx_set_rounded(graph, node, 0, y);
+    tsm_dtype stash = tsm_onnx_dtype(graph, node, "stash_type", TSM_FLOAT32);
+    tsm_onnx_set_output(graph, node, 1, tsm_cast(graph, row.mean, stash));
+    tsm_onnx_set_output(graph, node, 2, tsm_cast(graph, factor, stash));
+}
+
+/* The result has the type of the scale. */
+static void lower_rms_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = stashed_input(graph, node);
+    tsm_axes axes = tsm_axes_from(tsm_onnx_axis(graph, node, -1, x), tsm_rank(x));
+    tsm_value y = standardize(graph, node, x, tsm_mean(graph, tsm_square(graph, x), axes));
+    y = tsm_multiply(graph, y, tsm_broadcast(graph, parameter(graph, node, 1, x), x->shape));
+    tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, y, tsm_onnx_input(graph, node, 1)->dtype));
+}
+
+/* Sets the output to centered / deviation * scale + B, where the last two are per channel. */
+static void set_rescaled(tsm_graph *graph, tsm_onnx_node *node, tsm_value centered,
+                         tsm_value variance) {
+    tsm_value scale = channel_parameter(graph, node, 1, "scale", centered);
+    tsm_value bias = channel_parameter(graph, node, 2, "B", centered);
+    tsm_value factor = tsm_divide(graph, scale, deviation(graph, node, variance));
+    tsm_onnx_set_rounded(graph, node, 0,
+                         tsm_add(graph, tsm_multiply(graph, centered, factor), bias));
+}
+
+/* Outputs 1 and 2 are inputs 3 and 4, moved towards the batch's own statistics. */
+static void set_running(tsm_graph *graph, tsm_onnx_node *node, int output, tsm_value running,
+                        tsm_value current) {
+    double momentum = tsm_onnx_float(node, "momentum", 0.9F);
+    tsm_value stored = tsm_onnx_input(graph, node, output + 2);
+    tsm_value kept = tsm_times(graph, running, momentum);
+    tsm_value y = tsm_add(graph, kept, tsm_times(graph, current, 1 - momentum));
+    y = tsm_cast(graph, tsm_reshape(graph, y, stored->shape), stored->dtype);
+    tsm_onnx_set_output(graph, node, output, y);
+}
+
+static void lower_batch_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_require_rank(graph, x, "X", 1, TSM_MAX_RANK);
+    tsm_value mean = channel_parameter(graph, node, 3, "the mean", x);
+    tsm_value variance = channel_parameter(graph, node, 4, "the variance", x);
+    if (tsm_onnx_flag(node, "training_mode", false)) {
+        moments batch = measure(graph, x, tsm_all_axes(tsm_rank(x)) & ~tsm_axis_bit(1));
+        set_rescaled(graph, node, batch.centered, batch.variance);
+        set_running(graph, node, 1, mean, batch.mean);
+        set_running(graph, node, 2, variance, batch.variance);
+        return;
+    }
+    for (int output = 1; output < tsm_onnx_output_count(node); output++) {
+        if (!tsm_onnx_has_output(node, output)) continue;
+        tsm_fail(graph, TSM_UNSUPPORTED,
+                 "statistics are outputs only with training_mode = 1, in opset 14 or later");
+    }
+    set_rescaled(graph, node, tsm_subtract(graph, x, mean), variance);
+}
+
+static void lower_instance_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_require_rank(graph, x, "input", 2, TSM_MAX_RANK);
+    moments image = measure(graph, x, tsm_axes_from(2, tsm_rank(x)));
+    set_rescaled(graph, node, image.centered, image.variance);
+}
+
+/* Before opset 21 the scale and the bias have a number for each group, not for each channel. */
+static void lower_group_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = stashed_input(graph, node);
+    int64_t groups = tsm_onnx_bounded(graph, node, "num_groups", 1, 1, INT32_MAX);
+    if (!tsm_require_rank(graph, x, "X", 2, TSM_MAX_RANK) ||
+        !TSM_REQUIRE(graph, tsm_extent(x, 1) % groups == 0,
+                     "the channels must be a multiple of num_groups, %" PRId64, groups)) {
+        return;
+    }
+    int64_t size = tsm_shape_product(x->shape, 1, tsm_rank(x)) / groups;
+    tsm_value grouped = tsm_reshape(graph, x, TSM_SHAPE(tsm_extent(x, 0), groups, size));
+    moments group = measure(graph, grouped, tsm_axis_bit(2));
+    tsm_value y = standardize(graph, node, group.centered, group.variance);
+    if (tsm_onnx_opset(node) >= 21) y = tsm_reshape(graph, y, x->shape);
+    y = tsm_multiply(graph, y, channel_parameter(graph, node, 1, "scale", y));
+    y = tsm_add(graph, y, channel_parameter(graph, node, 2, "bias", y));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_reshape(graph, y, x->shape));
+}
+
+static void lower_mean_variance_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_integers listed = tsm_onnx_integers(node, "axes");
+    static const int64_t all_but_channels[] = {0, 2, 3};
+    if (!listed.present) listed = (tsm_integers){all_but_channels, 3, true};
+    tsm_axes axes = tsm_resolve_axes(graph, "axes", listed, tsm_rank(x), 0).set;
+    moments all = measure(graph, x, axes ? axes : tsm_all_axes(tsm_rank(x)));
+    float epsilon = tsm_onnx_float(node, "epsilon", 1e-9F);
+    tsm_value divisor = tsm_plus(graph, tsm_sqrt(graph, all.variance), epsilon);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_divide(graph, all.centered, divisor));
+}
+
+static void lower_lp_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_axes axes = tsm_axis_bit(tsm_onnx_axis(graph, node, -1, x));
+    tsm_value norm = tsm_norm(graph, x, axes, (double)tsm_onnx_bounded(graph, node, "p", 2, 1, 2));
+    tsm_value y = tsm_divide(graph, x, norm);
+    tsm_onnx_set_rounded(graph, node, 0,
+                         tsm_fill_where(graph, tsm_is_exactly(graph, norm, 0), y, 0));
+}
+
+/* The sum over neighbouring channels is a pool, in which the channels are the spatial axis. */
+static void lower_lrn(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    if (!tsm_require_rank(graph, x, "X", 2, TSM_MAX_RANK)) return;
+    int64_t size = tsm_onnx_bounded(graph, node, "size", 1, 1, INT16_MAX);
+    tsm_window window = {{{size, 1, 1, 1, (size - 1) / 2, size / 2}}, 1};
+    int64_t area = tsm_shape_product(x->shape, 2, tsm_rank(x));
+    tsm_value rows = tsm_reshape(graph, x, TSM_SHAPE(tsm_extent(x, 0), tsm_extent(x, 1), area));
+    tsm_value energy = tsm_pool(graph, TSM_OP_ADD, tsm_square(graph, rows), &window);
+    energy = tsm_reshape(graph, energy, x->shape);
+    energy = tsm_times(graph, energy, tsm_onnx_float(node, "alpha", 1e-4F) / (double)size);
+    energy = tsm_plus(graph, energy, tsm_onnx_float(node, "bias", 1));
+    tsm_value divisor = tsm_raise(graph, energy, tsm_onnx_float(node, "beta", 0.75F));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_divide(graph, x, divisor));
+}
+
+#define BATCH "epsilon:f momentum:f"
+
+const tsm_operator tsm_normalization_operators[] = {
+    {"BatchNormalization", 6, lower_batch_normalization, 5, 5, 5, BATCH " is_test:i spatial:i"},
+    {"BatchNormalization", 7, lower_batch_normalization, 5, 5, 5, BATCH " spatial:i"},
+    {"BatchNormalization", 9, lower_batch_normalization, 5, 5, 5, BATCH},
+    {"BatchNormalization", 14, lower_batch_normalization, 5, 5, 3, BATCH " training_mode:i"},
+    {"GroupNormalization", 18, lower_group_normalization, 3, 3, 1, "epsilon:f num_groups:i!"},
+    {"GroupNormalization", 21, lower_group_normalization, 3, 3, 1,
+     "epsilon:f num_groups:i! stash_type:i"},
+    {"InstanceNormalization", 6, lower_instance_normalization, 3, 3, 1, "epsilon:f"},
+    {"LRN", 1, lower_lrn, 1, 1, 1, "alpha:f beta:f bias:f size:i!"},
+    {"LayerNormalization", 17, lower_layer_normalization, 2, 3, 3, "axis:i epsilon:f stash_type:i"},
+    {"LpNormalization", 1, lower_lp_normalization, 1, 1, 1, "axis:i p:i"},
+    {"MeanVarianceNormalization", 9, lower_mean_variance_normalization, 1, 1, 1, "axes:I"},
+    {"MeanVarianceNormalization", 29, lower_mean_variance_normalization, 1, 1, 1,
+     "axes:I epsilon:f"},
+    {"RMSNormalization", 23, lower_rms_normalization, 2, 2, 1, "axis:i epsilon:f stash_type:i"},
+    {0},
+};
