@@ -1,0 +1,68 @@
+"""Run a model once, and show or save its outputs."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tensmith
+from tensmith.cli import display, files, inputs, options
+
+_VALUES_SHOWN = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_common(parser)
+    parser.add_argument("-o", dest="archive", metavar="OUT.npz", type=Path, help="save the outputs")
+    parser.add_argument(
+        "--tensor",
+        metavar="NAME",
+        action="append",
+        help="compute this tensor of the model instead of its outputs; may be repeated",
+    )
+
+
+def _summary(name: str, array: NDArray[Any]) -> dict[str, Any]:
+    summary = inputs.describe(name, array) | {"min": None, "mean": None, "max": None}
+    if array.size:
+        with np.errstate(all="ignore"):
+            mean = float(array.mean(dtype=np.float64))
+            summary |= {"min": array.min().item(), "mean": mean, "max": array.max().item()}
+    return summary
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _row(name: str, array: NDArray[Any]) -> list[str]:
+    summary = _summary(name, array)
+    first = [_number(value) for value in array.flat[:_VALUES_SHOWN].tolist()]
+    return [
+        name,
+        f"{array.dtype.name}{display.shape(array.shape)}",
+        *(_number(summary[statistic]) for statistic in ("min", "mean", "max")),
+        " ".join(first + ["..."] * (array.size > _VALUES_SHOWN)),
+    ]
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    session = options.open_session(tensmith.Model(arguments.model), arguments)
+    given = inputs.gather(session, arguments)
+    outputs = session.run(given, arguments.tensor)
+    if arguments.archive:
+        files.write_outputs(arguments.archive, outputs)
+    if not arguments.json:
+        columns = ["Name", "Type", ">Min", ">Mean", ">Max", "Values"]
+        display.table("Outputs", columns, (_row(*output) for output in outputs.items()))
+        return
+    summaries = [
+        _summary(name, array) | ({} if arguments.archive else {"values": array.tolist()})
+        for name, array in outputs.items()
+    ]
+    described = [inputs.describe(*item) for item in given.items()]
+    display.print_json({"inputs": described, "outputs": summaries})
