@@ -1,7 +1,7 @@
 # Each target sets up what it needs, given a C compiler, make and Python 3.11 or later.
 #
 #   make demo      embed sentences with all-MiniLM-L6-v2; MODEL=path runs your own model instead
-#   make test      the C tests, again under ASan and UBSan, and the Python tests
+#   make test      test-c, test-sanitized (the C tests under ASan and UBSan) and test-python
 #   make lint      clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
 #   make bench     time tensmith beside ONNX Runtime and OpenVINO; options go in BENCH="--help"
 #   make build     bring the Python extension up to date, in place
@@ -15,15 +15,12 @@
 # WERROR=ON makes warnings errors, as they are in CI. ccache is used if it is installed.
 
 PYTHON ?= python3
-VENV ?= .venv
-BUILD ?= build/dev
 PREFIX ?= /usr/local
 WERROR ?= OFF
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
-bin := $(if $(filter /%,$(VENV)),,$(CURDIR)/)$(wildcard $(VENV))
-bin := $(if $(wildcard $(VENV)),$(bin),$(CURDIR)/$(VENV))/bin
-python := "$(bin)/python"
+bin := $(shell $(PYTHON) -c 'import os, sys; \
+    print(os.path.abspath(os.path.expanduser(sys.argv[1])))' "$(or $(VENV),.venv)/bin")
 export PATH := $(bin):$(PATH)
 export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 
@@ -33,12 +30,102 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 export CCACHE_NOHASHDIR ?= 1
 endif
 
-.PHONY: build configure
-.NOTPARALLEL:
+# Before 4.4, make looks for a simple command on the PATH that it was started with. A shell does not.
+in_path := command
+cmake := $(in_path) cmake -S . -G Ninja -DTENSMITH_TESTS=ON -DTENSMITH_WERROR=$(WERROR)
+ninja := $(in_path) ninja -j$(JOBS) -C
+ctest := $(in_path) ctest -j$(JOBS) --output-on-failure --no-tests=error --test-dir
+python := "$(bin)/python"
 
-configure:
-	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTENSMITH_TESTS=ON -DTENSMITH_PYTHON=ON \
-	    -DTENSMITH_WERROR=$(WERROR) -DPython_EXECUTABLE=$(python) >/dev/null
+c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
+
+.PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python lint format \
+        bench install clean
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+# ---- Set-up --------------------------------------------------------------------------------------
+
+# $(call extra,NAME) is a prerequisite that installs that extra of pyproject.toml.
+extra = $(if $(VENV),,.venv/has-$(1))
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+	    sys.exit("tensmith needs Python 3.11 or later; name one with PYTHON=path")'
+	$(PYTHON) -m venv .venv
+
+# The editable install only points at python/. Compiling is left to `build`, which is incremental.
+.venv/has-%: pyproject.toml | .venv/bin/pip
+	@echo "Installing the $* packages into .venv"
+	@$(python) -m pip install --quiet --disable-pip-version-check --editable ".[$*]" \
+	    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+	@touch $@
+
+configure: $(call extra,build)
+	@$(cmake) -B build/dev -DTENSMITH_PYTHON=ON -DPython_EXECUTABLE=$(python) >/dev/null
 
 build: configure
-	@ninja -C $(BUILD) -j$(JOBS) _core
+	@$(ninja) build/dev _core
+
+install: $(call extra,build)
+	@$(cmake) -B build/dev >/dev/null
+	@$(ninja) build/dev tensmith_shared tensmith_static
+	@$(in_path) cmake --install build/dev --prefix "$(PREFIX)"
+
+clean:
+	rm -rf build/dev build/sanitized build/offline python/tensmith/*.so
+
+# ---- Running -------------------------------------------------------------------------------------
+
+demo:
+	@if $(MAKE) --silent Makefile $(call extra,build) $(call extra,demo); \
+	then $(MAKE) demo-python; else $(MAKE) demo-c; fi
+
+demo-python: build
+ifdef MODEL
+	@$(python) -m tensmith run "$$MODEL" && $(python) -m tensmith bench "$$MODEL"
+else
+	@$(python) examples/embed_sentences.py
+endif
+
+# Without Python's packages there is still the C library, if the system has CMake.
+demo-c:
+	@echo "The Python packages could not be installed. Is this machine offline?"
+	@echo "Running $(if $(MODEL),your model,a small built-in model) from C instead."
+	@cmake -S . -B build/offline -DTENSMITH_TESTS=ON >/dev/null
+	@cmake --build build/offline -j$(JOBS) --target run_model build_model >/dev/null
+	@build/offline/$(if $(MODEL),run_model "$$MODEL",build_model)
+
+bench: build $(call extra,bench)
+	@$(python) -m bench $(BENCH)
+
+# ---- Checking ------------------------------------------------------------------------------------
+
+test: test-c test-sanitized test-python
+
+test-c: configure $(call extra,test)
+	@$(ninja) build/dev
+	@$(ctest) build/dev
+
+test-sanitized: $(call extra,build)
+	@$(cmake) -B build/sanitized -DTENSMITH_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug \
+	    -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" >/dev/null
+	@$(ninja) build/sanitized
+	@$(ctest) build/sanitized
+
+test-python: build $(call extra,test)
+	@$(python) -m pytest
+
+lint: configure $(call extra,lint)
+	@echo clang-format; clang-format --dry-run --Werror $(c_files)
+	$(python) -m ruff format --check
+	$(python) -m ruff check
+	$(python) -m mypy
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(c_files)) | \
+	    xargs -n 4 -P $(JOBS) clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p build/dev
+
+format: $(call extra,lint)
+	@$(in_path) clang-format -i $(c_files)
+	$(python) -m ruff check --fix-only
+	$(python) -m ruff format

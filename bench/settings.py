@@ -1,0 +1,16 @@
+"""What every suite is told."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class BenchmarkError(Exception):
+    """A figure cannot be had, or would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    rounds: int
+    model_folder: Path
+    torch_python: str | None
