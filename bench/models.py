@@ -13,6 +13,7 @@ import onnx.parser
 from bench.settings import BenchmarkError, Settings
 
 _TORCH_ENVIRONMENT = Path("build/torch")
+_TORCH_PACKAGES = ("python=3.11", "pytorch-cpu", "timm", "onnx")
 _MLP_WIDTHS = (64, 128, 64, 10)
 _MLP = f"""
 <ir_version: 8, opset_import: ["": 17]>
@@ -51,7 +52,7 @@ def _install_torch() -> Path:
             "interpreter that has timm and onnx with --torch-python"
         )
     create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-    _execute(*create, "--prefix", _TORCH_ENVIRONMENT.resolve(), "pytorch-cpu", "timm", "onnx")
+    _execute(*create, "--prefix", _TORCH_ENVIRONMENT.resolve(), *_TORCH_PACKAGES)
     return python
 
 

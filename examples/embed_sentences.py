@@ -10,13 +10,13 @@ from time import perf_counter
 
 import huggingface_hub
 import numpy as np
-import trigram_model
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from tokenizers import Tokenizer
 
 import tensmith
+import trigram_model
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [

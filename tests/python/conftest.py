@@ -1,3 +1,6 @@
+import os
+
+import huggingface_hub
 import pytest
 
 import tensmith
@@ -7,3 +10,17 @@ import tensmith
 def instruction_set(request):
     """Each instruction set that this CPU has, in turn: pass it to tensmith.Session."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The path of the real all-MiniLM-L6-v2. Offline its tests are skipped, except in CI."""
+    file = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(*file), str):
+        return cached
+    if not os.environ.get("CI"):
+        try:
+            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(*file), timeout=10)
+        except Exception as error:  # The hub's client has no one base class for its failures.
+            pytest.skip(f"Hugging Face cannot be reached: {error}")
+    return huggingface_hub.hf_hub_download(*file)

@@ -1,0 +1,42 @@
+"""Small models in ONNX's text syntax, for the tests of the package and of the command line."""
+
+import numpy as np
+import onnx
+import onnx.helper
+import onnx.numpy_helper
+import onnx.parser
+
+
+def parse(graph, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> graph {graph}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in weights.items())
+    return model
+
+
+def identity(dtype, shape=None, names=("x", "y")):
+    element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    x, y = (onnx.helper.make_tensor_value_info(name, element, shape) for name in names)
+    node = onnx.helper.make_node("Identity", [x.name], [y.name])
+    graph = onnx.helper.make_graph([node], "identity", [x], [y])
+    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)])
+
+
+# Whole numbers, so that every order of summation gives the same result.
+WEIGHTS = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+
+
+def layer():
+    graph = """(float[batch, 4] x) => (float[batch, 3] y, float[batch, 4] negated) {
+        product = MatMul(x, weights)
+        y = Relu(product)
+        negated = Neg(x)
+    }"""
+    return parse(graph, weights=WEIGHTS)
+
+
+def lookup():
+    graph = """(int64[batch, length] ids, int64[batch, length] offsets) => (float[?, ?, 3] rows) {
+        indices = Add(ids, offsets)
+        rows = Gather(weights, indices)
+    }"""
+    return parse(graph, weights=WEIGHTS)
