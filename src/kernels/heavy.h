@@ -27,6 +27,10 @@ typedef struct {
 typedef struct {
     int64_t bytes; /* 0 if the kernel reads the operand as it is. */
     int64_t tasks;
+    int64_t element_bytes, panel_columns, matrix_bytes;
+    int64_t columns, column_stride;
+    int64_t rows[4], row_strides[4]; /* A matrix's rows are these axes, flattened. */
+    int64_t batch_rank, batch[TSM_MAX_RANK], batch_strides[TSM_MAX_RANK];
 } tsm_packing;
 
 typedef struct {
@@ -53,6 +57,20 @@ typedef struct {
     void *context;
 } tsm_call;
 
+/* An extent cut into pieces that are as equal as they can be while each starts at a whole unit. */
+typedef struct {
+    int64_t extent, unit, pieces;
+} tsm_cut;
+
+/* How a matmul is done. Here and below, `plan` is written by `prepare`, for `run` alone. */
+typedef struct {
+    int method, batch_rank;
+    bool is_swapped;
+    int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
+    int64_t row_block, depth_block, panel_columns, matrix_bytes, a_scratch_bytes;
+    tsm_cut matrices, rows, columns;
+} tsm_matmul_plan;
+
 /* result[batch..., m, n] = a[batch..., m, k] . b[batch..., k, n]. Integers wrap. */
 typedef struct {
     tsm_dtype dtype;    /* float32, float64, int32 or int64. */
@@ -62,6 +80,7 @@ typedef struct {
     int64_t batch[TSM_MAX_RANK], a_batch_strides[TSM_MAX_RANK], b_batch_strides[TSM_MAX_RANK];
     int64_t m, n, k;
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
+    tsm_matmul_plan plan;
 } tsm_matmul_problem;
 
 /* As tsm_window_axis in graph/graph.h. Problems always have three; missing ones come first, with
@@ -69,6 +88,12 @@ typedef struct {
 typedef struct {
     int64_t input, output, size, stride, dilation, input_dilation, before;
 } tsm_sliding_axis;
+
+typedef struct {
+    int axis; /* The one that is cut: 0 is the batch, and the sliding axes follow. */
+    tsm_cut pixels, columns;
+    int64_t panel_columns, matrix_bytes;
+} tsm_window_plan;
 
 /* Dense x[batch, 3 axes, channels] and strided weights[features, 3 axes, channels / groups]. */
 typedef struct {
@@ -78,6 +103,10 @@ typedef struct {
     int64_t batch, channels, features, groups;
     tsm_sliding_axis axes[3];
     int64_t weight_strides[5];
+    union {
+        tsm_window_plan windows;
+        tsm_matmul_problem pointwise;
+    } plan;
 } tsm_convolution_problem;
 
 /* The sum or the maximum of each window of dense x[batch, 3 axes, channels]. A NaN wins a maximum,
@@ -87,6 +116,7 @@ typedef struct {
     bool is_maximum;
     int64_t batch, channels;
     tsm_sliding_axis axes[3];
+    tsm_window_plan plan;
 } tsm_pool_problem;
 
 /* As tsm_attention() in graph/build.h, with the same operands and axes. results[1] may be NULL. */
@@ -96,6 +126,9 @@ typedef struct {
     bool has_bias, has_mask; /* Without them, `bias`, and `keep` and `fill`, are not read. */
     bool zero_undefined_rows;
     int64_t strides[TSM_MAX_KERNEL_OPERANDS][4];
+    struct {
+        tsm_cut heads, queries;
+    } plan;
 } tsm_attention_problem;
 
 typedef struct {

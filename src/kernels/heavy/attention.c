@@ -1,0 +1,301 @@
+/* Attention, a block of keys at a time, so that only a few rows of scores ever exist.
+ *
+ * Each query keeps the peak of its scores so far, the total of e^(score - peak), and in the result
+ * the values weighted by those terms. A higher peak scales both down, and the end divides one by
+ * the other. The blocks of keys are fixed, so no bit depends on how the queries are shared out. */
+#include "kernels/heavy/entries.h"
+#include "kernels/heavy/packing.h"
+#include "kernels/heavy/tasks.h"
+#include "kernels/maths.h"
+
+enum { QUERY, KEY, VALUE, BIAS, KEEP, FILL };
+
+#define KEY_BLOCK 256
+#define QUERY_BLOCK (4 * TSM_TILE_ROWS) /* Whose scores stay in the first-level cache. */
+#define MAX_QUERIES 510                 /* In a task. They share one packing of the keys. */
+#define MAX_QUERIES_IN_PLACE 4          /* So few would not repay any packing. */
+#define SCORE_STRIDE (KEY_BLOCK + 16)   /* The extra line keeps rows out of each other's sets. */
+
+/* Offsets into scratch, in floats. */
+typedef struct {
+    int64_t scores, peaks, totals, keys, values, queries, end;
+} scratch_layout;
+
+static scratch_layout lay_out_scratch(const tsm_attention_problem *problem) {
+    const int64_t unit = TSM_ALIGNMENT / 4, panel = TSM_PANEL_BYTES / 4;
+    int64_t keys = tsm_round_up(tsm_min(problem->n, KEY_BLOCK), unit);
+    int64_t queries = tsm_round_up(tsm_min(problem->m, MAX_QUERIES), unit);
+    scratch_layout layout = {0};
+    layout.peaks = tsm_min(problem->m, QUERY_BLOCK) * SCORE_STRIDE;
+    layout.totals = layout.peaks + queries;
+    layout.keys = layout.totals + queries;
+    layout.values = layout.keys + tsm_round_up(keys, panel) * problem->depth;
+    layout.queries = layout.values + keys * tsm_round_up(problem->width, panel);
+    layout.end = layout.queries + tsm_min(problem->m, QUERY_BLOCK) * problem->depth;
+    return layout;
+}
+
+void TSM_KERNEL(prepare_attention)(void *untyped, const tsm_machine *machine, tsm_work *work) {
+    tsm_attention_problem *problem = untyped;
+    int64_t heads = problem->batch * problem->heads;
+    /* A score's softmax costs about as much as 32 multiply-adds. */
+    double cost = (double)heads * (double)(problem->m + 2) * (double)problem->n *
+                  (double)(problem->depth + problem->width + 32) / TSM_LANES;
+    int64_t wanted = tsm_tasks_wanted(machine, cost);
+    tsm_cut queries = tsm_cut_within(problem->m, TSM_TILE_ROWS, MAX_QUERIES), none = {1, 1, 1};
+    tsm_cut head_cut = {heads, 1, tsm_is_balanced(machine, 1, wanted) ? 1 : heads};
+    if (heads > 4 * wanted) head_cut.pieces = tsm_min(head_cut.pieces, 4 * wanted);
+    tsm_balance(machine, wanted, head_cut.pieces, &queries, 1, &none);
+    problem->plan.heads = head_cut;
+    problem->plan.queries = queries;
+    *work = (tsm_work){.tasks = head_cut.pieces * queries.pieces,
+                       .scratch_bytes = 4 * lay_out_scratch(problem).end};
+}
+
+/* One head, and the task's queries. */
+typedef struct {
+    const tsm_attention_problem *problem;
+    const tsm_call *call;
+    scratch_layout layout;
+    int64_t batch, index;
+    tsm_span queries;
+} head;
+
+static float *scratch_at(const head *task, int64_t offset) {
+    return (float *)task->call->scratch + offset;
+}
+
+/* Some positions of the query, the key or the value. */
+static tsm_matrix rows_of(const head *task, int operand, tsm_span rows) {
+    const int64_t *strides = task->problem->strides[operand];
+    int64_t offset = task->batch * strides[0] + rows.first * strides[1] + task->index * strides[2];
+    return (tsm_matrix){
+        (const char *)task->call->operands[operand] + 4 * offset,       4,          rows.count,
+        operand == VALUE ? task->problem->width : task->problem->depth, strides[1], strides[3]};
+}
+
+/* Where a score's bias, keep or fill is. */
+static int64_t cell_offset(const head *task, int operand, int64_t query, int64_t key) {
+    const int64_t *strides = task->problem->strides[operand];
+    return task->batch * strides[0] + task->index * strides[1] + query * strides[2] +
+           key * strides[3];
+}
+
+static int64_t result_row(const head *task, int64_t query) {
+    return (task->batch * task->problem->m + query) * task->problem->heads + task->index;
+}
+
+static float *result_of(const head *task, int64_t query) {
+    return (float *)task->call->results[0] + result_row(task, query) * task->problem->width;
+}
+
+/* ---- One row of scores ---- */
+
+TSM_SIMD void add_bias(float *restrict scores, int64_t count, float scale, const float *bias,
+                       int64_t stride) {
+    for (int64_t i = 0; i < count; i++) scores[i] = scores[i] * scale + bias[i * stride];
+}
+
+TSM_SIMD void apply_mask(float *restrict scores, int64_t count, const uint8_t *keep,
+                         int64_t keep_stride, const float *fill, int64_t fill_stride) {
+    for (int64_t i = 0; i < count; i++) {
+        scores[i] = tsm_select_f32(keep[i * keep_stride], scores[i], fill[i * fill_stride]);
+    }
+}
+
+/* Turns dot products into scores. The usual strides are spelt out so that their loops vectorise. */
+static void finish_scores(const head *task, float *scores, int64_t query, tsm_span keys) {
+    const tsm_attention_problem *problem = task->problem;
+    const void *const *operands = task->call->operands;
+    if (problem->has_bias) {
+        const float *bias =
+            (const float *)operands[BIAS] + cell_offset(task, BIAS, query, keys.first);
+        int64_t stride = problem->strides[BIAS][3];
+        if (stride == 1) {
+            add_bias(scores, keys.count, problem->scale, bias, 1);
+        } else {
+            add_bias(scores, keys.count, problem->scale, bias, stride);
+        }
+    } else {
+        for (float *x = scores; x < scores + keys.count; x += TSM_LANES) {
+            tsm_vector_store(x, tsm_vector_load(x) * problem->scale);
+        }
+    }
+    if (!problem->has_mask) return;
+    const uint8_t *keep =
+        (const uint8_t *)operands[KEEP] + cell_offset(task, KEEP, query, keys.first);
+    const float *fill = (const float *)operands[FILL] + cell_offset(task, FILL, query, keys.first);
+    int64_t keep_stride = problem->strides[KEEP][3], fill_stride = problem->strides[FILL][3];
+    if (keep_stride == 1 && fill_stride == 0) {
+        apply_mask(scores, keys.count, keep, 1, fill, 0);
+    } else {
+        apply_mask(scores, keys.count, keep, keep_stride, fill, fill_stride);
+    }
+}
+
+/* Passes over NaN, which reaches the total anyway. `count` is a multiple of the lanes. */
+static float find_peak(const float *scores, int64_t count, float start) {
+    tsm_vector peaks = tsm_vector_splat(start);
+    for (int64_t i = 0; i < count; i += TSM_LANES) {
+        peaks = tsm_vector_greater(TSM_FLOAT32, tsm_vector_load(scores + i), peaks);
+    }
+    return tsm_vector_peak_f32(peaks);
+}
+
+/* Replaces each score with e^(score - shift), and gives their total. */
+static float exponentiate(float *scores, int64_t count, float shift) {
+    for (int64_t i = 0; i < count; i++) scores[i] = tsm_exp_bounded_f32(scores[i] - shift);
+    tsm_vector totals = {0};
+    for (int64_t i = 0; i < count; i += TSM_LANES) totals += tsm_vector_load(scores + i);
+    return tsm_vector_total_f32(totals);
+}
+
+static void scale_row(float *row, int64_t count, float factor) {
+    for (int64_t i = 0; i < count; i++) row[i] *= factor;
+}
+
+/* Turns the dot products of some queries into weights. Each step is done for all the rows before
+ * the next, so that the CPU has other work while one row's result is reduced across the lanes. */
+static void weigh(const head *task, tsm_span queries, tsm_span keys) {
+    int64_t first = queries.first - task->queries.first;
+    int64_t count = tsm_round_up(keys.count, TSM_LANES);
+    float *scores = scratch_at(task, task->layout.scores), raised[QUERY_BLOCK];
+    float *peaks = scratch_at(task, task->layout.peaks + first);
+    float *totals = scratch_at(task, task->layout.totals + first);
+    for (int64_t r = 0; r < queries.count; r++) {
+        float *row = scores + r * SCORE_STRIDE;
+        finish_scores(task, row, queries.first + r, keys);
+        tsm_vector_store(row + keys.count, tsm_vector_lowest(TSM_FLOAT32));
+    }
+    for (int64_t r = 0; r < queries.count; r++) {
+        raised[r] = find_peak(scores + r * SCORE_STRIDE, count, peaks[r]);
+    }
+    for (int64_t r = 0; r < queries.count; r++) {
+        /* While every score is -infinity the weights are 0, since a later block may do better. */
+        float shift = raised[r] == -TSM_INFINITY ? 0 : raised[r];
+        if (keys.first > 0 && raised[r] != peaks[r]) {
+            float factor = tsm_exp_bounded_f32(peaks[r] - shift);
+            totals[r] *= factor;
+            scale_row(result_of(task, queries.first + r), task->problem->width, factor);
+        }
+        totals[r] += exponentiate(scores + r * SCORE_STRIDE, count, shift);
+        peaks[r] = raised[r];
+    }
+}
+
+/* ---- Blocks ---- */
+
+static bool takes_dots(const tsm_attention_problem *problem) {
+    return problem->m <= MAX_QUERIES_IN_PLACE && problem->strides[KEY][3] == 1;
+}
+
+/* As panels for the microkernels, packed at `offset` in scratch if that pays or must be. */
+static tsm_panels panels_of(const head *task, tsm_matrix matrix, int64_t offset) {
+    if (task->problem->m <= MAX_QUERIES_IN_PLACE && matrix.column_stride == 1) {
+        return (tsm_panels){matrix.data, 4 * matrix.row_stride, TSM_PANEL_BYTES};
+    }
+    return TSM_KERNEL(pack_matrix)((char *)scratch_at(task, offset),
+                                   tsm_panel_columns(TSM_FLOAT32, matrix.columns), matrix);
+}
+
+static tsm_panels transposed_keys(const head *task, tsm_span span) {
+    tsm_matrix keys = rows_of(task, KEY, span);
+    if (takes_dots(task->problem)) return (tsm_panels){keys.data, 4 * keys.row_stride, 0};
+    tsm_matrix transposed = {keys.data,      4, keys.columns, keys.rows, keys.column_stride,
+                             keys.row_stride};
+    return panels_of(task, transposed, task->layout.keys);
+}
+
+static tsm_tiling product_of(const void *a, tsm_panels b, float *result, int64_t columns) {
+    return (tsm_tiling){TSM_TILE_PRODUCT, TSM_FLOAT32, TSM_FLOAT32, a, b, (char *)result, columns};
+}
+
+static void multiply_queries(const head *task, tsm_span span, tsm_panels keys, int64_t key_count) {
+    const tsm_attention_problem *problem = task->problem;
+    tsm_matrix queries = rows_of(task, QUERY, span);
+    tsm_product sizes = {span.count, problem->depth, 4 * queries.row_stride, 4 * SCORE_STRIDE};
+    /* Packed keys end in zeros up to a whole vector, which is quicker to use than to leave out. */
+    if (problem->m > MAX_QUERIES_IN_PLACE) key_count = tsm_round_up(key_count, TSM_LANES);
+    tsm_tiling tiling =
+        product_of(queries.data, keys, scratch_at(task, task->layout.scores), key_count);
+    if (queries.column_stride != 1) {
+        char *copy = (char *)scratch_at(task, task->layout.queries);
+        sizes.a_row_step = 4 * problem->depth;
+        TSM_KERNEL(copy_matrix)(copy, sizes.a_row_step, queries);
+        tiling.a = copy;
+    }
+    if (takes_dots(problem)) {
+        TSM_KERNEL(multiply_by_dots)(&tiling, sizes);
+    } else {
+        TSM_KERNEL(multiply)(&tiling, sizes);
+    }
+}
+
+static void attend_to_block(const head *task, tsm_span keys) {
+    const tsm_attention_problem *problem = task->problem;
+    tsm_panels key_panels = transposed_keys(task, keys);
+    tsm_panels values = panels_of(task, rows_of(task, VALUE, keys), task->layout.values);
+    int64_t end = task->queries.first + task->queries.count;
+    for (int64_t first = task->queries.first; first < end; first += QUERY_BLOCK) {
+        tsm_span queries = {first, tsm_min(QUERY_BLOCK, end - first)};
+        multiply_queries(task, queries, key_panels, keys.count);
+        weigh(task, queries, keys);
+        tsm_tiling tiling = product_of(scratch_at(task, task->layout.scores), values,
+                                       result_of(task, first), problem->width);
+        tiling.accumulates = keys.first > 0;
+        tsm_product sizes = {queries.count, keys.count, 4 * SCORE_STRIDE,
+                             4 * problem->heads * problem->width};
+        TSM_KERNEL(multiply)(&tiling, sizes);
+    }
+}
+
+/* The result of weights that are all zero: zero too, except in a column that is not finite. */
+static void weigh_by_zero(const head *task, float *result) {
+    tsm_matrix values = rows_of(task, VALUE, (tsm_span){0, task->problem->n});
+    memset(result, 0, 4 * (size_t)values.columns);
+    for (int64_t r = 0; r < values.rows; r++) {
+        const float *row = (const float *)values.data + r * values.row_stride;
+        for (int64_t c = 0; c < values.columns; c++) result[c] += 0 * row[c * values.column_stride];
+    }
+}
+
+/* Softmax is undefined where a score is NaN or +infinity, which makes the total NaN, and where all
+ * are -infinity, which makes it 0. */
+static void normalise(const head *task) {
+    const tsm_attention_problem *problem = task->problem;
+    const float *peaks = scratch_at(task, task->layout.peaks), *zeroed = NULL;
+    const float *totals = scratch_at(task, task->layout.totals);
+    float *log_totals = task->call->results[1];
+    for (int64_t r = 0; r < task->queries.count; r++) {
+        int64_t query = task->queries.first + r;
+        float *result = result_of(task, query), total = totals[r] > 0 ? totals[r] : TSM_NAN;
+        if (log_totals) log_totals[result_row(task, query)] = peaks[r] + tsm_log_f32(total);
+        if (total > 0 || !problem->zero_undefined_rows) {
+            scale_row(result, problem->width, 1 / total);
+        } else if (zeroed) {
+            memcpy(result, zeroed, 4 * (size_t)problem->width);
+        } else {
+            weigh_by_zero(task, result);
+            zeroed = result;
+        }
+    }
+}
+
+void TSM_KERNEL(run_attention)(const void *untyped, const tsm_call *call, int64_t task) {
+    const tsm_attention_problem *problem = untyped;
+    head part = {problem, call, lay_out_scratch(problem)};
+    part.queries = tsm_take_piece(problem->plan.queries, &task);
+    tsm_span heads = tsm_piece(problem->plan.heads, task);
+    for (int64_t i = heads.first; i < heads.first + heads.count; i++) {
+        part.batch = i / problem->heads;
+        part.index = i % problem->heads;
+        for (int64_t r = 0; r < part.queries.count; r++) {
+            *scratch_at(&part, part.layout.peaks + r) = -TSM_INFINITY;
+            *scratch_at(&part, part.layout.totals + r) = 0;
+        }
+        for (int64_t first = 0; first < problem->n; first += KEY_BLOCK) {
+            attend_to_block(&part, (tsm_span){first, tsm_min(KEY_BLOCK, problem->n - first)});
+        }
+        normalise(&part);
+    }
+}

@@ -1,0 +1,20 @@
+/* The functions that table.c gathers into a tsm_heavy_kernels. */
+#ifndef TSM_KERNELS_HEAVY_ENTRIES_H
+#define TSM_KERNELS_HEAVY_ENTRIES_H
+
+#include "kernels/heavy.h"
+#include "kernels/target.h"
+
+void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_matmul)(const void *untyped, const tsm_call *call, int64_t task);
+
+void TSM_KERNEL(prepare_convolution)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int64_t task);
+
+void TSM_KERNEL(prepare_pool)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_pool)(const void *untyped, const tsm_call *call, int64_t task);
+
+void TSM_KERNEL(prepare_attention)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_attention)(const void *untyped, const tsm_call *call, int64_t task);
+
+#endif

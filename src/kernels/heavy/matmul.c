@@ -1,0 +1,291 @@
+/* Matrix products. A task owns a block of the result, or several whole matrices of a batch. It
+ * takes the depth a block at a time, and within that the rows a block at a time, so that the block
+ * of `a` stays in the second-level cache while panels of `b` pass by it.
+ *
+ * `a` is read where it lies unless its rows are not contiguous. What happens to `b` is the method.
+ * Each block of the depth is summed apart, which keeps long sums accurate. So the method and that
+ * block decide the bits, and are chosen without a look at the machine. */
+#include "kernels/heavy/entries.h"
+#include "kernels/heavy/packing.h"
+#include "kernels/heavy/tasks.h"
+
+enum {
+    PACKED,   /* By the caller, once. */
+    COPIED,   /* Packed into scratch, a block at a time. */
+    IN_PLACE, /* Its rows are contiguous, and it is small or read only once or twice. */
+    DOTS      /* Its columns are contiguous, and `a` has too few rows to pay for transposing it. */
+};
+
+#define MAX_ROWS_FOR_DOTS 4
+#define SMALL_MATRIX 8192   /* Elements that fit a first-level cache, whatever their stride. */
+#define CACHED_MATRIX 65536 /* And a second-level one. */
+
+/* ---- Planning ---- */
+
+/* Folds into the rows the batch axes that share one `b`, and makes a matrix times a vector a vector
+ * times a matrix, which gives the same memory and lets vectors run along the result. */
+static void simplify(const tsm_matmul_problem *problem, tsm_matmul_plan *plan) {
+    int64_t m = problem->m, n = problem->n, a_row_stride = problem->a_row_stride;
+    int rank = problem->batch_rank;
+    for (; rank > 0; rank--) {
+        int64_t extent = problem->batch[rank - 1], a_stride = problem->a_batch_strides[rank - 1];
+        if (extent == 1) continue;
+        if (problem->b_batch_strides[rank - 1] != 0) break;
+        if (m == 1) a_row_stride = a_stride;
+        if (a_stride != m * a_row_stride) break;
+        m *= extent;
+    }
+    int64_t a_column_stride = problem->k == 1 ? 1 : problem->a_column_stride;
+    *plan = (tsm_matmul_plan){.batch_rank = rank, .matrices = {1, 1, 1}};
+    for (int axis = 0; axis < rank; axis++) plan->matrices.extent *= problem->batch[axis];
+    plan->is_swapped = n == 1 && m > 1 && problem->b_dtype == problem->dtype;
+    if (plan->is_swapped) {
+        plan->rows.extent = 1;
+        plan->columns.extent = m;
+        plan->a_column_stride = problem->k == 1 ? 1 : problem->b_row_stride;
+        plan->b_row_stride = a_column_stride;
+        plan->b_column_stride = a_row_stride;
+    } else {
+        plan->rows.extent = m;
+        plan->columns.extent = n;
+        plan->a_row_stride = a_row_stride;
+        plan->a_column_stride = a_column_stride;
+        plan->b_row_stride = problem->b_row_stride;
+        plan->b_column_stride = n == 1 ? 1 : problem->b_column_stride;
+    }
+}
+
+static int choose_method(const tsm_matmul_problem *problem) {
+    const tsm_matmul_plan *plan = &problem->plan;
+    int64_t m = plan->rows.extent, n = plan->columns.extent, k = problem->k;
+    if (problem->b_dtype != problem->dtype) return problem->b_is_constant ? PACKED : COPIED;
+    if (problem->b_is_constant && problem->n > 1) return PACKED;
+    bool is_float = problem->dtype == TSM_FLOAT32 || problem->dtype == TSM_FLOAT64;
+    if (is_float && m <= MAX_ROWS_FOR_DOTS && k >= TSM_LANES && plan->a_column_stride == 1 &&
+        plan->b_row_stride == 1) {
+        return DOTS;
+    }
+    if (plan->b_column_stride != 1) return COPIED;
+    bool is_small = k * tsm_max(plan->b_row_stride, n) <= SMALL_MATRIX;
+    return m <= 2 * TSM_TILE_ROWS || is_small ? IN_PLACE : COPIED;
+}
+
+static int64_t choose_depth_block(const tsm_matmul_problem *problem) {
+    const tsm_matmul_plan *plan = &problem->plan;
+    int64_t k = problem->k, n = plan->columns.extent;
+    int64_t limit = plan->method == DOTS ? 16384 : plan->method == PACKED ? 1024 : 256;
+    /* Down a large matrix in place, each row is a stream that the CPU must notice and prefetch. */
+    if (plan->method == IN_PLACE && n >= 256 && k * n > CACHED_MATRIX) limit = 8;
+    return tsm_largest_piece(tsm_cut_within(k, 4, limit));
+}
+
+static void describe_packing(const tsm_matmul_problem *problem, tsm_packing *packing) {
+    *packing = (tsm_packing){.element_bytes = tsm_element_bytes(problem->b_dtype),
+                             .panel_columns = problem->plan.panel_columns,
+                             .columns = problem->n,
+                             .column_stride = problem->b_column_stride,
+                             .rows = {1, 1, 1, problem->k},
+                             .row_strides = {0, 0, 0, problem->b_row_stride}};
+    for (int axis = 0; axis < problem->batch_rank; axis++) {
+        if (problem->batch[axis] == 1 || problem->b_batch_strides[axis] == 0) continue;
+        packing->batch[packing->batch_rank] = problem->batch[axis];
+        packing->batch_strides[packing->batch_rank++] = problem->b_batch_strides[axis];
+    }
+    TSM_KERNEL(measure_packing)(packing);
+}
+
+/* Chooses the block of rows, and cuts the result as finely as the caches require. */
+static void fit_caches(tsm_matmul_problem *problem, const tsm_machine *machine) {
+    tsm_matmul_plan *plan = &problem->plan;
+    int64_t m = plan->rows.extent, n = plan->columns.extent;
+    int64_t room = machine->level2_bytes / 2 / tsm_element_bytes(problem->dtype);
+    int64_t rows = tsm_clamp(room / plan->depth_block, TSM_TILE_ROWS, TSM_MAX_ROWS);
+    int64_t columns = room / tsm_min(m, rows);
+    plan->row_block = rows;
+    if (plan->method == COPIED) {
+        /* Here it is the block of `b` that stays, and many rows pass by to pay for the copy. */
+        plan->row_block = tsm_min(rows, 8 * TSM_TILE_ROWS);
+        columns = tsm_min(room / plan->depth_block, room / tsm_min(m, plan->row_block));
+        rows = 1024;
+    }
+    plan->rows = tsm_cut_within(m, TSM_TILE_ROWS, rows);
+    plan->columns = tsm_cut_within(n, plan->panel_columns, columns);
+    bool is_whole = plan->rows.pieces * plan->columns.pieces == 1;
+    plan->matrices = tsm_cut_within(plan->matrices.extent, 1, is_whole ? room / 4 / (m * n) : 1);
+}
+
+static void share_among_threads(tsm_matmul_problem *problem, const tsm_machine *machine) {
+    tsm_matmul_plan *plan = &problem->plan;
+    tsm_cut *matrices = &plan->matrices;
+    /* With few rows, loading `b` is what takes the time. */
+    double vectors = (double)tsm_round_up(plan->columns.extent, TSM_LANES) / TSM_LANES;
+    double cost = (double)matrices->extent * (double)(plan->rows.extent + 2) * vectors *
+                  (double)(problem->k + 2);
+    int64_t wanted = tsm_tasks_wanted(machine, cost);
+    matrices->pieces = tsm_clamp(wanted, matrices->pieces, matrices->extent);
+    if (matrices->pieces < matrices->extent) return;
+    tsm_balance(machine, wanted, matrices->pieces, &plan->rows, 1, &plan->columns);
+}
+
+/* Of a block of `a` in scratch. The extra line keeps the rows out of each other's cache sets. */
+static int64_t copied_row_step(const tsm_matmul_problem *problem) {
+    int64_t bytes = problem->plan.depth_block * tsm_element_bytes(problem->dtype);
+    return tsm_round_up(bytes, TSM_ALIGNMENT) | TSM_ALIGNMENT;
+}
+
+void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work) {
+    tsm_matmul_problem *problem = untyped;
+    tsm_matmul_plan *plan = &problem->plan;
+    simplify(problem, plan);
+    plan->method = choose_method(problem);
+    plan->depth_block = choose_depth_block(problem);
+    plan->panel_columns = tsm_panel_columns(problem->dtype, plan->columns.extent);
+    fit_caches(problem, machine);
+    share_among_threads(problem, machine);
+    if (plan->a_column_stride != 1) {
+        plan->a_scratch_bytes =
+            tsm_min(plan->row_block, plan->rows.extent) * copied_row_step(problem);
+    }
+    *work = (tsm_work){.tasks = plan->matrices.pieces * plan->rows.pieces * plan->columns.pieces,
+                       .scratch_bytes = plan->a_scratch_bytes};
+    if (plan->method == COPIED) {
+        int64_t columns = tsm_round_up(tsm_largest_piece(plan->columns), plan->panel_columns);
+        work->scratch_bytes += columns * plan->depth_block * tsm_element_bytes(problem->b_dtype);
+    }
+    if (plan->method == PACKED) {
+        describe_packing(problem, &work->packing);
+        plan->matrix_bytes = work->packing.matrix_bytes;
+    }
+}
+
+/* ---- Running ---- */
+
+/* One product of the batch, and the task's part of it. */
+typedef struct {
+    const tsm_matmul_problem *problem;
+    const tsm_call *call;
+    const char *a, *b;
+    int64_t index;
+    tsm_span rows, columns;
+    bool consumes;
+} product;
+
+static void find_operands(product *part) {
+    const tsm_matmul_problem *problem = part->problem;
+    const tsm_matmul_plan *plan = &problem->plan;
+    int64_t a_offset = 0, b_offset = 0, packed_offset = 0, packed_step = plan->matrix_bytes;
+    int axis = plan->batch_rank - 1;
+    for (int64_t index = part->index; index > 0; index /= problem->batch[axis--]) {
+        int64_t position = index % problem->batch[axis];
+        a_offset += position * problem->a_batch_strides[axis];
+        if (problem->b_batch_strides[axis] == 0) continue;
+        b_offset += position * problem->b_batch_strides[axis];
+        packed_offset += position * packed_step;
+        packed_step *= problem->batch[axis];
+    }
+    const char *a = part->call->operands[0], *b = part->call->operands[1];
+    a += a_offset * tsm_element_bytes(problem->dtype);
+    b += plan->method == PACKED ? packed_offset : b_offset * tsm_element_bytes(problem->b_dtype);
+    part->a = plan->is_swapped ? b : a;
+    part->b = plan->is_swapped ? a : b;
+}
+
+static tsm_panels block_of_b(const product *part, tsm_span depth) {
+    const tsm_matmul_problem *problem = part->problem;
+    const tsm_matmul_plan *plan = &problem->plan;
+    int64_t size = tsm_element_bytes(problem->b_dtype), column = part->columns.first;
+    if (plan->method == PACKED) {
+        int64_t row_step = plan->panel_columns * size;
+        const char *data = part->b + column * problem->k * size + depth.first * row_step;
+        return (tsm_panels){data, row_step, problem->k * row_step};
+    }
+    const char *data =
+        part->b + (depth.first * plan->b_row_stride + column * plan->b_column_stride) * size;
+    if (plan->method == DOTS) return (tsm_panels){data, plan->b_column_stride * size, 0};
+    if (plan->method == IN_PLACE) {
+        return (tsm_panels){data, plan->b_row_stride * size, TSM_PANEL_BYTES};
+    }
+    tsm_matrix block = {
+        data, size, depth.count, part->columns.count, plan->b_row_stride, plan->b_column_stride};
+    char *scratch = (char *)part->call->scratch + plan->a_scratch_bytes;
+    return TSM_KERNEL(pack_matrix)(scratch, plan->panel_columns, block);
+}
+
+static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm_span depth) {
+    const tsm_matmul_problem *problem = part->problem;
+    const tsm_matmul_plan *plan = &problem->plan;
+    int64_t size = tsm_element_bytes(problem->dtype), n = plan->columns.extent;
+    int64_t a_offset = rows.first * plan->a_row_stride + depth.first * plan->a_column_stride;
+    int64_t offset = (part->index * plan->rows.extent + rows.first) * n + part->columns.first;
+    tsm_tiling tiling = {.operation = TSM_TILE_PRODUCT,
+                         .dtype = problem->dtype,
+                         .b_dtype = problem->b_dtype,
+                         .a = part->a + a_offset * size,
+                         .b = b,
+                         .result = (char *)part->call->results[0] + offset * size,
+                         .columns = part->columns.count,
+                         .accumulates = depth.first > 0,
+                         .prefetch_bytes = plan->method == PACKED ? depth.count * b.row_step : 0};
+    tsm_product sizes = {rows.count, depth.count, plan->a_row_stride * size, n * size};
+    if (plan->a_column_stride != 1) {
+        tsm_matrix block = {
+            tiling.a, size, rows.count, depth.count, plan->a_row_stride, plan->a_column_stride};
+        tiling.a = part->call->scratch;
+        sizes.a_row_step = copied_row_step(problem);
+        TSM_KERNEL(copy_matrix)(part->call->scratch, sizes.a_row_step, block);
+    }
+    if (plan->method == DOTS) {
+        TSM_KERNEL(multiply_by_dots)(&tiling, sizes);
+    } else {
+        TSM_KERNEL(multiply)(&tiling, sizes);
+    }
+}
+
+/* `rows` counts through the whole batch. */
+static void consume(const product *part, tsm_span rows) {
+    const tsm_matmul_plan *plan = &part->problem->plan;
+    tsm_span columns = part->columns;
+    tsm_block block = {rows.first, rows.count, columns.first, columns.count};
+    if (plan->is_swapped) {
+        int64_t first = rows.first * plan->columns.extent + columns.first;
+        block = (tsm_block){first, rows.count * columns.count, 0, 1};
+    }
+    if (part->call->consume) part->call->consume(part->call->context, block);
+}
+
+static void multiply_part(const product *part) {
+    const tsm_matmul_plan *plan = &part->problem->plan;
+    int64_t k = part->problem->k;
+    tsm_cut row_blocks = tsm_cut_within(part->rows.count, TSM_TILE_ROWS, plan->row_block);
+    for (int64_t first = 0; first < k; first += plan->depth_block) {
+        tsm_span depth = {first, tsm_min(plan->depth_block, k - first)};
+        tsm_panels b = block_of_b(part, depth);
+        for (int64_t i = 0; i < row_blocks.pieces; i++) {
+            tsm_span rows = tsm_piece(row_blocks, i);
+            rows.first += part->rows.first;
+            multiply_block(part, b, rows, depth);
+            if (part->consumes && first + depth.count == k) {
+                consume(part, (tsm_span){part->index * plan->rows.extent + rows.first, rows.count});
+            }
+        }
+    }
+}
+
+void TSM_KERNEL(run_matmul)(const void *untyped, const tsm_call *call, int64_t task) {
+    const tsm_matmul_problem *problem = untyped;
+    const tsm_matmul_plan *plan = &problem->plan;
+    product part = {.problem = problem, .call = call};
+    part.columns = tsm_take_piece(plan->columns, &task);
+    part.rows = tsm_take_piece(plan->rows, &task);
+    tsm_span matrices = tsm_piece(plan->matrices, task);
+    part.consumes = matrices.count == 1;
+    for (int64_t i = 0; i < matrices.count; i++) {
+        part.index = matrices.first + i;
+        find_operands(&part);
+        multiply_part(&part);
+    }
+    if (!part.consumes) {
+        int64_t m = plan->rows.extent;
+        consume(&part, (tsm_span){matrices.first * m, matrices.count * m});
+    }
+}

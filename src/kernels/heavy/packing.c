@@ -1,0 +1,164 @@
+/* Copies into the layouts that packing.h describes. Both a matrix and its transpose are read along
+ * their contiguous axis, a cache line at a time. */
+#include "kernels/heavy/packing.h"
+
+#define TASK_BYTES ((int64_t)128 << 10)
+
+/* Rows that are copied together: few enough to stay in cache whatever their stride. */
+#define BAND 8
+
+static tsm_matrix part_of(tsm_matrix whole, int64_t row, int64_t rows, int64_t column,
+                          int64_t columns) {
+    whole.data += (row * whole.row_stride + column * whole.column_stride) * whole.element_bytes;
+    whole.rows = tsm_min(rows, whole.rows - row);
+    whole.columns = tsm_min(columns, whole.columns - column);
+    return whole;
+}
+
+TSM_SIMD void copy_elements_of(int64_t size, char *to, int64_t row_step, tsm_matrix from) {
+    for (int64_t r = 0; r < from.rows; r++) {
+        for (int64_t c = 0; c < from.columns; c++) {
+            int64_t index = r * from.row_stride + c * from.column_stride;
+            memcpy(to + r * row_step + c * size, from.data + index * size, (size_t)size);
+        }
+    }
+}
+
+static void copy_elements(char *to, int64_t row_step, tsm_matrix from) {
+    switch (from.element_bytes) {
+    case 2: copy_elements_of(2, to, row_step, from); break;
+    case 4: copy_elements_of(4, to, row_step, from); break;
+    default: copy_elements_of(8, to, row_step, from);
+    }
+}
+
+static void copy_rows(char *to, int64_t row_step, tsm_matrix from) {
+    int64_t bytes = from.columns * from.element_bytes;
+    for (int64_t r = 0; r < from.rows; r++) {
+        memcpy(to + r * row_step, from.data + r * from.row_stride * from.element_bytes,
+               (size_t)bytes);
+    }
+}
+
+/* For elements of 4 bytes whose columns are contiguous. */
+static void transpose(char *to, int64_t row_step, tsm_matrix from) {
+    int64_t rows = from.rows / 4 * 4, columns = from.columns / 4 * 4;
+    int64_t column_step = from.column_stride * 4;
+    for (int64_t band = 0; band < columns; band += BAND) {
+        int64_t end = tsm_min(band + BAND, columns);
+        for (int64_t r = 0; r < rows; r += 4) {
+            for (int64_t c = band; c < end; c += 4) {
+                tsm_transpose_quads(to + r * row_step + c * 4, row_step,
+                                    from.data + c * column_step + r * 4, column_step);
+            }
+        }
+    }
+    if (columns < from.columns) {
+        copy_elements(to + columns * 4, row_step, part_of(from, 0, rows, columns, 4));
+    }
+    if (rows < from.rows) {
+        copy_elements(to + rows * row_step, row_step, part_of(from, rows, 4, 0, from.columns));
+    }
+}
+
+void TSM_KERNEL(copy_matrix)(char *to, int64_t row_step, tsm_matrix from) {
+    if (from.column_stride == 1) {
+        copy_rows(to, row_step, from);
+    } else if (from.row_stride == 1 && from.element_bytes == 4) {
+        transpose(to, row_step, from);
+    } else {
+        copy_elements(to, row_step, from);
+    }
+}
+
+/* Packs the whole panels of a matrix whose rows are contiguous. */
+static void deal_rows(char *to, int64_t panel_step, int64_t panels, tsm_matrix from) {
+    for (int64_t band = 0; band < from.rows; band += BAND) {
+        int64_t end = tsm_min(band + BAND, from.rows);
+        for (int64_t panel = 0; panel < panels; panel++) {
+            for (int64_t r = band; r < end; r++) {
+                const char *row = from.data + r * from.row_stride * from.element_bytes;
+                TSM_UNROLLED for (int64_t i = 0; i < TSM_PANEL_BYTES; i += TSM_VECTOR_BYTES) {
+                    tsm_vector_store(to + panel * panel_step + r * TSM_PANEL_BYTES + i,
+                                     tsm_vector_load(row + panel * TSM_PANEL_BYTES + i));
+                }
+            }
+        }
+    }
+}
+
+static void pack_panels(char *to, int64_t panel_columns, int64_t panel_step, tsm_matrix from) {
+    int64_t row_step = panel_columns * from.element_bytes, panel = 0;
+    if (from.column_stride == 1 && row_step == TSM_PANEL_BYTES) {
+        panel = from.columns / panel_columns;
+        deal_rows(to, panel_step, panel, from);
+    }
+    for (; panel * panel_columns < from.columns; panel++) {
+        tsm_matrix part = part_of(from, 0, from.rows, panel * panel_columns, panel_columns);
+        char *target = to + panel * panel_step;
+        if (part.columns < panel_columns) memset(target, 0, (size_t)(part.rows * row_step));
+        TSM_KERNEL(copy_matrix)(target, row_step, part);
+    }
+}
+
+tsm_panels TSM_KERNEL(pack_matrix)(char *to, int64_t panel_columns, tsm_matrix from) {
+    int64_t row_step = panel_columns * from.element_bytes;
+    pack_panels(to, panel_columns, from.rows * row_step, from);
+    return (tsm_panels){to, row_step, from.rows * row_step};
+}
+
+/* ---- Whole operands ---- */
+
+static int64_t bytes_in_panel(const tsm_packing *packing) {
+    const int64_t *rows = packing->rows;
+    return rows[0] * rows[1] * rows[2] * rows[3] * packing->panel_columns * packing->element_bytes;
+}
+
+static int64_t panels_in_task(const tsm_packing *packing) {
+    return tsm_max(TASK_BYTES / bytes_in_panel(packing), 1);
+}
+
+void TSM_KERNEL(measure_packing)(tsm_packing *packing) {
+    int64_t matrices = 1, panels = tsm_divide_up(packing->columns, packing->panel_columns);
+    for (int axis = 0; axis < packing->batch_rank; axis++) matrices *= packing->batch[axis];
+    packing->matrix_bytes = panels * bytes_in_panel(packing);
+    packing->bytes = matrices * packing->matrix_bytes;
+    packing->tasks = tsm_divide_up(matrices * panels, panels_in_task(packing));
+}
+
+static int64_t offset_at(int64_t index, int64_t rank, const int64_t *extents,
+                         const int64_t *strides) {
+    int64_t offset = 0;
+    for (int64_t axis = rank - 1; index > 0; index /= extents[axis--]) {
+        offset += index % extents[axis] * strides[axis];
+    }
+    return offset;
+}
+
+/* `count` panels of one matrix. The last of the row axes is copied as a matrix's rows. */
+static void pack_run(const tsm_packing *packing, const char *source, char *to, int64_t first,
+                     int64_t count) {
+    int64_t size = packing->element_bytes, width = packing->panel_columns;
+    const int64_t *rows = packing->rows;
+    for (int64_t outer = 0; outer < rows[0] * rows[1] * rows[2]; outer++) {
+        const char *data = source + offset_at(outer, 3, rows, packing->row_strides) * size;
+        tsm_matrix whole = {
+            data, size, rows[3], packing->columns, packing->row_strides[3], packing->column_stride};
+        pack_panels(to + outer * rows[3] * width * size, width, bytes_in_panel(packing),
+                    part_of(whole, 0, rows[3], first * width, count * width));
+    }
+}
+
+void TSM_KERNEL(pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task) {
+    int64_t panel_bytes = bytes_in_panel(packing), share = panels_in_task(packing);
+    int64_t panels = packing->matrix_bytes / panel_bytes;
+    int64_t end = tsm_min((task + 1) * share, packing->bytes / panel_bytes);
+    for (int64_t panel = task * share; panel < end;) {
+        int64_t first = panel % panels, count = tsm_min(panels - first, end - panel);
+        int64_t offset =
+            offset_at(panel / panels, packing->batch_rank, packing->batch, packing->batch_strides);
+        pack_run(packing, (const char *)source + offset * packing->element_bytes,
+                 (char *)packed + panel * panel_bytes, first, count);
+        panel += count;
+    }
+}

@@ -1,0 +1,11 @@
+/* This instruction set's table of heavy kernels. */
+#include "kernels/heavy/entries.h"
+#include "kernels/heavy/packing.h"
+
+const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
+    .matmul = {TSM_KERNEL(prepare_matmul), TSM_KERNEL(run_matmul)},
+    .convolution = {TSM_KERNEL(prepare_convolution), TSM_KERNEL(run_convolution)},
+    .pool = {TSM_KERNEL(prepare_pool), TSM_KERNEL(run_pool)},
+    .attention = {TSM_KERNEL(prepare_attention), TSM_KERNEL(run_attention)},
+    .pack = TSM_KERNEL(pack),
+};

@@ -1,0 +1,72 @@
+/* Cuts the work of a heavy kernel into tasks. No choice made here may change a result's bits. */
+#ifndef TSM_KERNELS_HEAVY_TASKS_H
+#define TSM_KERNELS_HEAVY_TASKS_H
+
+#include "kernels/heavy.h"
+
+typedef struct {
+    int64_t first, count;
+} tsm_span;
+
+static inline bool tsm_can_cut(tsm_cut cut) { return cut.pieces * cut.unit < cut.extent; }
+
+/* The fewest pieces of at most `limit`, or of one unit if that is more. */
+static inline tsm_cut tsm_cut_within(int64_t extent, int64_t unit, int64_t limit) {
+    if (extent <= limit) return (tsm_cut){extent, unit, 1};
+    return (tsm_cut){extent, unit, tsm_divide_up(extent, tsm_max(limit / unit, 1) * unit)};
+}
+
+static inline tsm_span tsm_piece(tsm_cut cut, int64_t index) {
+    if (cut.pieces == 1) return (tsm_span){0, cut.extent};
+    int64_t units = tsm_divide_up(cut.extent, cut.unit);
+    int64_t first = units * index / cut.pieces * cut.unit;
+    int64_t end = units * (index + 1) / cut.pieces * cut.unit;
+    return (tsm_span){first, tsm_min(end, cut.extent) - first};
+}
+
+static inline int64_t tsm_largest_piece(tsm_cut cut) {
+    if (cut.pieces == 1) return cut.extent;
+    return tsm_round_up(tsm_divide_up(cut.extent, cut.pieces), cut.unit);
+}
+
+/* Takes the piece of the fastest-changing cut out of a task's number. */
+static inline tsm_span tsm_take_piece(tsm_cut cut, int64_t *task) {
+    if (cut.pieces == 1) return (tsm_span){0, cut.extent};
+    tsm_span span = tsm_piece(cut, *task % cut.pieces);
+    *task /= cut.pieces;
+    return span;
+}
+
+/* How many tasks to make of `cost` operations on vectors: a few for each thread, so that one that
+ * falls behind can be helped, but none so short that handing it over costs more than it saves. */
+static inline int64_t tsm_tasks_wanted(const tsm_machine *machine, double cost) {
+    const double least_cost = 16384, most_for_each_thread = 4;
+    if (machine->threads <= 1 || cost < 2 * least_cost) return 1;
+    double tasks = cost / least_cost, most = most_for_each_thread * machine->threads;
+    return (int64_t)(tasks < most ? tasks : most);
+}
+
+/* Whether there are enough tasks, and no thread would idle long while others do one more. */
+static inline bool tsm_is_balanced(const tsm_machine *machine, int64_t tasks, int64_t wanted) {
+    int64_t threads = machine->threads;
+    if (wanted <= threads) return tasks >= wanted;
+    return tasks >= wanted / threads * threads && (tasks % threads == 0 || tasks >= 8 * threads);
+}
+
+/* Cuts a grid finer until its tasks, times `copies`, are balanced. Pieces tend to a square, in
+ * which each index of `rows` counts `row_weight` times, since that reads least of both operands. */
+static inline void tsm_balance(const tsm_machine *machine, int64_t wanted, int64_t copies,
+                               tsm_cut *rows, int64_t row_weight, tsm_cut *columns) {
+    while (!tsm_is_balanced(machine, copies * rows->pieces * columns->pieces, wanted)) {
+        bool is_tall = rows->extent * row_weight * columns->pieces > columns->extent * rows->pieces;
+        if (tsm_can_cut(*rows) && (is_tall || !tsm_can_cut(*columns))) {
+            rows->pieces++;
+        } else if (tsm_can_cut(*columns)) {
+            columns->pieces++;
+        } else {
+            return;
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,353 @@
+/* One function, run_tiles(), is the body of every microkernel. It is instantiated for each kind of
+ * work and shape of tile, and run_patches() covers a block with those shapes: strip by strip of
+ * columns, so that a strip of `b` stays in cache while all the rows pass by it. */
+#include "kernels/heavy/tiles.h"
+
+#define MAX_VECTORS 4
+
+/* The columns that are being worked on. */
+typedef struct {
+    const char *a, *b;
+    char *result;
+    int64_t panel_step;
+    int64_t partial_bytes; /* Of the result's row, in a strip narrower than a vector. */
+    bool accumulates;
+    uintptr_t ahead, ahead_step; /* What to prefetch, and how far that moves with each term. */
+} strip;
+
+/* What is constant in a microkernel. */
+typedef struct {
+    tsm_tile_operation operation;
+    tsm_dtype dtype, b_dtype;
+    int rows, vectors;
+    bool is_partial, is_unrolled;
+} variant;
+
+typedef tsm_vector tile[TSM_TILE_ROWS][MAX_VECTORS];
+
+/* ---- The microkernel ---- */
+
+TSM_SIMD tsm_vector load_columns(variant kernel, const strip *columns, const char *row, int64_t v) {
+    if (kernel.is_partial) return tsm_vector_load_first(row, columns->partial_bytes);
+    return tsm_vector_load(row + v * TSM_VECTOR_BYTES);
+}
+
+TSM_SIMD tsm_vector load_b(variant kernel, const strip *columns, const char *row, int64_t v) {
+    row += v / TSM_PANEL_VECTORS * columns->panel_step;
+    v %= TSM_PANEL_VECTORS;
+    if (kernel.b_dtype == kernel.dtype) return load_columns(kernel, columns, row, v);
+    return tsm_vector_load_widened(kernel.b_dtype, row + v * (TSM_VECTOR_BYTES / 2));
+}
+
+TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const char *const *a,
+                       int64_t a_offset, const char *b) {
+    bool has_b = kernel.operation == TSM_TILE_PRODUCT || kernel.operation == TSM_TILE_DEPTHWISE;
+    tsm_vector weights[MAX_VECTORS];
+    TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+        weights[v] = has_b ? load_b(kernel, columns, b, v) : (tsm_vector){0};
+    }
+    TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+        TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+            tsm_vector x = kernel.operation == TSM_TILE_PRODUCT
+                               ? tsm_vector_load_splat(kernel.dtype, a[r] + a_offset)
+                               : load_columns(kernel, columns, a[r] + a_offset, v);
+            if (has_b) {
+                sums[r][v] = tsm_vector_multiply_add(kernel.dtype, x, weights[v], sums[r][v]);
+            } else if (kernel.operation == TSM_TILE_SUM) {
+                sums[r][v] = tsm_vector_add(kernel.dtype, x, sums[r][v]);
+            } else {
+                sums[r][v] = tsm_vector_maximum(kernel.dtype, x, sums[r][v]);
+            }
+        }
+    }
+}
+
+/* The innermost sweep. */
+TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *const *a,
+                        int64_t a_offset, int64_t b_offset, tsm_sweep sweep) {
+    bool is_product = kernel.operation == TSM_TILE_PRODUCT;
+    int64_t a_step = is_product ? tsm_element_bytes(kernel.dtype) : sweep.a_step;
+    int64_t end = a_offset + sweep.count * a_step;
+    const char *b = columns->b + b_offset;
+    if (kernel.is_unrolled) {
+        for (int64_t last = end - 4 * a_step; a_offset <= last; a_offset += 4 * a_step) {
+            TSM_UNROLLED for (int i = 0; i < 4; i++) {
+                if (i % 2 == 0) tsm_prefetch(columns->ahead += 2 * columns->ahead_step);
+                add_term(kernel, columns, sums, a, a_offset + i * a_step, b);
+                b += sweep.b_step;
+            }
+        }
+    }
+    for (; a_offset != end; a_offset += a_step, b += sweep.b_step) {
+        if (is_product) tsm_prefetch(columns->ahead += columns->ahead_step);
+        add_term(kernel, columns, sums, a, a_offset, b);
+    }
+}
+
+/* All the sweeps. The outer ones turn like an odometer, which leaves the registers to the inner. */
+TSM_SIMD void add_all_terms(variant kernel, strip *columns, tile sums, const char *const *a,
+                            const tsm_patch *patch) {
+    const tsm_sweep *sweeps = patch->sweeps;
+    int64_t a_offset = 0, b_offset = patch->b_offset;
+    int64_t runs = sweeps[1].count * sweeps[2].count * sweeps[3].count;
+    int64_t left[] = {0, sweeps[1].count, sweeps[2].count};
+    for (;;) {
+        add_terms(kernel, columns, sums, a, a_offset, b_offset, sweeps[0]);
+        if (--runs == 0) return;
+        TSM_UNROLLED for (int level = 1; level < TSM_SWEEPS; level++) {
+            a_offset += sweeps[level].a_step;
+            b_offset += sweeps[level].b_step;
+            if (level == TSM_SWEEPS - 1 || --left[level] > 0) break;
+            left[level] = sweeps[level].count;
+            a_offset -= left[level] * sweeps[level].a_step;
+            b_offset -= left[level] * sweeps[level].b_step;
+        }
+    }
+}
+
+/* Rows `first` to `end` of a patch. A tile that overhangs repeats the last row. */
+TSM_SIMD void run_tiles(variant kernel, strip *shared, const tsm_patch *patch, int64_t first,
+                        int64_t end) {
+    strip columns = *shared;
+    tsm_vector start =
+        kernel.operation == TSM_TILE_MAXIMUM ? tsm_vector_lowest(kernel.dtype) : (tsm_vector){0};
+    for (; first < end; first += kernel.rows) {
+        const char *a[TSM_TILE_ROWS];
+        char *results[TSM_TILE_ROWS];
+        tile sums;
+        TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+            int64_t row = tsm_min(first + r, end - 1);
+            a[r] = columns.a + patch->a_offsets[row];
+            results[r] = columns.result + patch->result_offsets[row];
+            TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) sums[r][v] = start;
+        }
+        add_all_terms(kernel, &columns, sums, a, patch);
+        if (kernel.operation == TSM_TILE_PRODUCT && columns.accumulates) {
+            TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+                TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+                    tsm_vector earlier = load_columns(kernel, &columns, results[r], v);
+                    sums[r][v] = tsm_vector_add(kernel.dtype, sums[r][v], earlier);
+                }
+            }
+        }
+        TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+            TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
+                if (kernel.is_partial) {
+                    tsm_vector_store_first(results[r], sums[r][v], columns.partial_bytes);
+                } else {
+                    tsm_vector_store(results[r] + v * TSM_VECTOR_BYTES, sums[r][v]);
+                }
+            }
+        }
+    }
+    shared->ahead = columns.ahead;
+}
+
+/* ---- Its instances ---- */
+
+typedef void microkernel(strip *columns, const tsm_patch *patch, int64_t first, int64_t end);
+
+/* By width in vectors, where 0 is part of one, and then by height. Any may be missing, except that
+ * there is a partial tile of full height. */
+typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
+
+/* The shapes, as width and height: few for the rare kinds of work, and more where speed counts. */
+#if TSM_REGISTERS == 16
+#define FEW_SHAPES(X, ...) X(0, 6, __VA_ARGS__) X(2, 2, __VA_ARGS__) X(2, 6, __VA_ARGS__)
+#define MORE_SHAPES(X, ...) \
+    FEW_SHAPES(X, __VA_ARGS__) X(1, 6, __VA_ARGS__) X(2, 4, __VA_ARGS__) X(4, 1, __VA_ARGS__)
+#define ALL_SHAPES(X, ...)                                                              \
+    MORE_SHAPES(X, __VA_ARGS__)                                                         \
+    X(0, 1, __VA_ARGS__) X(1, 2, __VA_ARGS__) X(2, 1, __VA_ARGS__) X(2, 3, __VA_ARGS__) \
+        X(2, 5, __VA_ARGS__) X(3, 3, __VA_ARGS__) X(3, 4, __VA_ARGS__) X(4, 2, __VA_ARGS__)
+#else
+#define FEW_SHAPES(X, ...) X(0, 6, __VA_ARGS__) X(4, 2, __VA_ARGS__) X(4, 6, __VA_ARGS__)
+#define MORE_SHAPES(X, ...) \
+    FEW_SHAPES(X, __VA_ARGS__) X(2, 6, __VA_ARGS__) X(4, 1, __VA_ARGS__) X(4, 4, __VA_ARGS__)
+#define ALL_SHAPES(X, ...)                                                              \
+    MORE_SHAPES(X, __VA_ARGS__)                                                         \
+    X(0, 1, __VA_ARGS__) X(1, 6, __VA_ARGS__) X(2, 2, __VA_ARGS__) X(3, 2, __VA_ARGS__) \
+        X(3, 6, __VA_ARGS__) X(4, 3, __VA_ARGS__) X(4, 5, __VA_ARGS__)
+#endif
+
+/* Shapes, whether to unroll, operation, type, and the type of `b`. */
+#define FAMILIES(X)                                    \
+    X(ALL_SHAPES, true, PRODUCT, FLOAT32, FLOAT32)     \
+    X(MORE_SHAPES, false, PRODUCT, FLOAT32, FLOAT16)   \
+    X(MORE_SHAPES, false, PRODUCT, FLOAT32, BFLOAT16)  \
+    X(MORE_SHAPES, false, PRODUCT, FLOAT64, FLOAT64)   \
+    X(FEW_SHAPES, false, PRODUCT, INT32, INT32)        \
+    X(FEW_SHAPES, false, PRODUCT, INT64, INT64)        \
+    X(ALL_SHAPES, false, DEPTHWISE, FLOAT32, FLOAT32)  \
+    X(FEW_SHAPES, false, DEPTHWISE, FLOAT32, FLOAT16)  \
+    X(FEW_SHAPES, false, DEPTHWISE, FLOAT32, BFLOAT16) \
+    X(FEW_SHAPES, false, DEPTHWISE, FLOAT64, FLOAT64)  \
+    X(MORE_SHAPES, false, SUM, FLOAT32, FLOAT32)       \
+    X(FEW_SHAPES, false, SUM, FLOAT64, FLOAT64)        \
+    X(FEW_SHAPES, false, MAXIMUM, FLOAT32, FLOAT32)    \
+    X(FEW_SHAPES, false, MAXIMUM, FLOAT64, FLOAT64)
+
+#define AS_MICROKERNEL(width, height, unrolls, operation, dtype, b_dtype)                          \
+    static void operation##_##b_dtype##_##height##x##width(strip *columns, const tsm_patch *patch, \
+                                                           int64_t first, int64_t end) {           \
+        variant kernel = {TSM_TILE_##operation, TSM_##dtype,  TSM_##b_dtype,           height,     \
+                          (width) + !(width),   (width) == 0, (unrolls) && (width) > 0};           \
+        run_tiles(kernel, columns, patch, first, end);                                             \
+    }
+#define AS_ENTRY(width, height, operation, b_dtype) \
+    [width][height] = operation##_##b_dtype##_##height##x##width,
+#define AS_FAMILY(shapes, unrolls, operation, dtype, b_dtype) \
+    shapes(AS_MICROKERNEL, unrolls, operation, dtype,         \
+           b_dtype) static family operation##_##b_dtype = {shapes(AS_ENTRY, operation, b_dtype)};
+#define AS_INDEX(shapes, unrolls, operation, dtype, b_dtype) \
+    [TSM_TILE_##operation][TSM_##b_dtype] = &operation##_##b_dtype,
+
+FAMILIES(AS_FAMILY)
+
+static family *const families[TSM_TILE_MAXIMUM + 1][TSM_BFLOAT16 + 1] = {FAMILIES(AS_INDEX)};
+
+/* ---- Covering a block ---- */
+
+static int tallest(microkernel *const *heights) {
+    int height = TSM_TILE_ROWS;
+    while (height > 0 && !heights[height]) height--;
+    return height;
+}
+
+/* The next strip's width. It exceeds a panel where the rows are too few to hide the latency of the
+ * additions, or where a lone vector would be left over. */
+static int choose_width(family *shapes, int64_t vectors_left, int64_t rows) {
+    int width = (int)tsm_min(vectors_left, MAX_VECTORS);
+    if (width == MAX_VECTORS && rows > tallest((*shapes)[width])) width = TSM_PANEL_VECTORS;
+    while (width > 0 && tallest((*shapes)[width]) == 0) width--;
+    return width;
+}
+
+static void run_rows(microkernel *const *heights, int64_t height, strip *columns,
+                     const tsm_patch *patch, int64_t first, int64_t end) {
+    while (!heights[height]) height++;
+    heights[height](columns, patch, first, end);
+}
+
+/* A short tile takes nearly as long as a tall one, so the last two share their rows evenly. */
+static void run_patch(microkernel *const *heights, int64_t height, strip *columns,
+                      const tsm_patch *patch) {
+    int64_t rows = patch->rows, done = 0;
+    if (rows > height) {
+        int64_t rest = (uint32_t)rows % (uint32_t)height;
+        bool shares = rest > 0 && rest < height - 2 && heights[(rest + height + 1) / 2];
+        done = rows - rest - (shares ? height : 0);
+        if (done > 0) heights[height](columns, patch, 0, done);
+        if (shares) {
+            int64_t half = (rest + height + 1) / 2;
+            heights[half](columns, patch, done, done + half);
+            done += half;
+        }
+    }
+    if (done < rows) run_rows(heights, rows - done, columns, patch, done, rows);
+}
+
+void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count) {
+    family *shapes = families[tiling->operation][tiling->b_dtype];
+    int64_t rows = 0, terms = 1;
+    for (const tsm_patch *patch = patches; patch < patches + count; patch++) {
+        const tsm_sweep *sweeps = patch->sweeps;
+        rows = tsm_max(rows, patch->rows);
+        terms += tsm_divide_up(patch->rows, TSM_TILE_ROWS) * sweeps[0].count * sweeps[1].count *
+                 sweeps[2].count * sweeps[3].count;
+    }
+    strip columns = {.panel_step = tiling->b.panel_step, .accumulates = tiling->accumulates};
+    if (tiling->prefetch_bytes > 0) {
+        columns.ahead_step = (uintptr_t)tsm_divide_up(tiling->prefetch_bytes, terms);
+    }
+    int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype);
+    int narrowing = tiling->b_dtype != tiling->dtype;
+    for (int64_t done = 0; done < bytes;) {
+        int width = choose_width(shapes, (bytes - done) / TSM_VECTOR_BYTES, rows);
+        columns.a = tiling->a + (tiling->operation == TSM_TILE_PRODUCT ? 0 : done);
+        columns.b = tiling->b.data + done / TSM_PANEL_BYTES * columns.panel_step +
+                    (done % TSM_PANEL_BYTES >> narrowing);
+        columns.result = tiling->result + done;
+        columns.partial_bytes = tsm_min(bytes - done, TSM_VECTOR_BYTES);
+        columns.ahead = (uintptr_t)columns.b;
+        if (tiling->prefetch_bytes > 0) {
+            columns.ahead +=
+                (uintptr_t)(tsm_divide_up(width, TSM_PANEL_VECTORS) * columns.panel_step);
+        }
+        int height = tallest((*shapes)[width]);
+        for (int i = 0; i < count; i++) run_patch((*shapes)[width], height, &columns, &patches[i]);
+        done += tsm_max(width, 1) * TSM_VECTOR_BYTES;
+    }
+}
+
+void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product) {
+    int64_t a_offsets[TSM_MAX_ROWS], result_offsets[TSM_MAX_ROWS];
+    tsm_patch patch = {
+        0, a_offsets, result_offsets, 0, {{product.depth, 0, tiling->b.row_step}, {1}, {1}, {1}}};
+    for (int64_t first = 0; first < product.rows; first += TSM_MAX_ROWS) {
+        patch.rows = tsm_min(product.rows - first, TSM_MAX_ROWS);
+        for (int64_t r = 0; r < patch.rows; r++) {
+            a_offsets[r] = (first + r) * product.a_row_step;
+            result_offsets[r] = (first + r) * product.result_row_step;
+        }
+        TSM_KERNEL(run_patches)(tiling, &patch, 1);
+    }
+}
+
+/* ---- Dot products ---- */
+
+#define DOTS 8
+
+TSM_SIMD void run_dots(tsm_dtype dtype, int count, const char *a, const char *b, int64_t b_step,
+                       int64_t bytes, char *result, bool accumulates) {
+    tsm_vector sums[DOTS];
+    TSM_UNROLLED for (int i = 0; i < count; i++) sums[i] = (tsm_vector){0};
+    int64_t done = 0;
+    for (; bytes - done >= TSM_VECTOR_BYTES; done += TSM_VECTOR_BYTES) {
+        tsm_vector x = tsm_vector_load(a + done);
+        TSM_UNROLLED for (int i = 0; i < count; i++) {
+            tsm_vector y = tsm_vector_load(b + i * b_step + done);
+            sums[i] = tsm_vector_multiply_add(dtype, x, y, sums[i]);
+        }
+    }
+    if (done < bytes) {
+        tsm_vector x = tsm_vector_load_first(a + done, bytes - done);
+        TSM_UNROLLED for (int i = 0; i < count; i++) {
+            tsm_vector y = tsm_vector_load_first(b + i * b_step + done, bytes - done);
+            sums[i] = tsm_vector_multiply_add(dtype, x, y, sums[i]);
+        }
+    }
+    int64_t size = tsm_element_bytes(dtype);
+    TSM_UNROLLED for (int i = 0; i < count; i++, result += size) {
+        if (accumulates)
+            sums[i] = tsm_vector_add(dtype, sums[i], tsm_vector_load_first(result, size));
+        tsm_vector_store_total(dtype, result, sums[i]);
+    }
+}
+
+TSM_SIMD void run_all_dots(tsm_dtype dtype, const tsm_tiling *tiling, tsm_product product) {
+    int64_t size = tsm_element_bytes(dtype), b_step = tiling->b.row_step;
+    for (int64_t column = 0; column < tiling->columns;) {
+        bool is_whole = tiling->columns - column >= DOTS;
+        const char *b = tiling->b.data + column * b_step;
+        for (int64_t row = 0; row < product.rows; row++) {
+            const char *a = tiling->a + row * product.a_row_step;
+            char *result = tiling->result + row * product.result_row_step + column * size;
+            if (is_whole) {
+                run_dots(dtype, DOTS, a, b, b_step, product.depth * size, result,
+                         tiling->accumulates);
+            } else {
+                run_dots(dtype, 1, a, b, b_step, product.depth * size, result, tiling->accumulates);
+            }
+        }
+        column += is_whole ? DOTS : 1;
+    }
+}
+
+void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, tsm_product product) {
+    if (tiling->dtype == TSM_FLOAT32) {
+        run_all_dots(TSM_FLOAT32, tiling, product);
+    } else {
+        run_all_dots(TSM_FLOAT64, tiling, product);
+    }
+}

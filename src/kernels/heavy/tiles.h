@@ -1,0 +1,80 @@
+/* The microkernels, which every heavy kernel ends in. They hold a tile of results in registers
+ * while they sweep over its terms.
+ *
+ * A result's terms are combined one by one, in the order of the sweeps. So its bits do not depend
+ * on the tile that it falls in. Offsets and steps here count bytes. */
+#ifndef TSM_KERNELS_HEAVY_TILES_H
+#define TSM_KERNELS_HEAVY_TILES_H
+
+#include "kernels/simd.h"
+#include "kernels/target.h"
+
+/* The usual tile is TSM_TILE_ROWS by one panel, which fills three quarters of the registers. */
+#define TSM_TILE_ROWS 6
+#define TSM_PANEL_VECTORS (TSM_REGISTERS / 8)
+#define TSM_PANEL_BYTES ((int64_t)TSM_PANEL_VECTORS * TSM_VECTOR_BYTES)
+
+/* The most rows that callers gather for one call, since their addresses are kept on the stack. */
+#define TSM_MAX_ROWS 240
+
+/* What one term does to result[row][column], given a place in `a` and a row of `b`. */
+typedef enum {
+    TSM_TILE_PRODUCT,   /* Adds a[row][0] * b[column]. */
+    TSM_TILE_DEPTHWISE, /* Adds a[row][column] * b[column]. */
+    TSM_TILE_SUM,       /* Adds a[row][column]. */
+    TSM_TILE_MAXIMUM    /* Takes the maximum with a[row][column]. */
+} tsm_tile_operation;
+
+typedef struct {
+    int64_t count, a_step, b_step;
+} tsm_sweep;
+
+#define TSM_SWEEPS 4
+
+/* Rows of the result that have the same terms, each counted from its own place in `a`. */
+typedef struct {
+    int64_t rows;
+    const int64_t *a_offsets, *result_offsets; /* One for each row. */
+    int64_t b_offset;
+    /* Nested loops, innermost first. Only the first may be empty, and in a product its `a_step` is
+     * one element. */
+    tsm_sweep sweeps[TSM_SWEEPS];
+} tsm_patch;
+
+/* A matrix as the microkernels read it: in panels, each holding TSM_PANEL_BYTES of the result's
+ * columns. That describes a row-major matrix as well as a packed one. A matrix of 16-bit floats
+ * must be readable up to a whole vector of columns. */
+typedef struct {
+    const char *data;
+    int64_t row_step, panel_step;
+} tsm_panels;
+
+typedef struct {
+    tsm_tile_operation operation;
+    tsm_dtype dtype, b_dtype; /* Without `b`, the two are equal and b.data is any valid address. */
+    const char *a;
+    tsm_panels b;
+    char *result;
+    int64_t columns;
+    bool accumulates; /* A product is added to what the result holds, once it is complete. */
+    /* For a `b` that may be far from the core: while one panel is used, so much of the next is
+     * fetched, evenly, so that memory is never waited for. */
+    int64_t prefetch_bytes;
+} tsm_tiling;
+
+void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count);
+
+/* The product of rows of `a`, which are contiguous, with `b`. */
+typedef struct {
+    int64_t rows, depth;
+    int64_t a_row_step, result_row_step;
+} tsm_product;
+
+void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product);
+
+/* The same for floats where each column of `b` is contiguous instead, and `b.row_step` leads from
+ * one column to the next. It needs no packing, so it suits few rows. It sums
+ * in an order of its own, which depends on the depth alone. */
+void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, tsm_product product);
+
+#endif

@@ -1,0 +1,31 @@
+/* Slides windows over a dense x[batch, 3 axes, channels], for convolution and pooling.
+ *
+ * Along one axis, the outputs fall into runs whose windows have the same taps on real input. A run
+ * from each axis makes a box of pixels that differ only in where they start, which is a patch for
+ * the microkernels. So padding and the holes of a dilated input are never read, copied or
+ * multiplied, and each output takes its taps in the same order whatever task it falls in. */
+#ifndef TSM_KERNELS_HEAVY_WINDOWS_H
+#define TSM_KERNELS_HEAVY_WINDOWS_H
+
+#include "kernels/heavy/tasks.h"
+#include "kernels/heavy/tiles.h"
+
+typedef struct {
+    const tsm_sliding_axis *axes;
+    int64_t batch, channels, features; /* The last axis of the input, and of the result. */
+    /* In a product, each group of features reads `depth` channels of its own at each tap, and has
+     * its own matrix of weights, whose rows are the taps and then those channels. Otherwise there
+     * is one group, and the depth is 1. */
+    int64_t groups, depth;
+    tsm_tile_operation operation;
+    tsm_dtype dtype, weight_dtype;
+} tsm_windows;
+
+/* Fills in `plan`, except for its `matrix_bytes`, and gives the number of tasks. */
+int64_t TSM_KERNEL(plan_windows)(const tsm_windows *windows, const tsm_machine *machine,
+                                 tsm_window_plan *plan);
+
+void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
+                             const tsm_call *call, int64_t task);
+
+#endif

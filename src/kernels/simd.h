@@ -1,0 +1,289 @@
+/* Vectors as wide as the instruction set allows, and the only place where intrinsics appear.
+ *
+ * A tsm_vector is a register's worth of bits. Functions that care what it holds take a tsm_dtype,
+ * which must be a constant where they are inlined, so that one source serves every type at no cost.
+ * Memory needs no alignment, and nothing is touched beyond the bytes that are asked for. */
+#ifndef TSM_KERNELS_SIMD_H
+#define TSM_KERNELS_SIMD_H
+
+#include "base/common.h"
+#include "tensmith.h"
+
+#include <string.h>
+
+/* Defining TSM_EMULATE_AVX512 gives that instruction set's widths and tiles in portable code, so
+ * that they can be tested on any CPU. */
+#if defined(TSM_EMULATE_AVX512)
+#define TSM_VECTOR_BYTES 64
+#define TSM_REGISTERS 32
+#elif defined(__AVX512F__) && defined(__AVX512BW__)
+#include <immintrin.h>
+#define TSM_SIMD_AVX512
+#define TSM_VECTOR_BYTES 64
+#define TSM_REGISTERS 32
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#include <immintrin.h>
+#define TSM_SIMD_AVX2
+#define TSM_VECTOR_BYTES 32
+#define TSM_REGISTERS 16
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define TSM_SIMD_NEON
+#define TSM_VECTOR_BYTES 16
+#define TSM_REGISTERS 32
+#else
+#define TSM_VECTOR_BYTES 16
+#define TSM_REGISTERS 16
+#endif
+
+#define TSM_LANES (TSM_VECTOR_BYTES / 4) /* Of float32. */
+#define TSM_SIMD static inline __attribute__((always_inline))
+#define TSM_UNROLLED _Pragma("GCC unroll 16")
+
+typedef float tsm_vector __attribute__((vector_size(TSM_VECTOR_BYTES)));
+typedef double tsm_vector_f64 __attribute__((vector_size(TSM_VECTOR_BYTES)));
+typedef uint32_t tsm_vector_u32 __attribute__((vector_size(TSM_VECTOR_BYTES)));
+typedef uint64_t tsm_vector_u64 __attribute__((vector_size(TSM_VECTOR_BYTES)));
+typedef uint16_t tsm_vector_u16 __attribute__((vector_size(TSM_VECTOR_BYTES / 2)));
+
+/* For the types that the heavy kernels take. */
+TSM_SIMD int64_t tsm_element_bytes(tsm_dtype dtype) {
+    if (dtype == TSM_FLOAT16 || dtype == TSM_BFLOAT16) return 2;
+    return dtype == TSM_FLOAT64 || dtype == TSM_INT64 ? 8 : 4;
+}
+
+/* ---- Memory ---- */
+
+TSM_SIMD tsm_vector tsm_vector_load(const void *from) {
+    tsm_vector x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+TSM_SIMD void tsm_vector_store(void *to, tsm_vector x) { memcpy(to, &x, sizeof x); }
+
+#if defined(TSM_SIMD_AVX512)
+TSM_SIMD __mmask16 tsm_first_bytes(int64_t bytes) { return (__mmask16)((1U << (bytes >> 2)) - 1); }
+#elif defined(TSM_SIMD_AVX2)
+TSM_SIMD __m256i tsm_first_bytes(int64_t bytes) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)bytes),
+                              _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+}
+#endif
+
+/* `bytes` is a multiple of 4, from 4 to a whole vector. The other lanes are zero. */
+TSM_SIMD tsm_vector tsm_vector_load_first(const void *from, int64_t bytes) {
+#if defined(TSM_SIMD_AVX512)
+    return _mm512_maskz_loadu_ps(tsm_first_bytes(bytes), from);
+#elif defined(TSM_SIMD_AVX2)
+    return _mm256_maskload_ps(from, tsm_first_bytes(bytes));
+#elif TSM_VECTOR_BYTES == 16
+    if (bytes == 16) return tsm_vector_load(from);
+    float first, second = 0, third = 0;
+    memcpy(&first, from, 4);
+    if (bytes > 4) memcpy(&second, (const char *)from + 4, 4);
+    if (bytes > 8) memcpy(&third, (const char *)from + 8, 4);
+    return (tsm_vector){first, second, third, 0};
+#else
+    tsm_vector x = {0};
+    memcpy(&x, from, (size_t)bytes);
+    return x;
+#endif
+}
+
+TSM_SIMD void tsm_vector_store_first(void *to, tsm_vector x, int64_t bytes) {
+#if defined(TSM_SIMD_AVX512)
+    _mm512_mask_storeu_ps(to, tsm_first_bytes(bytes), x);
+#elif defined(TSM_SIMD_AVX2)
+    _mm256_maskstore_ps(to, tsm_first_bytes(bytes), x);
+#else
+    TSM_UNROLLED for (int64_t i = 0; i < TSM_LANES; i++) {
+        uint32_t lane = ((tsm_vector_u32)x)[i];
+        if (4 * i < bytes) memcpy((char *)to + 4 * i, &lane, 4);
+    }
+#endif
+}
+
+/* Subtracting zero changes no value, so compilers keep only the broadcast. */
+TSM_SIMD tsm_vector tsm_vector_splat(float x) { return x - (tsm_vector){0}; }
+
+/* The element at `from`, in every lane. */
+TSM_SIMD tsm_vector tsm_vector_load_splat(tsm_dtype dtype, const void *from) {
+    switch (dtype) {
+    case TSM_FLOAT32: return tsm_vector_splat(*(const float *)from);
+    case TSM_FLOAT64: return (tsm_vector)(*(const double *)from - (tsm_vector_f64){0});
+    case TSM_INT32: return (tsm_vector)(*(const uint32_t *)from - (tsm_vector_u32){0});
+    default: return (tsm_vector)(*(const uint64_t *)from - (tsm_vector_u64){0});
+    }
+}
+
+/* Each lane of `mask` is all ones or all zeros. */
+TSM_SIMD tsm_vector tsm_vector_select(tsm_vector_u32 mask, tsm_vector yes, tsm_vector no) {
+    return (tsm_vector)((mask & (tsm_vector_u32)yes) | (~mask & (tsm_vector_u32)no));
+}
+
+/* TSM_LANES 16-bit numbers, each in the low half of a lane. */
+TSM_SIMD tsm_vector_u32 tsm_vector_load_u16(const void *from) {
+#if defined(TSM_SIMD_AVX512)
+    return (tsm_vector_u32)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+#elif defined(TSM_SIMD_AVX2)
+    return (tsm_vector_u32)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+#else
+    tsm_vector_u16 x;
+    memcpy(&x, from, sizeof x);
+    return __builtin_convertvector(x, tsm_vector_u32);
+#endif
+}
+
+TSM_SIMD tsm_vector tsm_vector_load_f16(const void *from) {
+#if defined(TSM_SIMD_AVX512)
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+#elif defined(TSM_SIMD_AVX2)
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+#elif defined(TSM_SIMD_NEON)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+#else
+    /* The exponent's bias grows by 112, and by as much again for infinities and NaN. A subnormal is
+     * read as if it had a leading one, which is then subtracted. */
+    const uint32_t rebias = 112U << 23;
+    tsm_vector_u32 bits = tsm_vector_load_u16(from), exponent = bits & 0x7C00;
+    tsm_vector_u32 normal = ((bits & 0x7FFF) << 13) + rebias;
+    normal += (tsm_vector_u32)(exponent == 0x7C00) & rebias;
+    tsm_vector subnormal = (tsm_vector)(normal + (1U << 23)) - 0x1p-14F;
+    tsm_vector magnitude =
+        tsm_vector_select((tsm_vector_u32)(exponent == 0), subnormal, (tsm_vector)normal);
+    return (tsm_vector)((tsm_vector_u32)magnitude | (bits & 0x8000) << 16);
+#endif
+}
+
+/* A whole vector of `dtype`'s working type: 16-bit floats become float32. */
+TSM_SIMD tsm_vector tsm_vector_load_widened(tsm_dtype dtype, const void *from) {
+    if (dtype == TSM_FLOAT16) return tsm_vector_load_f16(from);
+    if (dtype == TSM_BFLOAT16) return (tsm_vector)(tsm_vector_load_u16(from) << 16);
+    return tsm_vector_load(from);
+}
+
+/* `address` need not be valid. */
+TSM_SIMD void tsm_prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* ---- Arithmetic ---- */
+
+/* a * b + c. Floats are rounded once where the instruction set can fuse the two. Integers wrap. */
+TSM_SIMD tsm_vector tsm_vector_multiply_add(tsm_dtype dtype, tsm_vector a, tsm_vector b,
+                                            tsm_vector c) {
+    if (dtype == TSM_INT32) {
+        return (tsm_vector)((tsm_vector_u32)a * (tsm_vector_u32)b + (tsm_vector_u32)c);
+    }
+    if (dtype == TSM_INT64) {
+        return (tsm_vector)((tsm_vector_u64)a * (tsm_vector_u64)b + (tsm_vector_u64)c);
+    }
+    tsm_vector_f64 x = (tsm_vector_f64)a, y = (tsm_vector_f64)b, z = (tsm_vector_f64)c;
+#if defined(TSM_SIMD_AVX512)
+    if (dtype == TSM_FLOAT32) return _mm512_fmadd_ps(a, b, c);
+    return (tsm_vector)_mm512_fmadd_pd(x, y, z);
+#elif defined(TSM_SIMD_AVX2)
+    if (dtype == TSM_FLOAT32) return _mm256_fmadd_ps(a, b, c);
+    return (tsm_vector)_mm256_fmadd_pd(x, y, z);
+#elif defined(TSM_SIMD_NEON)
+    if (dtype == TSM_FLOAT32) return vfmaq_f32(c, a, b);
+    return (tsm_vector)vfmaq_f64(z, x, y);
+#else
+    return dtype == TSM_FLOAT32 ? a * b + c : (tsm_vector)(x * y + z);
+#endif
+}
+
+TSM_SIMD tsm_vector tsm_vector_add(tsm_dtype dtype, tsm_vector a, tsm_vector b) {
+    switch (dtype) {
+    case TSM_FLOAT32: return a + b;
+    case TSM_FLOAT64: return (tsm_vector)((tsm_vector_f64)a + (tsm_vector_f64)b);
+    case TSM_INT32: return (tsm_vector)((tsm_vector_u32)a + (tsm_vector_u32)b);
+    default: return (tsm_vector)((tsm_vector_u64)a + (tsm_vector_u64)b);
+    }
+}
+
+/* The rest are for float32 and float64. */
+TSM_SIMD tsm_vector tsm_vector_lowest(tsm_dtype dtype) {
+    if (dtype == TSM_FLOAT32) return tsm_vector_splat(-__builtin_inff());
+    return (tsm_vector)(-__builtin_inf() - (tsm_vector_f64){0});
+}
+
+/* a > b ? a : b, so a NaN in `a` is passed over and one in `b` is kept. */
+TSM_SIMD tsm_vector tsm_vector_greater(tsm_dtype dtype, tsm_vector a, tsm_vector b) {
+    if (dtype == TSM_FLOAT64) {
+        return tsm_vector_select((tsm_vector_u32)((tsm_vector_f64)a > (tsm_vector_f64)b), a, b);
+    }
+#if defined(TSM_SIMD_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(TSM_SIMD_AVX2)
+    return _mm256_max_ps(a, b);
+#else
+    return tsm_vector_select((tsm_vector_u32)(a > b), a, b);
+#endif
+}
+
+/* A NaN wins. A lane of all ones is a NaN. */
+TSM_SIMD tsm_vector tsm_vector_maximum(tsm_dtype dtype, tsm_vector a, tsm_vector b) {
+    tsm_vector_f64 x = (tsm_vector_f64)a;
+    /* NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself. */
+    tsm_vector_u32 nan = dtype == TSM_FLOAT32 ? (tsm_vector_u32)(a != a) : (tsm_vector_u32)(x != x);
+    return (tsm_vector)((tsm_vector_u32)tsm_vector_greater(dtype, a, b) | nan);
+}
+
+/* ---- Across lanes ---- */
+
+typedef float tsm_quad __attribute__((vector_size(16)));
+
+#if defined(__clang__)
+#define TSM_SHUFFLE_QUADS(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define TSM_SHUFFLE_QUADS(a, b, ...) \
+    __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+TSM_SIMD tsm_quad tsm_vector_quad(tsm_vector x, int index) {
+    return (tsm_quad){x[4 * index], x[4 * index + 1], x[4 * index + 2], x[4 * index + 3]};
+}
+
+TSM_SIMD float tsm_vector_total_f32(tsm_vector x) {
+    tsm_quad sums = tsm_vector_quad(x, 0);
+    TSM_UNROLLED for (int i = 1; i < TSM_LANES / 4; i++) sums += tsm_vector_quad(x, i);
+    sums += TSM_SHUFFLE_QUADS(sums, sums, 2, 3, 2, 3);
+    return sums[0] + sums[1];
+}
+
+/* Stores the sum of the lanes as one element. */
+TSM_SIMD void tsm_vector_store_total(tsm_dtype dtype, void *to, tsm_vector x) {
+    if (dtype == TSM_FLOAT32) {
+        *(float *)to = tsm_vector_total_f32(x);
+        return;
+    }
+    double total = 0;
+    TSM_UNROLLED for (int i = 0; i < TSM_LANES / 2; i++) total += ((tsm_vector_f64)x)[i];
+    *(double *)to = total;
+}
+
+/* The largest lane of a vector that holds no NaN. */
+TSM_SIMD float tsm_vector_peak_f32(tsm_vector x) {
+    float peak = x[0];
+    TSM_UNROLLED for (int i = 1; i < TSM_LANES; i++) peak = x[i] > peak ? x[i] : peak;
+    return peak;
+}
+
+/* Transposes 4 by 4 elements of 4 bytes. Steps count bytes from row to row. */
+TSM_SIMD void tsm_transpose_quads(char *to, int64_t to_step, const char *from, int64_t from_step) {
+    tsm_quad rows[4], pairs[4];
+    TSM_UNROLLED for (int i = 0; i < 4; i++) memcpy(&rows[i], from + i * from_step, 16);
+    TSM_UNROLLED for (int i = 0; i < 4; i += 2) {
+        pairs[i] = TSM_SHUFFLE_QUADS(rows[i], rows[i + 1], 0, 4, 1, 5);
+        pairs[i + 1] = TSM_SHUFFLE_QUADS(rows[i], rows[i + 1], 2, 6, 3, 7);
+    }
+    TSM_UNROLLED for (int i = 0; i < 4; i += 2) {
+        rows[i] = TSM_SHUFFLE_QUADS(pairs[i / 2], pairs[i / 2 + 2], 0, 1, 4, 5);
+        rows[i + 1] = TSM_SHUFFLE_QUADS(pairs[i / 2], pairs[i / 2 + 2], 2, 3, 6, 7);
+    }
+    TSM_UNROLLED for (int i = 0; i < 4; i++) memcpy(to + i * to_step, &rows[i], 16);
+}
+
+#endif

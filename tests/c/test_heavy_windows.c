@@ -1,0 +1,199 @@
+/* Convolution and pooling against naive loops in float64. */
+#include "heavy.h"
+
+static const tsm_sliding_axis missing_axis = {1, 1, 1, 1, 1, 1, 0};
+
+/* Sets the output's extent, with more padding if it would otherwise be empty. */
+static tsm_sliding_axis pad_after(tsm_sliding_axis axis, int64_t after) {
+    int64_t padded = axis.before + (axis.input - 1) * axis.input_dilation + 1 + after;
+    axis.output = tsm_max(padded - (axis.size - 1) * axis.dilation - 1, 0) / axis.stride + 1;
+    return axis;
+}
+
+static void random_axes(uint64_t *seed, tsm_sliding_axis axes[3]) {
+    int64_t spatial = PICK(seed, 1, 2, 2, 3), largest = spatial == 1 ? 40 : spatial == 2 ? 9 : 4;
+    for (int i = 0; i < 3; i++) {
+        tsm_sliding_axis axis = {.input = random_between(seed, 1, largest)};
+        axis.size = random_between(seed, 1, 6 - spatial);
+        axis.stride = PICK(seed, 1, 1, 1, 2, 2, 3, 4);
+        axis.dilation = PICK(seed, 1, 1, 1, 2, 3, 4);
+        axis.input_dilation = PICK(seed, 1, 1, 1, 1, 2, 3, 4, 6);
+        axis.before = random_between(seed, -2, 4);
+        axes[i] = i < 3 - spatial ? missing_axis : pad_after(axis, random_between(seed, -2, 4));
+    }
+}
+
+static void square_axes(tsm_sliding_axis axes[3], int64_t height, int64_t width, int64_t size,
+                        int64_t stride, int64_t padding) {
+    axes[0] = missing_axis;
+    axes[1] = pad_after((tsm_sliding_axis){height, 0, size, stride, 1, 1, padding}, padding);
+    axes[2] = pad_after((tsm_sliding_axis){width, 0, size, stride, 1, 1, padding}, padding);
+}
+
+#define PRODUCT_OF(axes, field) ((axes)[0].field * (axes)[1].field * (axes)[2].field)
+
+/* The input pixel at a tap of an output pixel, or -1. */
+static int64_t pixel_seen(const tsm_sliding_axis axes[3], int64_t pixel, int64_t tap) {
+    int64_t seen = 0, stride = 1;
+    for (int i = 2; i >= 0; i--) {
+        tsm_sliding_axis axis = axes[i];
+        int64_t at =
+            pixel % axis.output * axis.stride + tap % axis.size * axis.dilation - axis.before;
+        if (at < 0 || at % axis.input_dilation || at / axis.input_dilation >= axis.input) return -1;
+        seen += at / axis.input_dilation * stride;
+        stride *= axis.input;
+        pixel /= axis.output;
+        tap /= axis.size;
+    }
+    return seen + pixel * stride;
+}
+
+/* ---- Convolution ---- */
+
+static void expect_pixel(const tsm_convolution_problem *problem, const operand *x,
+                         const operand *weights, int64_t pixel, expectation *sums) {
+    const tsm_sliding_axis *axes = problem->axes;
+    const int64_t *strides = problem->weight_strides;
+    int64_t depth = problem->channels / problem->groups;
+    memset(sums, 0, (size_t)problem->features * sizeof *sums);
+    for (int64_t tap = 0; tap < PRODUCT_OF(axes, size); tap++) {
+        int64_t seen = pixel_seen(axes, pixel, tap), line = tap / axes[2].size;
+        int64_t offset = line / axes[1].size * strides[1] + line % axes[1].size * strides[2] +
+                         tap % axes[2].size * strides[3];
+        for (int64_t feature = 0; seen >= 0 && feature < problem->features; feature++) {
+            int64_t group = feature / (problem->features / problem->groups);
+            for (int64_t c = 0; c < depth; c++) {
+                add_product(&sums[feature],
+                            element(x, seen * problem->channels + group * depth + c),
+                            element(weights, feature * strides[0] + offset + c * strides[4]));
+            }
+        }
+    }
+}
+
+/* Chooses the types and the weights' strides. */
+static bool check_convolution(uint64_t *seed, tsm_convolution_problem problem) {
+    const tsm_sliding_axis *axes = problem.axes;
+    problem.weight_dtype = (tsm_dtype)PICK(seed, TSM_FLOAT32, TSM_FLOAT32, TSM_FLOAT32, TSM_FLOAT16,
+                                           TSM_BFLOAT16, TSM_FLOAT64);
+    problem.dtype = tsm_working_dtype(problem.weight_dtype);
+    problem.weights_are_constant = !one_in(seed, 3);
+    int64_t extents[] = {problem.features, axes[0].size, axes[1].size, axes[2].size,
+                         problem.channels / problem.groups};
+    random_strides(seed, 5, extents, problem.weight_strides);
+    operand weights =
+        random_operand(seed, problem.weight_dtype, 5, extents, problem.weight_strides);
+    operand x = random_array(seed, problem.dtype,
+                             problem.batch * PRODUCT_OF(axes, input) * problem.channels);
+    if (one_in(seed, 4)) sprinkle_specials(seed, &x);
+    if (one_in(seed, 8)) sprinkle_specials(seed, &weights);
+    trial test = {.kernel = offsetof(tsm_heavy_kernels, convolution),
+                  .problem = &problem,
+                  .call = {{x.memory}},
+                  .dtype = problem.dtype,
+                  .rows = problem.batch * PRODUCT_OF(axes, output),
+                  .columns = problem.features};
+    offer_for_packing(&test, &weights);
+    expectation *expected = allocate(test.rows * test.columns * (int64_t)sizeof *expected);
+    for (int64_t pixel = 0; pixel < test.rows; pixel++) {
+        expect_pixel(&problem, &x, &weights, pixel, expected + pixel * test.columns);
+    }
+    test.expected[0] = expected;
+    bool holds = check_trial(&test, seed);
+    free(expected);
+    free_operand(x);
+    free_operand(weights);
+    return holds;
+}
+
+static bool check_grouped(uint64_t *seed) {
+    tsm_convolution_problem problem = {.batch = random_between(seed, 1, 2)};
+    problem.groups = PICK(seed, 1, 1, 2, 3);
+    problem.channels = problem.groups * PICK(seed, 1, 2, 3, 9);
+    problem.features = problem.groups * PICK(seed, 1, 2, 8, 19, 24, 70);
+    random_axes(seed, problem.axes);
+    return check_convolution(seed, problem);
+}
+
+static bool check_depthwise(uint64_t *seed) {
+    tsm_convolution_problem problem = {.batch = random_between(seed, 1, 2)};
+    problem.groups = problem.channels = problem.features = random_between(seed, 1, 90);
+    random_axes(seed, problem.axes);
+    return check_convolution(seed, problem);
+}
+
+static bool check_layer(uint64_t *seed) {
+    static const struct {
+        int64_t batch, height, width, channels, features, groups, size, stride, padding;
+    } layers[] = {{1, 45, 38, 3, 20, 1, 7, 2, 3},   {2, 19, 17, 8, 24, 1, 3, 1, 1},
+                  {1, 7, 7, 24, 130, 1, 3, 1, 1},   {1, 14, 14, 24, 40, 1, 1, 2, 0},
+                  {3, 9, 11, 40, 50, 1, 1, 1, 0},   {1, 30, 28, 72, 72, 72, 5, 1, 2},
+                  {1, 3, 700, 16, 16, 16, 3, 2, 1}, {1, 12, 12, 32, 32, 8, 3, 1, 1},
+                  {1, 10, 10, 2, 9, 1, 9, 1, 8},    {40, 3, 3, 6, 33, 1, 3, 1, 1}};
+    int64_t i = random_between(seed, 1, TSM_COUNT_OF(layers)) - 1;
+    tsm_convolution_problem problem = {.batch = layers[i].batch,
+                                       .channels = layers[i].channels,
+                                       .features = layers[i].features,
+                                       .groups = layers[i].groups};
+    square_axes(problem.axes, layers[i].height, layers[i].width, layers[i].size, layers[i].stride,
+                layers[i].padding);
+    return check_convolution(seed, problem);
+}
+
+/* ---- Pooling ---- */
+
+static expectation expect_window(const tsm_pool_problem *problem, const operand *x, int64_t index) {
+    expectation total = {.value = problem->is_maximum ? -INFINITY : 0};
+    for (int64_t tap = 0; tap < PRODUCT_OF(problem->axes, size); tap++) {
+        int64_t seen = pixel_seen(problem->axes, index / problem->channels, tap);
+        if (seen < 0) continue;
+        double value = element(x, seen * problem->channels + index % problem->channels);
+        if (!problem->is_maximum) {
+            add_product(&total, value, 1);
+        } else if (isnan(value) || value > total.value) {
+            total.value = value;
+        }
+    }
+    return total;
+}
+
+static bool check_pool(uint64_t *seed) {
+    tsm_pool_problem problem = {.dtype = one_in(seed, 3) ? TSM_FLOAT64 : TSM_FLOAT32};
+    problem.is_maximum = one_in(seed, 2);
+    problem.batch = random_between(seed, 1, 2);
+    problem.channels = random_between(seed, 1, 80);
+    random_axes(seed, problem.axes);
+    if (one_in(seed, 30)) square_axes(problem.axes, 60, 50, 3, 2, 1);
+    if (one_in(seed, 30)) square_axes(problem.axes, 7, 7, 7, 1, 0);
+    int64_t pixels = problem.batch * PRODUCT_OF(problem.axes, input);
+    operand x = random_array(seed, problem.dtype, pixels * problem.channels);
+    if (one_in(seed, 2)) sprinkle_specials(seed, &x);
+    trial test = {.kernel = offsetof(tsm_heavy_kernels, pool),
+                  .problem = &problem,
+                  .call = {{x.memory}},
+                  .dtype = problem.dtype,
+                  .rows = problem.batch * PRODUCT_OF(problem.axes, output),
+                  .columns = problem.channels};
+    expectation *expected = allocate(test.rows * test.columns * (int64_t)sizeof *expected);
+    for (int64_t i = 0; i < test.rows * test.columns; i++) {
+        expected[i] = expect_window(&problem, &x, i);
+    }
+    test.expected[0] = expected;
+    bool holds = check_trial(&test, seed);
+    free(expected);
+    free_operand(x);
+    return holds;
+}
+
+static void dense_and_grouped_convolutions(void) { sweep(check_grouped, 400); }
+static void depthwise_convolutions(void) { sweep(check_depthwise, 300); }
+static void layers_that_need_several_tasks(void) { sweep(check_layer, 50); }
+static void pools(void) { sweep(check_pool, 300); }
+
+int main(void) {
+    RUN(dense_and_grouped_convolutions);
+    RUN(depthwise_convolutions);
+    RUN(layers_that_need_several_tasks);
+    RUN(pools);
+    return finish();
+}
