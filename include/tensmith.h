@@ -113,8 +113,9 @@ TSM_API tsm_status tsm_model_load(const char *path, const tsm_allocator *allocat
 TSM_API tsm_status tsm_model_parse(const void *bytes, size_t size, const tsm_allocator *allocator,
                                    tsm_model **model, tsm_error *error);
 
-/* Writes `model` to `path`, atomically. Weights go to a second file beside it if `external_data`
- * is nonzero, or if they would take the model past protobuf's limit of 2 GiB. */
+/* Writes `model` to `path`, atomically; that may be the file it was loaded from. Weights go to a
+ * second file, named by adding ".data", if `external_data` is nonzero or if they would take the
+ * model past protobuf's limit of 2 GiB. Both files are complete before either is replaced. */
 TSM_API tsm_status tsm_model_save(const tsm_model *model, const char *path, int external_data,
                                   tsm_error *error);
 
@@ -125,6 +126,9 @@ TSM_API tsm_status tsm_model_serialize(const tsm_model *model, void **bytes, siz
 /* Describes `model` in JSON: its inputs, outputs, opsets, operator counts, weight bytes and
  * metadata. The caller releases `*json` with tsm_free(). */
 TSM_API tsm_status tsm_model_describe(const tsm_model *model, char **json, tsm_error *error);
+
+/* Draws `model` in Graphviz's DOT language. The caller releases `*dot` with tsm_free(). */
+TSM_API tsm_status tsm_model_to_dot(const tsm_model *model, char **dot, tsm_error *error);
 
 /* Gives up the caller's share of `model`. Sessions made from it stay valid. NULL is ignored. */
 TSM_API void tsm_model_close(tsm_model *model);
