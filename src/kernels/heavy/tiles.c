@@ -20,7 +20,7 @@ typedef struct {
     tsm_tile_operation operation;
     tsm_dtype dtype, b_dtype;
     int rows, vectors;
-    bool is_partial, is_unrolled;
+    bool is_partial;
 } variant;
 
 typedef tsm_vector tile[TSM_TILE_ROWS][MAX_VECTORS];
@@ -62,22 +62,13 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
     }
 }
 
-/* The innermost sweep. */
+/* The innermost sweep. Unrolling it gains nothing, and tempts compilers to spill the tile. */
 TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *const *a,
                         int64_t a_offset, int64_t b_offset, tsm_sweep sweep) {
     bool is_product = kernel.operation == TSM_TILE_PRODUCT;
     int64_t a_step = is_product ? tsm_element_bytes(kernel.dtype) : sweep.a_step;
     int64_t end = a_offset + sweep.count * a_step;
     const char *b = columns->b + b_offset;
-    if (kernel.is_unrolled) {
-        for (int64_t last = end - 4 * a_step; a_offset <= last; a_offset += 4 * a_step) {
-            TSM_UNROLLED for (int i = 0; i < 4; i++) {
-                if (i % 2 == 0) tsm_prefetch(columns->ahead += 2 * columns->ahead_step);
-                add_term(kernel, columns, sums, a, a_offset + i * a_step, b);
-                b += sweep.b_step;
-            }
-        }
-    }
     for (; a_offset != end; a_offset += a_step, b += sweep.b_step) {
         if (is_product) tsm_prefetch(columns->ahead += columns->ahead_step);
         add_term(kernel, columns, sums, a, a_offset, b);
@@ -158,48 +149,50 @@ typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
     FEW_SHAPES(X, __VA_ARGS__) X(1, 6, __VA_ARGS__) X(2, 4, __VA_ARGS__) X(4, 1, __VA_ARGS__)
 #define ALL_SHAPES(X, ...)                                                              \
     MORE_SHAPES(X, __VA_ARGS__)                                                         \
-    X(0, 1, __VA_ARGS__) X(1, 2, __VA_ARGS__) X(2, 1, __VA_ARGS__) X(2, 3, __VA_ARGS__) \
-        X(2, 5, __VA_ARGS__) X(3, 3, __VA_ARGS__) X(3, 4, __VA_ARGS__) X(4, 2, __VA_ARGS__)
+    X(0, 1, __VA_ARGS__)                                                                \
+    X(1, 2, __VA_ARGS__) X(2, 1, __VA_ARGS__) X(2, 3, __VA_ARGS__) X(2, 5, __VA_ARGS__) \
+        X(3, 3, __VA_ARGS__) X(3, 4, __VA_ARGS__) X(4, 2, __VA_ARGS__)
 #else
 #define FEW_SHAPES(X, ...) X(0, 6, __VA_ARGS__) X(4, 2, __VA_ARGS__) X(4, 6, __VA_ARGS__)
 #define MORE_SHAPES(X, ...) \
     FEW_SHAPES(X, __VA_ARGS__) X(2, 6, __VA_ARGS__) X(4, 1, __VA_ARGS__) X(4, 4, __VA_ARGS__)
 #define ALL_SHAPES(X, ...)                                                              \
     MORE_SHAPES(X, __VA_ARGS__)                                                         \
-    X(0, 1, __VA_ARGS__) X(1, 6, __VA_ARGS__) X(2, 2, __VA_ARGS__) X(3, 2, __VA_ARGS__) \
-        X(3, 6, __VA_ARGS__) X(4, 3, __VA_ARGS__) X(4, 5, __VA_ARGS__)
+    X(0, 1, __VA_ARGS__)                                                                \
+    X(1, 6, __VA_ARGS__) X(2, 2, __VA_ARGS__) X(3, 2, __VA_ARGS__) X(3, 6, __VA_ARGS__) \
+        X(4, 3, __VA_ARGS__) X(4, 5, __VA_ARGS__)
 #endif
 
-/* Shapes, whether to unroll, operation, type, and the type of `b`. */
-#define FAMILIES(X)                                    \
-    X(ALL_SHAPES, true, PRODUCT, FLOAT32, FLOAT32)     \
-    X(MORE_SHAPES, false, PRODUCT, FLOAT32, FLOAT16)   \
-    X(MORE_SHAPES, false, PRODUCT, FLOAT32, BFLOAT16)  \
-    X(MORE_SHAPES, false, PRODUCT, FLOAT64, FLOAT64)   \
-    X(FEW_SHAPES, false, PRODUCT, INT32, INT32)        \
-    X(FEW_SHAPES, false, PRODUCT, INT64, INT64)        \
-    X(ALL_SHAPES, false, DEPTHWISE, FLOAT32, FLOAT32)  \
-    X(FEW_SHAPES, false, DEPTHWISE, FLOAT32, FLOAT16)  \
-    X(FEW_SHAPES, false, DEPTHWISE, FLOAT32, BFLOAT16) \
-    X(FEW_SHAPES, false, DEPTHWISE, FLOAT64, FLOAT64)  \
-    X(MORE_SHAPES, false, SUM, FLOAT32, FLOAT32)       \
-    X(FEW_SHAPES, false, SUM, FLOAT64, FLOAT64)        \
-    X(FEW_SHAPES, false, MAXIMUM, FLOAT32, FLOAT32)    \
-    X(FEW_SHAPES, false, MAXIMUM, FLOAT64, FLOAT64)
+/* Shapes, operation, type, and the type of `b`. */
+#define FAMILIES(X)                             \
+    X(ALL_SHAPES, PRODUCT, FLOAT32, FLOAT32)    \
+    X(MORE_SHAPES, PRODUCT, FLOAT32, FLOAT16)   \
+    X(MORE_SHAPES, PRODUCT, FLOAT32, BFLOAT16)  \
+    X(MORE_SHAPES, PRODUCT, FLOAT64, FLOAT64)   \
+    X(FEW_SHAPES, PRODUCT, INT32, INT32)        \
+    X(FEW_SHAPES, PRODUCT, INT64, INT64)        \
+    X(ALL_SHAPES, DEPTHWISE, FLOAT32, FLOAT32)  \
+    X(FEW_SHAPES, DEPTHWISE, FLOAT32, FLOAT16)  \
+    X(FEW_SHAPES, DEPTHWISE, FLOAT32, BFLOAT16) \
+    X(FEW_SHAPES, DEPTHWISE, FLOAT64, FLOAT64)  \
+    X(MORE_SHAPES, SUM, FLOAT32, FLOAT32)       \
+    X(FEW_SHAPES, SUM, FLOAT64, FLOAT64)        \
+    X(FEW_SHAPES, MAXIMUM, FLOAT32, FLOAT32)    \
+    X(FEW_SHAPES, MAXIMUM, FLOAT64, FLOAT64)
 
-#define AS_MICROKERNEL(width, height, unrolls, operation, dtype, b_dtype)                          \
+#define AS_MICROKERNEL(width, height, operation, dtype, b_dtype)                                   \
     static void operation##_##b_dtype##_##height##x##width(strip *columns, const tsm_patch *patch, \
                                                            int64_t first, int64_t end) {           \
-        variant kernel = {TSM_TILE_##operation, TSM_##dtype,  TSM_##b_dtype,           height,     \
-                          (width) + !(width),   (width) == 0, (unrolls) && (width) > 0};           \
+        variant kernel = {TSM_TILE_##operation, TSM_##dtype, TSM_##b_dtype, height,                \
+                          (width) + !(width),   (width) == 0};                                     \
         run_tiles(kernel, columns, patch, first, end);                                             \
     }
 #define AS_ENTRY(width, height, operation, b_dtype) \
     [width][height] = operation##_##b_dtype##_##height##x##width,
-#define AS_FAMILY(shapes, unrolls, operation, dtype, b_dtype) \
-    shapes(AS_MICROKERNEL, unrolls, operation, dtype,         \
+#define AS_FAMILY(shapes, operation, dtype, b_dtype) \
+    shapes(AS_MICROKERNEL, operation, dtype,         \
            b_dtype) static family operation##_##b_dtype = {shapes(AS_ENTRY, operation, b_dtype)};
-#define AS_INDEX(shapes, unrolls, operation, dtype, b_dtype) \
+#define AS_INDEX(shapes, operation, dtype, b_dtype) \
     [TSM_TILE_##operation][TSM_##b_dtype] = &operation##_##b_dtype,
 
 FAMILIES(AS_FAMILY)
