@@ -10,13 +10,17 @@
     X(attention)                 \
     X(control)                   \
     X(convolution)               \
+    X(einsum)                    \
     X(indexing)                  \
+    X(loss)                      \
     X(normalization)             \
     X(pattern)                   \
     X(pooling)                   \
     X(product)                   \
+    X(quantization)              \
     X(reduction)                 \
     X(reshaping)                 \
+    X(resize)                    \
     X(slicing)                   \
     X(transcendental)
 

@@ -65,6 +65,12 @@ tsm_value tsm_repeat(tsm_graph *graph, tsm_value x, int axis, int64_t times) {
     return replicate(graph, x, axis, axis + 1, times);
 }
 
+tsm_value tsm_wrap_natural_index(tsm_graph *graph, tsm_value indices, int64_t extent) {
+    indices = tsm_cast(graph, indices, TSM_INT64);
+    tsm_value negative = tsm_is_below(graph, indices, 0);
+    return tsm_wrap_index(graph, tsm_fill_where(graph, negative, indices, (double)extent), extent);
+}
+
 tsm_value tsm_element_offsets(tsm_graph *graph, tsm_value x, tsm_value indices, int axis) {
     int rank = tsm_rank(x);
     if (!tsm_require_rank(graph, indices, "indices", rank, rank)) return TSM_POISON;

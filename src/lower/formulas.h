@@ -92,6 +92,9 @@ tsm_value tsm_repeat(tsm_graph *graph, tsm_value x, int axis, int64_t times);
 
 /* ---- Indexing ---- */
 
+/* tsm_wrap_index(), for indices that may not count from the end. */
+tsm_value tsm_wrap_natural_index(tsm_graph *graph, tsm_value indices, int64_t extent);
+
 /* For each element of `indices`, the offset into `x` of the element with the same coordinates, but
  * for the one on `axis`, which is the index. The indices are checked. */
 tsm_value tsm_element_offsets(tsm_graph *graph, tsm_value x, tsm_value indices, int axis);

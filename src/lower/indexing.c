@@ -144,11 +144,6 @@ static void lower_scatter_nd(tsm_graph *graph, tsm_onnx_node *node) {
     set_scattered(graph, node, at);
 }
 
-/* Indices that may not count from the end: a negative one is made to fail its check. */
-static tsm_value forbid_negative(tsm_graph *graph, tsm_value indices, int64_t extent) {
-    return tsm_fill_where(graph, tsm_is_below(graph, indices, 0), indices, (double)extent);
-}
-
 static void lower_tensor_scatter(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value cache = tsm_onnx_input(graph, node, 0), update = tsm_onnx_input(graph, node, 1);
     int axis = tsm_onnx_axis(graph, node, -2, cache), rank = tsm_rank(cache);
@@ -165,13 +160,11 @@ static void lower_tensor_scatter(tsm_graph *graph, tsm_onnx_node *node) {
     }
     if (tsm_onnx_choice(graph, node, "mode", "linear, circular") == 1) {
         slots = tsm_remainder(graph, slots, tsm_integer(graph, TSM_INT64, capacity));
-    } else {
-        slots = forbid_negative(graph, slots, capacity);
     }
     int64_t lanes = tsm_shape_product(&shape, 0, axis);
     int64_t width = tsm_shape_product(&shape, axis + 1, rank);
     shape.rank = axis + 1;
-    slots = tsm_broadcast(graph, tsm_wrap_index(graph, slots, capacity), &shape);
+    slots = tsm_broadcast(graph, tsm_wrap_natural_index(graph, slots, capacity), &shape);
     tsm_value firsts = tsm_times(graph, tsm_positions(graph, lanes, 0, 2), (double)capacity);
     tsm_value rows = tsm_ravel(graph, tsm_add(graph, firsts, tsm_flatten(graph, slots, axis)));
     tsm_value table = tsm_flatten(graph, cache, axis + 1);
@@ -189,7 +182,7 @@ static void lower_reverse_sequence(tsm_graph *graph, tsm_onnx_node *node) {
         !tsm_require_shape(graph, lengths, "sequence_lens", TSM_SHAPE(tsm_extent(x, batch)))) {
         return;
     }
-    lengths = tsm_wrap_index(graph, forbid_negative(graph, lengths, steps + 1), steps + 1);
+    lengths = tsm_wrap_natural_index(graph, lengths, steps + 1);
     tsm_value last = tsm_plus(graph, tsm_align(graph, lengths, batch, 2), -1);
     tsm_value now = tsm_positions(graph, steps, time, 2), mirrored = tsm_subtract(graph, last, now);
     tsm_value sources = tsm_select(graph, tsm_less(graph, last, now), now, mirrored);
