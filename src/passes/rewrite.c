@@ -56,12 +56,13 @@ static void index_rules(rule_index *index, const tsm_rule *const *tables) {
 /* Makes room in the tables for every node that the graph has now. False if it has failed. */
 static bool cover_nodes(sweep *run) {
     tsm_graph *graph = run->graph;
-    if (tsm_failed(graph) || graph->nodes.count <= run->capacity) return !tsm_failed(graph);
+    if (tsm_failed(graph)) return false;
+    if (run->uses && graph->nodes.count <= run->capacity) return true;
     int capacity = (int)tsm_min(2 * (int64_t)graph->nodes.count, INT32_MAX);
     tsm_value *settled = TSM_GRAPH_NEW(graph, tsm_value, capacity);
     int *uses = TSM_GRAPH_NEW(graph, int, capacity);
     if (!settled || !uses) return false;
-    if (run->capacity) {
+    if (run->uses) {
         memcpy((void *)settled, (void *)run->settled, (size_t)run->capacity * sizeof(tsm_value));
         memcpy(uses, run->uses, (size_t)run->capacity * sizeof *uses);
     }
