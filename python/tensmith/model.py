@@ -30,6 +30,10 @@ class Model:
         """The inputs, outputs, opsets, operator counts, weight bytes and metadata."""
         return self._handle.describe()
 
+    def to_dot(self) -> str:
+        """A drawing of the graph, in Graphviz's language."""
+        return self._handle.to_dot()
+
     def serialize(self) -> bytes:
         """The model with its weights, as the contents of an ONNX file."""
         return self._handle.serialize()

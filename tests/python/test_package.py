@@ -33,6 +33,12 @@ def test_a_model_may_come_in_any_form(tmp_path):
         np.testing.assert_array_equal(tensmith.Session(form).run({"x": X})["y"], Y, strict=True)
 
 
+def test_a_model_is_examined_without_a_session():
+    model = tensmith.Model(parse("(float x) => (float y) { y = Imaginary(x) }"))
+    assert model.describe()["operators"] == {"Imaginary": 1}
+    assert "Imaginary" in model.to_dot()
+
+
 def test_inputs_and_outputs_are_described():
     session = tensmith.Session(lookup())
     assert session.inputs[0] == ("ids", np.dtype(np.int64), ("batch", "length"))

@@ -15,13 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _show_model(model: dict[str, Any]) -> None:
     opsets = (f"{domain or 'ai.onnx'} {version}" for domain, version in model["opsets"].items())
     facts = {
+        "Producer": model["producer"] or "?",
         "Opsets": ", ".join(opsets),
-        "Nodes": sum(model["operators"].values()),
+        "Nodes": model["nodes"],
         "Weights": display.size(model["weight_bytes"]),
     }
     display.table("Model", ["", ""], [*facts.items(), *model["metadata"].items()])
     for side in ("inputs", "outputs"):
-        rows = ([info["name"], info["dtype"], display.shape(info["shape"])] for info in model[side])
+        rows = ([x["name"], x["dtype"] or "?", display.shape(x["shape"])] for x in model[side])
         display.table(side.title(), ["Name", "Type", "Shape"], rows)
     by_count = sorted(model["operators"].items(), key=lambda item: (-item[1], item[0]))
     display.table("Operators", ["Operator", ">Count"], by_count)

@@ -39,7 +39,8 @@ PyObject *tsm_py_from_name(const char *name);
 /* The UTF-8 of a str, valid for as long as `name` lives. */
 const char *tsm_py_to_name(PyObject *name);
 
-/* Parses and releases a report from the library. */
+/* A report from the library as a str, or parsed. Both release it. */
+PyObject *tsm_py_take_text(char *report);
 PyObject *tsm_py_take_json(char *json);
 
 /* ---- dtypes.c ------------------------------------------------------------------------------- */

@@ -74,12 +74,20 @@ static PyObject *describe(tsm_py_model *self, PyObject *Py_UNUSED(nothing)) {
     return tsm_py_take_json(json);
 }
 
+static PyObject *to_dot(tsm_py_model *self, PyObject *Py_UNUSED(nothing)) {
+    char *dot = NULL;
+    tsm_error error;
+    if (tsm_model_to_dot(self->model, &dot, &error) != TSM_OK) return tsm_py_raise(&error);
+    return tsm_py_take_text(dot);
+}
+
 static PyMethodDef methods[] = {
     {"load", load, METH_O | METH_STATIC, NULL},
     {"parse", parse, METH_O | METH_STATIC, NULL},
     {"save", TSM_PY_METHOD(save), METH_VARARGS, NULL},
     {"serialize", TSM_PY_METHOD(serialize), METH_NOARGS, NULL},
     {"describe", TSM_PY_METHOD(describe), METH_NOARGS, NULL},
+    {"to_dot", TSM_PY_METHOD(to_dot), METH_NOARGS, NULL},
     {0},
 };
 

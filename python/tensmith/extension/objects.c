@@ -53,9 +53,14 @@ const char *tsm_py_to_name(PyObject *name) {
     return NULL;
 }
 
+PyObject *tsm_py_take_text(char *report) {
+    PyObject *text = tsm_py_from_name(report);
+    tsm_free(report);
+    return text;
+}
+
 PyObject *tsm_py_take_json(char *json) {
-    PyObject *text = tsm_py_from_name(json);
-    tsm_free(json);
+    PyObject *text = tsm_py_take_text(json);
     PyObject *loads = text ? tsm_py_import("json", "loads") : NULL;
     PyObject *report = loads ? PyObject_CallOneArg(loads, text) : NULL;
     Py_XDECREF(loads);
