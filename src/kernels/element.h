@@ -111,15 +111,16 @@ TSM_INLINE int64_t tsm_wrap_index_i64(int64_t index, int64_t extent) {
 /* ---- Floats --------------------------------------------------------------------------------- */
 
 /* `a > b ? a : b` is one instruction, and already right when b is NaN. All ones are a NaN too. */
-#define TSM_DEFINE_FLOAT(t, word)                                                          \
-    TSM_DEFINE_COMPARISONS(t)                                                              \
-    TSM_UNARY(negate, t, -x)                                                               \
-    TSM_BINARY(add, t, a + b)                                                              \
-    TSM_BINARY(subtract, t, a - b)                                                         \
-    TSM_BINARY(multiply, t, (a * b))                                                       \
-    TSM_BINARY(divide, t, a / b)                                                           \
-    TSM_BINARY(keep_nan, t, tsm_from_bits_##t(-(word)tsm_is_nan_##t(a) | tsm_bits_##t(b))) \
-    TSM_BINARY(maximum, t, tsm_keep_nan_##t(a, a > b ? a : b))                             \
+#define TSM_DEFINE_FLOAT(t, word)                                                         \
+    TSM_DEFINE_COMPARISONS(t)                                                             \
+    TSM_UNARY(negate, t, -x)                                                              \
+    TSM_BINARY(add, t, a + b)                                                             \
+    TSM_BINARY(subtract, t, a - b)                                                        \
+    TSM_BINARY(multiply, t, (a * b))                                                      \
+    TSM_BINARY(divide, t, a / b)                                                          \
+    TSM_BINARY(keep_nan, t,                                                               \
+               tsm_from_bits_##t(TSM_MASK(t, word, tsm_is_nan_##t(a)) | tsm_bits_##t(b))) \
+    TSM_BINARY(maximum, t, tsm_keep_nan_##t(a, a > b ? a : b))                            \
     TSM_BINARY(minimum, t, tsm_keep_nan_##t(a, a < b ? a : b))
 
 TSM_DEFINE_FLOAT(f32, uint32_t)

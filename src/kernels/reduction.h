@@ -29,7 +29,9 @@
     }                                                                                              \
     TSM_INLINE tsm_##t tsm_reduce_##name##_##t(const tsm_##t row[], int64_t count) {               \
         tsm_##t lanes[TSM_REDUCTION_LANES];                                                        \
-        for (int lane = 0; lane < TSM_REDUCTION_LANES; lane++) lanes[lane] = identity;             \
+        /* -0 adds nothing too, and is not stored by way of a slow memset(). */                    \
+        const tsm_##t start = (identity) == 0 ? -0.0F : (identity);                                \
+        for (int lane = 0; lane < TSM_REDUCTION_LANES; lane++) lanes[lane] = start;                \
         for (int64_t i = 0; i + TSM_REDUCTION_LANES <= count; i += TSM_REDUCTION_LANES) {          \
             for (int lane = 0; lane < TSM_REDUCTION_LANES; lane++) {                               \
                 lanes[lane] = tsm_##name##_##t(row[i + lane], lanes[lane]);                        \
@@ -40,7 +42,7 @@
         tsm_fold_##name##_##t(lanes, 4, row, count);                                               \
         tsm_fold_##name##_##t(lanes, 2, row, count);                                               \
         tsm_fold_##name##_##t(lanes, 1, row, count);                                               \
-        return lanes[0];                                                                           \
+        return tsm_##name##_##t(lanes[0], identity);                                               \
     }
 
 /* Integers give the same result in any order, so the compiler may choose. */

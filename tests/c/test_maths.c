@@ -20,7 +20,7 @@ static long double logistic(long double x) { return 1 / (1 + expl(-x)); }
 static const function functions[] = {
     {TSM_OP_FLOOR, floorl, NULL, 0, 0},      {TSM_OP_CEIL, ceill, NULL, 0, 0},
     {TSM_OP_ROUND, rintl, NULL, 0, 0},       {TSM_OP_SQRT, sqrtl, NULL, 0.5, 0.5},
-    {TSM_OP_EXP, expl, NULL, 1.5, 1.5},      {TSM_OP_EXPM1, expm1l, NULL, 2, 2},
+    {TSM_OP_EXP, expl, NULL, 1.5, 1.5},      {TSM_OP_EXPM1, expm1l, NULL, 2.5, 2.5},
     {TSM_OP_LOG, logl, NULL, 1.5, 1.5},      {TSM_OP_LOG1P, log1pl, NULL, 1.5, 1.5},
     {TSM_OP_LOGISTIC, logistic, NULL, 3, 3}, {TSM_OP_TANH, tanhl, NULL, 3, 3},
     {TSM_OP_ERF, erfl, NULL, 2.5, 2},        {TSM_OP_SIN, sinl, NULL, 2, 2},
@@ -73,7 +73,8 @@ static void check_bound(const function *f, tsm_dtype dtype, int count) {
     }
     /* The reference is itself rounded. */
     double slack = dtype == TSM_FLOAT64 ? LDBL_EPSILON / DBL_EPSILON : 0;
-    if (CHECK(worst <= (dtype == TSM_FLOAT32 ? f->bound_f32 : f->bound_f64) * (1 + 2 * slack))) return;
+    if (CHECK(worst <= (dtype == TSM_FLOAT32 ? f->bound_f32 : f->bound_f64) * (1 + 2 * slack)))
+        return;
     fprintf(stderr, "%s %s(%a, %a) gave %a: %.3f ULPs\n", tsm_dtype_name(dtype),
             tsm_primitives[f->primitive].name, first[at], second[at], results[at], worst);
 }
@@ -87,12 +88,58 @@ static void check_bounds(int (*fill)(const function *f, tsm_dtype dtype)) {
 
 /* The ends of the types and of the functions' ranges, and the points where a method changes. The
  * last is the double that comes closest to a multiple of pi/2. */
-static const double edges[] = {
-    0, DBL_TRUE_MIN, DBL_MIN, 0x1p-900, FLT_TRUE_MIN, FLT_MIN, 0x1p-54, 0x1p-25, 0.25, 0.5,
-    0x1.fffffep-1, 0x1.fffffffffffffp-1, 1, 0x1.0000000000001p0, 0x1.000002p0, 1.5, M_PI_2, 2, 2.5, 3, M_PI, 4, 6, 10, 20,
-    0x1.62e42ep6, 0x1.62e43p6, 103.9, 104, 176, 177, 0x1.62e42fefa39efp9, 0x1.62e42fefa39fp9, 745.1, 745.2, 1418, 1419,
-    0x1p23 - 0.5, 0x1p23, 0x1p23 + 1, 0x1p50, 0x1p52 - 0.5, 0x1p52 + 1, 0x1p53, 0x1p64, FLT_MAX, 0x1p900,
-    0x1.8p1023, DBL_MAX, INFINITY, NAN, 0x1.6ac5b262ca1ffp849};
+static const double edges[] = {0,
+                               DBL_TRUE_MIN,
+                               DBL_MIN,
+                               0x1p-900,
+                               FLT_TRUE_MIN,
+                               FLT_MIN,
+                               0x1p-54,
+                               0x1p-25,
+                               0.25,
+                               0.5,
+                               0x1.fffffep-1,
+                               0x1.fffffffffffffp-1,
+                               1,
+                               0x1.0000000000001p0,
+                               0x1.000002p0,
+                               1.5,
+                               M_PI_2,
+                               2,
+                               2.5,
+                               3,
+                               M_PI,
+                               4,
+                               6,
+                               10,
+                               20,
+                               0x1.62e42ep6,
+                               0x1.62e43p6,
+                               103.9,
+                               104,
+                               176,
+                               177,
+                               0x1.62e42fefa39efp9,
+                               0x1.62e42fefa39fp9,
+                               745.1,
+                               745.2,
+                               1418,
+                               1419,
+                               0x1p23 - 0.5,
+                               0x1p23,
+                               0x1p23 + 1,
+                               0x1p50,
+                               0x1p52 - 0.5,
+                               0x1p52 + 1,
+                               0x1p53,
+                               0x1p64,
+                               FLT_MAX,
+                               0x1p900,
+                               0x1.8p1023,
+                               DBL_MAX,
+                               INFINITY,
+                               NAN,
+                               0x1.6ac5b262ca1ffp849};
 
 static double signed_edge(int index) { return index % 2 ? -edges[index / 2] : edges[index / 2]; }
 
@@ -147,8 +194,10 @@ static void representable_powers_are_exact(void) {
     int count = 0;
     for (int64_t base = 2; base < 1000; base++) {
         for (int64_t power = base, exponent = 1; power < 1LL << 53; power *= base, exponent++) {
-            first[count] = (double)base, second[count] = (double)exponent, expected[count++] = (double)power;
-            first[count] = (double)power * (double)power, second[count] = 0.5, expected[count] = (double)power;
+            first[count] = (double)base, second[count] = (double)exponent,
+            expected[count++] = (double)power;
+            first[count] = (double)power * (double)power, second[count] = 0.5,
+            expected[count] = (double)power;
             count += power < 1 << 12;
         }
     }

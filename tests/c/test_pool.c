@@ -113,6 +113,12 @@ static void workers_take_the_callers_float_mode(void) {
     }
 }
 
+/* ThreadSanitizer otherwise refuses to let such a child start threads. */
+const char *__tsan_default_options(void);
+__attribute__((visibility("default"))) const char *__tsan_default_options(void) {
+    return "die_after_fork=0";
+}
+
 static void a_forked_child_gets_its_own_workers(void) {
     CHECK(runs_each_task_once(GUESTS, 100));
     pid_t child = fork();

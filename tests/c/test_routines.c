@@ -9,10 +9,12 @@ enum { ROWS = 3, WIDEST = 70, LONG_ROW = 300, FILLER = 0xA5 };
 
 #define AS_DTYPE(id, name, short_name, storage, class) TSM_##id,
 static const tsm_dtype dtypes[] = {TSM_DTYPES(AS_DTYPE)};
-#define EACH_DTYPE(dtype) for (const tsm_dtype *dtype = dtypes; (dtype) < dtypes + TSM_COUNT_OF(dtypes); (dtype)++)
+#define EACH_DTYPE(dtype) \
+    for (const tsm_dtype *dtype = dtypes; (dtype) < dtypes + TSM_COUNT_OF(dtypes); (dtype)++)
 
 #define AS_PRIMITIVE(id, name, arity, classes, flags) TSM_OP_##id,
-static const tsm_primitive maps[] = {TSM_UNARY_PRIMITIVES(AS_PRIMITIVE) TSM_BINARY_PRIMITIVES(AS_PRIMITIVE) TSM_OP_SELECT};
+static const tsm_primitive maps[] = {TSM_UNARY_PRIMITIVES(AS_PRIMITIVE)
+                                         TSM_BINARY_PRIMITIVES(AS_PRIMITIVE) TSM_OP_SELECT};
 
 static uint64_t seed = 1;
 
@@ -35,7 +37,9 @@ static void store_random(tsm_dtype dtype, char *element) {
         double x = kind == 3 ? specials[bits % TSM_COUNT_OF(specials)] : 300 * random_unit(&seed);
         tsm_store_float(dtype, element, 0, x);
     } else {
-        tsm_store_integer(dtype, element, 0, kind == 3 ? (int64_t)(bits % 70) : (int64_t)(power + (power >> 8) + (bits & 1)));
+        tsm_store_integer(dtype, element, 0,
+                          kind == 3 ? (int64_t)(bits % 70)
+                                    : (int64_t)(power + (power >> 8) + (bits & 1)));
     }
 }
 
@@ -57,8 +61,10 @@ static tile random_tile(tsm_dtype dtype, int columns) {
     tile t = {dtype, columns, (size_t)((ROWS - 1) * stride + columns * size_of(dtype))};
     REQUIRE(t.block = malloc(t.bytes));
     memset(t.block, FILLER, t.bytes);
-    t.rows = random_bits(&seed) % 4 ? (tsm_rows){t.block, stride} : (tsm_rows){t.block + (ROWS - 1) * stride, -stride};
-    for (int i = 0; i < ROWS * columns; i++) store_random(dtype, element_of(&t, i / columns, i % columns));
+    t.rows = random_bits(&seed) % 4 ? (tsm_rows){t.block, stride}
+                                    : (tsm_rows){t.block + (ROWS - 1) * stride, -stride};
+    for (int i = 0; i < ROWS * columns; i++)
+        store_random(dtype, element_of(&t, i / columns, i % columns));
     return t;
 }
 
@@ -66,7 +72,8 @@ static tile copy_as(tsm_dtype dtype, tile t) {
     char *block = malloc(t.bytes);
     REQUIRE(block);
     memcpy(block, t.block, t.bytes);
-    return (tile){dtype, t.columns, t.bytes, block, {block + (t.rows.data - t.block), t.rows.stride}};
+    return (tile){
+        dtype, t.columns, t.bytes, block, {block + (t.rows.data - t.block), t.rows.stride}};
 }
 
 static bool gaps_are_untouched(const tile *t) {
@@ -80,7 +87,8 @@ static bool gaps_are_untouched(const tile *t) {
 }
 
 static bool same_element(tsm_dtype dtype, const void *a, const void *b) {
-    return memcmp(a, b, size_of(dtype)) == 0 || (isnan(tsm_load_float(dtype, a, 0)) && isnan(tsm_load_float(dtype, b, 0)));
+    return memcmp(a, b, size_of(dtype)) == 0 ||
+           (isnan(tsm_load_float(dtype, a, 0)) && isnan(tsm_load_float(dtype, b, 0)));
 }
 
 /* A primitive from one type to another, and a routine that claims to compute it. */
@@ -126,7 +134,8 @@ static bool matches(const subject *s, int columns, bool in_place) {
         tiles[i + 1] = operands[i].rows;
     }
     int shared = (int)random_between(&seed, 0, arity - 1);
-    in_place &= operands[shared].columns == columns && size_of(operands[shared].dtype) == size_of(s->to);
+    in_place &=
+        operands[shared].columns == columns && size_of(operands[shared].dtype) == size_of(s->to);
     tile result = in_place ? copy_as(s->to, operands[shared]) : random_tile(s->to, columns);
     tiles[0] = result.rows;
     if (in_place) tiles[shared + 1] = result.rows;
@@ -136,7 +145,8 @@ static bool matches(const subject *s, int columns, bool in_place) {
     for (int i = 0; i < ROWS * columns; i++) {
         _Alignas(8) char expected[8];
         char *elements[3] = {0};
-        for (int k = 0; k < arity; k++) elements[k] = element_of(&operands[k], i / columns, i % columns);
+        for (int k = 0; k < arity; k++)
+            elements[k] = element_of(&operands[k], i / columns, i % columns);
         expect(s, elements, expected);
         right &= same_element(s->to, expected, element_of(&result, i / columns, i % columns));
     }
@@ -147,9 +157,11 @@ static bool matches(const subject *s, int columns, bool in_place) {
 
 static void check_subject(subject s) {
     bool right = s.routine && matches(&s, LONG_ROW, false) && matches(&s, LONG_ROW, true);
-    for (int columns = 1; right && columns <= WIDEST; columns++) right = matches(&s, columns, random_bits(&seed) & 1);
+    for (int columns = 1; right && columns <= WIDEST; columns++)
+        right = matches(&s, columns, random_bits(&seed) & 1);
     if (CHECK(right)) return;
-    fprintf(stderr, "%s from %s to %s, form %d\n", tsm_primitives[s.primitive].name, tsm_dtype_name(s.from), tsm_dtype_name(s.to), s.form);
+    fprintf(stderr, "%s from %s to %s, form %d\n", tsm_primitives[s.primitive].name,
+            tsm_dtype_name(s.from), tsm_dtype_name(s.to), s.form);
 }
 
 static void maps_match_the_evaluator(void) {
@@ -160,7 +172,8 @@ static void maps_match_the_evaluator(void) {
             tsm_dtype to = tsm_primitive_is(*map, TSM_PREDICATE) ? TSM_BOOL : *dtype;
             for (tsm_form form = TSM_NO_SCALAR; form < TSM_FORM_COUNT; form++) {
                 tsm_routine *routine = routines->map(*map, *dtype, form);
-                if (routine || form == TSM_NO_SCALAR) check_subject((subject){*map, *dtype, to, form, routine});
+                if (routine || form == TSM_NO_SCALAR)
+                    check_subject((subject){*map, *dtype, to, form, routine});
             }
         }
     }
@@ -229,7 +242,8 @@ static void check_reduction(tsm_primitive combine, tsm_dtype dtype, int columns)
         _Alignas(8) char expected[8];
         memcpy(expected, element_of(&x, r, 0), size_of(dtype));
         for (int c = 1; c < columns; c++) {
-            evaluate(&(subject){combine, dtype, dtype}, (char *[]){expected, element_of(&x, r, c), NULL}, expected);
+            evaluate(&(subject){combine, dtype, dtype},
+                     (char *[]){expected, element_of(&x, r, c), NULL}, expected);
         }
         REQUIRE(same_element(dtype, expected, element_of(&y, r, 0)));
     }
@@ -238,11 +252,13 @@ static void check_reduction(tsm_primitive combine, tsm_dtype dtype, int columns)
 }
 
 static void reductions_take_each_element_once(void) {
-    static const tsm_primitive combines[] = {TSM_OP_ADD, TSM_OP_MULTIPLY, TSM_OP_MAXIMUM, TSM_OP_MINIMUM};
+    static const tsm_primitive combines[] = {TSM_OP_ADD, TSM_OP_MULTIPLY, TSM_OP_MAXIMUM,
+                                             TSM_OP_MINIMUM};
     for (int i = 0; i < TSM_COUNT_OF(combines); i++) {
         EACH_DTYPE(dtype) {
             if (!tsm_dtype_is(*dtype, tsm_primitives[combines[i]].classes & ~TSM_HALF)) continue;
-            for (int columns = 1; columns <= 2 * WIDEST; columns++) check_reduction(combines[i], *dtype, columns);
+            for (int columns = 1; columns <= 2 * WIDEST; columns++)
+                check_reduction(combines[i], *dtype, columns);
         }
     }
 }
@@ -251,8 +267,10 @@ static void sums_have_the_same_bits_on_every_instruction_set(void) {
     float x[LONG_ROW], sum, baseline;
     for (int i = 0; i < LONG_ROW; i++) x[i] = (float)random_unit(&seed);
     for (int columns = 0; columns <= LONG_ROW; columns++) {
-        routines->reduce(TSM_OP_ADD, TSM_FLOAT32)((tsm_rows[]){{(char *)&sum}, {(char *)x}}, 1, columns);
-        tsm_routines_baseline.reduce(TSM_OP_ADD, TSM_FLOAT32)((tsm_rows[]){{(char *)&baseline}, {(char *)x}}, 1, columns);
+        routines->reduce(TSM_OP_ADD, TSM_FLOAT32)((tsm_rows[]){{(char *)&sum}, {(char *)x}}, 1,
+                                                  columns);
+        tsm_routines_baseline.reduce(TSM_OP_ADD, TSM_FLOAT32)(
+            (tsm_rows[]){{(char *)&baseline}, {(char *)x}}, 1, columns);
         CHECK(sum == baseline && (columns > 0 || sum == 0));
     }
 }

@@ -14,12 +14,14 @@ static char *at(tsm_grid grid, int64_t r, int64_t c) {
     return grid.data + r * grid.row_stride + c * grid.column_stride;
 }
 
-static buffer make_buffer(int64_t rows, int64_t columns, int64_t row_step, int64_t column_step, int size) {
+static buffer make_buffer(int64_t rows, int64_t columns, int64_t row_step, int64_t column_step,
+                          int size) {
     int64_t down = (rows - 1) * row_step * size, across = (columns - 1) * column_step * size;
     buffer b = {.bytes = (size_t)(llabs(down) + llabs(across) + size)};
     REQUIRE(b.block = malloc(b.bytes));
     for (size_t i = 0; i < b.bytes; i++) b.block[i] = (char)random_bits(&seed);
-    b.grid = (tsm_grid){b.block - tsm_min(down, 0) - tsm_min(across, 0), row_step * size, column_step * size};
+    b.grid = (tsm_grid){b.block - tsm_min(down, 0) - tsm_min(across, 0), row_step * size,
+                        column_step * size};
     return b;
 }
 
@@ -52,7 +54,8 @@ static void copies_match_a_plain_loop(void) {
         buffer from = random_buffer(rows, columns, size, true);
         buffer to = random_buffer(rows, columns, size, false), expected = duplicate(to);
         for (int64_t r = 0; r < rows; r++) {
-            for (int64_t c = 0; c < columns; c++) memcpy(at(expected.grid, r, c), at(from.grid, r, c), size);
+            for (int64_t c = 0; c < columns; c++)
+                memcpy(at(expected.grid, r, c), at(from.grid, r, c), size);
         }
         routines->copy(to.grid, from.grid, rows, columns, size);
         REQUIRE(memcmp(to.block, expected.block, to.bytes) == 0);
@@ -74,7 +77,8 @@ static void check_gather(int64_t rows, int64_t columns, int size, bool whole_row
         index = index < 0 ? 0 : index >= extent ? extent - 1 : index;
         memcpy(at(expected.grid, r, c), at(from, r, c) + index * table.grid.row_stride, size);
     }
-    routines->gather((tsm_rows){to.block, to.grid.row_stride}, from, indices.grid, extent, table.grid.row_stride, rows, columns, size);
+    routines->gather((tsm_rows){to.block, to.grid.row_stride}, from, indices.grid, extent,
+                     table.grid.row_stride, rows, columns, size);
     REQUIRE(memcmp(to.block, expected.block, to.bytes) == 0);
     free(table.block), free(indices.block), free(to.block), free(expected.block);
 }

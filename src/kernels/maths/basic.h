@@ -9,6 +9,12 @@
 #define TSM_INLINE static inline __attribute__((always_inline, unused))
 #define TSM_SLOW_PATH static __attribute__((noinline, unused))
 
+#ifdef __clang__
+#define TSM_UNROLL_FULLY _Pragma("clang loop unroll(full)")
+#else
+#define TSM_UNROLL_FULLY _Pragma("GCC unroll 32")
+#endif
+
 #define TSM_INFINITY __builtin_inff()
 #define TSM_NAN __builtin_nanf("")
 
@@ -40,6 +46,16 @@
     TSM_INLINE type tsm_ceil_##t(type x) { return -tsm_floor_##t(-x); }
 #endif
 
+/* All ones or all zeros. SSE2 cannot compare 64-bit integers, so there gcc vectorises the mask only
+ * if it is chosen as a float. */
+#if defined(__SSE2__) && !defined(__SSE4_2__)
+#define TSM_MASK(t, word, condition)                                                 \
+    (sizeof(word) == 8 ? tsm_bits_##t((condition) ? tsm_from_bits_##t(~(word)0) : 0) \
+                       : -(word)(condition))
+#else
+#define TSM_MASK(t, word, condition) (-(word)(condition))
+#endif
+
 /* tsm_select() works on bits because gcc turns ?: into branches, copies the code that follows into
  * each arm, and then vectorises all the copies. tsm_at_most() and tsm_at_least() keep a NaN `x`.
  * tsm_fma() rounds once or twice, as the target allows; every error bound holds for both. */
@@ -51,7 +67,7 @@
     TSM_INLINE word tsm_bits_##t(type x) { return (tsm_pun_##t){.value = x}.bits; }                \
     TSM_INLINE type tsm_from_bits_##t(word bits) { return (tsm_pun_##t){.bits = bits}.value; }     \
     TSM_INLINE type tsm_select_##t(bool condition, type a, type b) {                               \
-        word mask = -(word)condition;                                                              \
+        word mask = TSM_MASK(t, word, condition);                                                  \
         return tsm_from_bits_##t((tsm_bits_##t(a) & mask) | (tsm_bits_##t(b) & ~mask));            \
     }                                                                                              \
     TSM_INLINE type tsm_at_most_##t(type x, type top) { return tsm_select_##t(x > top, top, x); }  \
@@ -67,7 +83,7 @@
     }                                                                                              \
     TSM_INLINE type tsm_polynomial_##t(type x, const type *coefficients, int count) {              \
         type sum = coefficients[count - 1];                                                        \
-        _Pragma("GCC unroll 32") for (int i = count - 2; i >= 0; i--) {                            \
+        TSM_UNROLL_FULLY for (int i = count - 2; i >= 0; i--) {                                    \
             sum = tsm_fma_##t(sum, x, coefficients[i]);                                            \
         }                                                                                          \
         return sum;                                                                                \

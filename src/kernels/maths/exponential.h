@@ -10,29 +10,26 @@
 #define TSM_LN2_HIGH_F64 0x1.62e42fefa4p-1
 #define TSM_LN2_LOW_F64 (-0x1.8432a1b0e2634p-43)
 
-/* r = high + n * -TSM_LN2_LOW, of which `high` is exact. The low bits of `biased` are n + bias. */
-typedef struct {
-    float n, high, r;
-    uint32_t biased;
-} tsm_exp_parts_f32;
-
-typedef struct {
-    double n, high, r;
-    uint64_t biased;
-} tsm_exp_parts_f64;
-
-TSM_INLINE tsm_exp_parts_f32 tsm_exp_reduce_f32(float x, float bias) {
+/* Gives r, and a word whose low bits are n + bias. A structure of floats would not do: clang passes
+ * one as a short vector, even when inlining, and then cannot vectorise the loop. */
+TSM_INLINE float tsm_exp_reduce_f32(float x, float bias, uint32_t *biased) {
     float rounded = tsm_fma_f32(x, 0x1.715476p0F, TSM_ROUNDER_F32 + bias);
-    float n = rounded - (TSM_ROUNDER_F32 + bias), high = tsm_fma_f32(n, -TSM_LN2_HIGH_F32, x);
-    return (tsm_exp_parts_f32){n, high, tsm_fma_f32(n, -TSM_LN2_LOW_F32, high),
-                               tsm_bits_f32(rounded)};
+    float n = rounded - (TSM_ROUNDER_F32 + bias);
+    *biased = tsm_bits_f32(rounded);
+    return tsm_fma_f32(n, -TSM_LN2_LOW_F32, tsm_fma_f32(n, -TSM_LN2_HIGH_F32, x));
 }
 
-TSM_INLINE tsm_exp_parts_f64 tsm_exp_reduce_f64(double x, double bias) {
+/* Gives r as an exact part and a small correction. */
+TSM_INLINE tsm_pair tsm_exp_reduce_to_pair(double x, double bias, uint64_t *biased) {
     double rounded = tsm_fma_f64(x, 0x1.71547652b82fep0, TSM_ROUNDER_F64 + bias);
-    double n = rounded - (TSM_ROUNDER_F64 + bias), high = tsm_fma_f64(n, -TSM_LN2_HIGH_F64, x);
-    return (tsm_exp_parts_f64){n, high, tsm_fma_f64(n, -TSM_LN2_LOW_F64, high),
-                               tsm_bits_f64(rounded)};
+    double n = rounded - (TSM_ROUNDER_F64 + bias);
+    *biased = tsm_bits_f64(rounded);
+    return (tsm_pair){tsm_fma_f64(n, -TSM_LN2_HIGH_F64, x), n * -TSM_LN2_LOW_F64};
+}
+
+TSM_INLINE double tsm_exp_reduce_f64(double x, double bias, uint64_t *biased) {
+    tsm_pair r = tsm_exp_reduce_to_pair(x, bias, biased);
+    return r.high + r.low;
 }
 
 /* (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2. */
@@ -75,15 +72,17 @@ TSM_INLINE double tsm_scale_f64(double x, uint64_t biased) {
 
 /* For x <= TSM_EXP_LIMIT, or NaN. A caller that knows this saves a clamp, with the same bits. */
 TSM_INLINE float tsm_exp_bounded_f32(float x) {
-    tsm_exp_parts_f32 parts = tsm_exp_reduce_f32(tsm_at_least_f32(x, -TSM_EXP_LIMIT_F32), 2 * 127);
-    float slope = tsm_fma_f32(tsm_exp_series_f32(parts.r), parts.r, 1);
-    return tsm_scale_f32(tsm_fma_f32(slope, parts.r, 1), parts.biased);
+    uint32_t biased;
+    float r = tsm_exp_reduce_f32(tsm_at_least_f32(x, -TSM_EXP_LIMIT_F32), 2 * 127, &biased);
+    float slope = tsm_fma_f32(tsm_exp_series_f32(r), r, 1);
+    return tsm_scale_f32(tsm_fma_f32(slope, r, 1), biased);
 }
 
 TSM_INLINE double tsm_exp_bounded_f64(double x) {
-    tsm_exp_parts_f64 parts = tsm_exp_reduce_f64(tsm_at_least_f64(x, -TSM_EXP_LIMIT_F64), 2 * 1023);
-    double slope = tsm_fma_f64(tsm_exp_series_f64(parts.r), parts.r, 1);
-    return tsm_scale_f64(tsm_fma_f64(slope, parts.r, 1), parts.biased);
+    uint64_t biased;
+    double r = tsm_exp_reduce_f64(tsm_at_least_f64(x, -TSM_EXP_LIMIT_F64), 2 * 1023, &biased);
+    double slope = tsm_fma_f64(tsm_exp_series_f64(r), r, 1);
+    return tsm_scale_f64(tsm_fma_f64(slope, r, 1), biased);
 }
 
 TSM_INLINE float tsm_exp_f32(float x) {
@@ -96,18 +95,20 @@ TSM_INLINE double tsm_exp_f64(double x) {
 
 /* (e^x - 1) 2^shift, for an x at which 2^(n + shift) is a normal number. */
 TSM_INLINE float tsm_expm1_scaled_f32(float x, int shift) {
-    tsm_exp_parts_f32 parts = tsm_exp_reduce_f32(x, (float)(127 + shift));
+    uint32_t biased;
+    float r = tsm_exp_reduce_f32(x, (float)(127 + shift), &biased);
     float one = tsm_from_bits_f32((uint32_t)(127 + shift) << 23);
-    float scale = tsm_from_bits_f32(parts.biased << 23);
-    float excess = tsm_fma_f32(tsm_exp_series_f32(parts.r), parts.r * parts.r, parts.r);
+    float scale = tsm_from_bits_f32(biased << 23);
+    float excess = tsm_fma_f32(tsm_exp_series_f32(r), r * r, r);
     return tsm_fma_f32(scale, excess, scale - one);
 }
 
 TSM_INLINE double tsm_expm1_scaled_f64(double x, int shift) {
-    tsm_exp_parts_f64 parts = tsm_exp_reduce_f64(x, 1023 + shift);
+    uint64_t biased;
+    double r = tsm_exp_reduce_f64(x, 1023 + shift, &biased);
     double one = tsm_from_bits_f64((uint64_t)(1023 + shift) << 52);
-    double scale = tsm_from_bits_f64(parts.biased << 52);
-    double excess = tsm_fma_f64(tsm_exp_series_f64(parts.r), parts.r * parts.r, parts.r);
+    double scale = tsm_from_bits_f64(biased << 52);
+    double excess = tsm_fma_f64(tsm_exp_series_f64(r), r * r, r);
     return tsm_fma_f64(scale, excess, scale - one);
 }
 

@@ -13,11 +13,11 @@ TSM_INLINE tsm_pair tsm_log_pair(double x) {
                                  0.18181818845387263, 0.15384558318124114, 0.1333626920246773,
                                  0.11675677831507772, 0.11982660949514874};
     const tsm_pair two_thirds = {0x1.5555555555555p-1, 0x1.5555555555555p-55};
-    tsm_log_parts_f64 parts = tsm_log_reduce_f64(x);
-    tsm_pair divisor = tsm_ordered_sum(2, parts.f);
-    double s = parts.f / divisor.high;
+    double n, f = tsm_log_reduce_f64(x, &n);
+    tsm_pair divisor = tsm_ordered_sum(2, f);
+    double s = f / divisor.high;
     tsm_pair back = tsm_exact_product(s, divisor.high);
-    double s_low = (parts.f - back.high - back.low - s * divisor.low) / divisor.high;
+    double s_low = (f - back.high - back.low - s * divisor.low) / divisor.high;
 
     tsm_pair square = tsm_exact_product(s, s);
     tsm_pair cube = tsm_exact_product(square.high, s);
@@ -26,9 +26,9 @@ TSM_INLINE tsm_pair tsm_log_pair(double x) {
     double slope = 2 + 2 * square.high * (1 + square.high); /* Of 2 atanh s. */
     double rest = cube.high * square.high * TSM_POLYNOMIAL(f64, square.high, fit);
 
-    tsm_pair first = tsm_ordered_sum(parts.n * TSM_LN2_HIGH_F64, 2 * s);
+    tsm_pair first = tsm_ordered_sum(n * TSM_LN2_HIGH_F64, 2 * s);
     tsm_pair second = tsm_ordered_sum(first.high, cubic.high);
-    double low = first.low + second.low + cubic.low + slope * s_low + parts.n * TSM_LN2_LOW_F64;
+    double low = first.low + second.low + cubic.low + slope * s_low + n * TSM_LN2_LOW_F64;
     return tsm_ordered_sum(second.high, low + rest);
 }
 
@@ -36,12 +36,13 @@ TSM_INLINE tsm_pair tsm_log_pair(double x) {
 TSM_INLINE double tsm_exp_of_pair(tsm_pair x) {
     bool in_range = tsm_abs_f64(x.high) < TSM_EXP_LIMIT_F64;
     double high = tsm_select_f64(in_range, x.high, tsm_copy_sign_f64(TSM_EXP_LIMIT_F64, x.high));
-    tsm_exp_parts_f64 parts = tsm_exp_reduce_f64(high, 2 * 1023);
-    double low = tsm_select_f64(in_range, x.low, 0) - parts.n * TSM_LN2_LOW_F64;
-    tsm_pair r = tsm_ordered_sum(parts.high, low), linear = tsm_ordered_sum(1, r.high);
+    uint64_t biased;
+    tsm_pair r = tsm_exp_reduce_to_pair(high, 2 * 1023, &biased);
+    r = tsm_ordered_sum(r.high, r.low + tsm_select_f64(in_range, x.low, 0));
+    tsm_pair linear = tsm_ordered_sum(1, r.high);
     double rest = tsm_fma_f64(r.low, linear.high, linear.low);
     rest = tsm_fma_f64(tsm_exp_series_f64(r.high), r.high * r.high, rest);
-    return tsm_scale_f64(linear.high + rest, parts.biased);
+    return tsm_scale_f64(linear.high + rest, biased);
 }
 
 /* x^y with C99's signs and special cases, given |x|^y for the ordinary ones. */

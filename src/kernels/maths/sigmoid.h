@@ -34,10 +34,13 @@ TSM_INLINE float tsm_erf_f32(float x) {
                                   -0.026709171F, 0.004914826F, -0.0005619422F};
     static const float outer[] = {0.62976956F,    -0.4154904F,    0.0043946374F, 0.05044926F,
                                   -0.0028744119F, -0.0065267226F, 0.0019834528F, -0.0001833676F};
-    float size = tsm_at_most_f32(tsm_abs_f32(x), 4);
+    float size = tsm_abs_f32(x);
+    /* Positive floats are ordered as their bits, and an integer minimum is the cheaper clamp. */
+    int32_t bits = (int32_t)tsm_bits_f32(size), four = (int32_t)tsm_bits_f32(4);
+    float clamped = tsm_from_bits_f32((uint32_t)(bits < four ? bits : four));
     float small = tsm_fma_f32(TSM_POLYNOMIAL(f32, size * size, inner), size, size);
-    float root = TSM_POLYNOMIAL(f32, size - 1, outer), square = root * root;
-    return tsm_copy_sign_f32(tsm_select_f32(size < 1, small, tsm_fma_f32(-square, square, 1)), x);
+    float root = TSM_POLYNOMIAL(f32, clamped - 1, outer), square = root * root;
+    return tsm_copy_sign_f32(tsm_select_f32(size >= 1, tsm_fma_f32(-square, square, 1), small), x);
 }
 
 /* `inner` is as above. `outer` is log erfc |x| in |x| - 1, up to |x| = 6. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/routines/parts.h"
+#include "kernels/simd.h"
 
 #define WITH_CONSTANT_SIZE(bytes, function, ...) \
     ((bytes) == 4   ? function(__VA_ARGS__, 4)   \
@@ -57,25 +58,6 @@ TSM_INLINE void splat_rows(tsm_grid to, tsm_grid from, int64_t rows, int64_t col
     }
 }
 
-typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
-
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad){__VA_ARGS__})
-#endif
-
-TSM_INLINE void transpose_4x4(tsm_grid to, tsm_grid from) {
-    quad a = *(quad *)at(from, 0, 0), b = *(quad *)at(from, 0, 1);
-    quad c = *(quad *)at(from, 0, 2), d = *(quad *)at(from, 0, 3);
-    quad top_left = SHUFFLE(a, b, 0, 4, 1, 5), bottom_left = SHUFFLE(a, b, 2, 6, 3, 7);
-    quad top_right = SHUFFLE(c, d, 0, 4, 1, 5), bottom_right = SHUFFLE(c, d, 2, 6, 3, 7);
-    *(quad *)at(to, 0, 0) = SHUFFLE(top_left, top_right, 0, 1, 4, 5);
-    *(quad *)at(to, 1, 0) = SHUFFLE(top_left, top_right, 2, 3, 6, 7);
-    *(quad *)at(to, 2, 0) = SHUFFLE(bottom_left, bottom_right, 0, 1, 4, 5);
-    *(quad *)at(to, 3, 0) = SHUFFLE(bottom_left, bottom_right, 2, 3, 6, 7);
-}
-
 /* For at least 4 rows and columns of 4-byte elements. The last square of each row and column steps
  * back to fit, and copies some elements a second time. */
 static void transpose_words(tsm_grid to, tsm_grid from, int64_t rows, int64_t columns) {
@@ -85,7 +67,8 @@ static void transpose_words(tsm_grid to, tsm_grid from, int64_t rows, int64_t co
             int64_t r = tsm_min(top, rows - 4);
             for (int64_t next = left; next < tsm_min(left + BLOCK, columns); next += 4) {
                 int64_t c = tsm_min(next, columns - 4);
-                transpose_4x4(starting_at(to, r, c), starting_at(from, r, c));
+                tsm_transpose_quads(at(to, r, c), to.row_stride, at(from, r, c),
+                                    from.column_stride);
             }
         }
     }
