@@ -135,6 +135,103 @@ TSM_API void tsm_model_close(tsm_model *model);
 
 /* ---- Building models ------------------------------------------------------------------------ */
 
+/* Makes a model from ONNX's operators, one node at a time. Each node is checked as it is added, and
+ * a call that fails changes nothing. A builder and its subgraphs serve one thread at a time.
+ *
+ * Tensors are known by name, and no two in a model share one, even in different subgraphs. Wherever
+ * a new tensor's name is NULL, one is made up. The names and shapes that a builder gives out stay
+ * valid until it is closed, and any pointer that would receive one may be NULL. */
+typedef struct tsm_builder tsm_builder;
+
+/* Numbered as in ONNX. */
+typedef enum {
+    TSM_ATTRIBUTE_FLOAT = 1,
+    TSM_ATTRIBUTE_INTEGER,
+    TSM_ATTRIBUTE_STRING,
+    TSM_ATTRIBUTE_TENSOR,
+    TSM_ATTRIBUTE_GRAPH,
+    TSM_ATTRIBUTE_FLOATS,
+    TSM_ATTRIBUTE_INTEGERS,
+    TSM_ATTRIBUTE_STRINGS
+} tsm_attribute_kind;
+
+/* Such as {"axis", TSM_ATTRIBUTE_INTEGER, .integer = -1}. Only the member for `kind` is read. */
+typedef struct {
+    const char *name;
+    tsm_attribute_kind kind;
+    union {
+        float real;
+        int64_t integer;
+        const char *string;
+        const tsm_tensor *tensor;
+        const tsm_builder *graph; /* A subgraph of the builder that gets the node, as it is now. */
+        const float *floats;
+        const int64_t *integers;
+        const char *const *strings;
+    };
+    size_t count; /* Of a list. */
+} tsm_attribute;
+
+/* Only the operator is required. */
+typedef struct {
+    const char *operator_name;
+    const char *const *inputs; /* NULL or "" for one that is left out. */
+    size_t input_count;
+    const tsm_attribute *attributes;
+    size_t attribute_count;
+    const char *const *outputs; /* NULL, or for each a name, NULL, or "" if it is left out. */
+    size_t output_count;        /* 0: one. */
+    const char *domain;
+    const char *name;
+} tsm_node_info;
+
+/* `opset` is the version of the default domain, or 0 for 21. The caller owns `*builder`. */
+TSM_API tsm_status tsm_builder_create(int opset, const tsm_allocator *allocator,
+                                      tsm_builder **builder, tsm_error *error);
+
+/* Closes its subgraphs too. Models that it made stay valid. NULL and subgraphs are ignored. */
+TSM_API void tsm_builder_close(tsm_builder *builder);
+
+/* Starts a body for If, Loop or Scan, which may read the tensors of `builder` and of the graphs
+ * around that. `builder` owns `*subgraph`. */
+TSM_API tsm_status tsm_builder_subgraph(tsm_builder *builder, tsm_builder **subgraph,
+                                        tsm_error *error);
+
+/* Chooses the version of another domain. One whose first node comes before this has version 1. */
+TSM_API tsm_status tsm_builder_import(tsm_builder *builder, const char *domain, int version,
+                                      tsm_error *error);
+
+TSM_API tsm_status tsm_builder_set_metadata(tsm_builder *builder, const char *key,
+                                            const char *value, tsm_error *error);
+
+/* Only a subgraph's input may have an unknown type. */
+TSM_API tsm_status tsm_builder_add_input(tsm_builder *builder, const tsm_tensor_info *input,
+                                         const char **name, tsm_error *error);
+
+/* Copies the tensor's data. */
+TSM_API tsm_status tsm_builder_add_initializer(tsm_builder *builder, const tsm_tensor *tensor,
+                                               const char **name, tsm_error *error);
+
+/* Fills `names` with those of the node's outputs. If its inputs' shapes are only partly known, a
+ * fault in their shapes or types may not show until the model runs. */
+TSM_API tsm_status tsm_builder_add_node(tsm_builder *builder, const tsm_node_info *node,
+                                        const char **names, tsm_error *error);
+
+/* Makes the tensor `name` the graph's next output. `declared`, if not NULL, supplies what is not
+ * known about it, and must agree with what is; its own name is ignored. ONNX's checker accepts a
+ * model only if each of its inputs and outputs has a type and a rank. */
+TSM_API tsm_status tsm_builder_add_output(tsm_builder *builder, const char *name,
+                                          const tsm_tensor_info *declared, tsm_error *error);
+
+/* What is known about the tensor `name`. An extent that depends on a symbolic extent, or on a
+ * tensor's values, is -1. Symbolic extents are taken to be at least 1. */
+TSM_API tsm_status tsm_builder_info(const tsm_builder *builder, const char *name,
+                                    tsm_tensor_info *info, tsm_error *error);
+
+/* The model so far. It shares the builder's weights, and the builder stays usable. The caller owns
+ * `*model`. */
+TSM_API tsm_status tsm_builder_finish(tsm_builder *builder, tsm_model **model, tsm_error *error);
+
 /* ---- Sessions ------------------------------------------------------------------------------- */
 
 /* A model that is ready to run. Any number of threads may use one session at once. */

@@ -13,7 +13,7 @@
 /* Up to this size a copy costs little, and nothing that happens to the file later can matter. */
 enum { LARGEST_COPY = 8 << 20, FIRST_READ = 64 << 10 };
 
-static tsm_status report_errno(tsm_error *error, const char *action, const char *path, int number) {
+tsm_status tsm_report_errno(tsm_error *error, const char *action, const char *path, int number) {
     char buffer[128] = "unknown error";
     const char *cause = buffer;
 #if defined(__GLIBC__) && defined(_GNU_SOURCE)
@@ -51,7 +51,7 @@ static tsm_status read_contents(tsm_file *file, int descriptor, size_t expected,
         size_t wanted = (size_t)tsm_min((int64_t)(capacity - file->size), 1 << 30);
         ssize_t count = read(descriptor, data + file->size, wanted);
         if (count == 0) return TSM_OK;
-        if (count < 0 && errno != EINTR) return report_errno(error, "read", file->path, errno);
+        if (count < 0 && errno != EINTR) return tsm_report_errno(error, "read", file->path, errno);
         if (count > 0) file->size += (size_t)count;
     }
 }
@@ -59,8 +59,8 @@ static tsm_status read_contents(tsm_file *file, int descriptor, size_t expected,
 static tsm_status load_contents(tsm_file *file, int descriptor, const tsm_allocator *allocator,
                                 tsm_error *error) {
     struct stat status;
-    if (fstat(descriptor, &status) != 0) return report_errno(error, "read", file->path, errno);
-    if (S_ISDIR(status.st_mode)) return report_errno(error, "read", file->path, EISDIR);
+    if (fstat(descriptor, &status) != 0) return tsm_report_errno(error, "read", file->path, errno);
+    if (S_ISDIR(status.st_mode)) return tsm_report_errno(error, "read", file->path, EISDIR);
     size_t size = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
     file->modified_nanoseconds = modified_nanoseconds(&status);
     void *mapping = MAP_FAILED;
@@ -87,7 +87,7 @@ tsm_status tsm_file_open(const char *path, const tsm_allocator *allocator, tsm_f
     if (!opened) return tsm_out_of_memory(error);
     *opened = (tsm_file){.path = memcpy(opened + 1, path, path_bytes), .descriptor = -1};
     int descriptor = open_for_reading(path);
-    tsm_status status = descriptor < 0 ? report_errno(error, "open", path, errno)
+    tsm_status status = descriptor < 0 ? tsm_report_errno(error, "open", path, errno)
                                        : load_contents(opened, descriptor, allocator, error);
     if (descriptor != opened->descriptor) close(descriptor);
     if (status == TSM_OK) {
@@ -113,7 +113,7 @@ tsm_status tsm_file_check(const tsm_file *file, tsm_error *error) {
     if (!file || file->descriptor < 0) return TSM_OK;
     struct stat status;
     if (fstat(file->descriptor, &status) != 0) {
-        return report_errno(error, "read", file->path, errno);
+        return tsm_report_errno(error, "read", file->path, errno);
     }
     if ((size_t)status.st_size == file->size &&
         modified_nanoseconds(&status) == file->modified_nanoseconds) {

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/file.h"
 
 enum { BUFFER_BYTES = 32 << 10, NAME_ATTEMPTS = 4096 };
 
@@ -24,8 +25,7 @@ struct tsm_replacement {
 
 static tsm_status report(const tsm_replacement *replacement, tsm_error *error) {
     if (!replacement->failure) return TSM_OK;
-    return tsm_report(error, TSM_IO, "cannot write \"%s\": %s", replacement->path,
-                      strerror(replacement->failure));
+    return tsm_report_errno(error, "write", replacement->path, replacement->failure);
 }
 
 static void check(tsm_replacement *replacement, int result) {
