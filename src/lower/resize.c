@@ -9,8 +9,8 @@
 /* On the entries of one axis's tables, which every plan holds a copy of. */
 #define MAX_TABLE_ENTRIES ((int64_t)1 << 26)
 
-typedef enum { NEAREST, LINEAR, CUBIC } filter;
-typedef enum { HALF_DOWN, HALF_UP, FLOOR, CEILING, LEGACY } rounding;
+typedef enum { NEAREST, LINEAR, CUBIC } filter_kind;
+typedef enum { HALF_DOWN, HALF_UP, FLOOR, CEILING, LEGACY } rounding_mode;
 typedef enum {
     HALF_PIXEL,
     HALF_PIXEL_SYMMETRIC,
@@ -19,12 +19,12 @@ typedef enum {
     ALIGN_CORNERS,
     ASYMMETRIC,
     CROP
-} mapping;
+} mapping_mode;
 
 typedef struct {
-    filter filter;
-    rounding rounding;
-    mapping mapping;
+    filter_kind filter;
+    rounding_mode rounding;
+    mapping_mode mapping;
     double cubic_coefficient;
     bool antialias, exclude_outside;
 } resize_method;
@@ -38,7 +38,7 @@ typedef struct {
 
 static resize_method read_method(tsm_graph *graph, const tsm_onnx_node *node) {
     if (tsm_onnx_opset(node) < 11) {
-        filter kind = (filter)tsm_onnx_choice(graph, node, "mode", "nearest, linear");
+        filter_kind kind = (filter_kind)tsm_onnx_choice(graph, node, "mode", "nearest, linear");
         return (resize_method){kind, LEGACY, ASYMMETRIC};
     }
     resize_method method = {
@@ -46,10 +46,10 @@ static resize_method read_method(tsm_graph *graph, const tsm_onnx_node *node) {
         .antialias = tsm_onnx_flag(node, "antialias", false),
         .exclude_outside = tsm_onnx_flag(node, "exclude_outside", false),
     };
-    method.filter = (filter)tsm_onnx_choice(graph, node, "mode", "nearest, linear, cubic");
-    method.rounding = (rounding)tsm_onnx_choice(
+    method.filter = (filter_kind)tsm_onnx_choice(graph, node, "mode", "nearest, linear, cubic");
+    method.rounding = (rounding_mode)tsm_onnx_choice(
         graph, node, "nearest_mode", "round_prefer_floor, round_prefer_ceil, floor, ceil");
-    method.mapping = (mapping)tsm_onnx_choice(
+    method.mapping = (mapping_mode)tsm_onnx_choice(
         graph, node, "coordinate_transformation_mode",
         "half_pixel, half_pixel_symmetric, pytorch_half_pixel, tf_half_pixel_for_nn, "
         "align_corners, asymmetric, tf_crop_and_resize");
@@ -130,7 +130,7 @@ static tsm_value find_scales(tsm_graph *graph, const tsm_onnx_node *node) {
 }
 
 /* Fills `axes` with those that the node resizes, and returns their number. */
-static int read_axes(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x, mapping mapping,
+static int read_axes(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x, mapping_mode mapping,
                      resized_axis *axes) {
     tsm_integers given = tsm_onnx_integers(node, "axes");
     tsm_axis_list listed = tsm_resolve_axes(graph, "axes", given, tsm_rank(x), tsm_rank(x));
@@ -157,7 +157,7 @@ static int read_axes(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x, m
 /* ---- Tables ---- */
 
 /* The place in the input that output `index` stands for. */
-static double source_of(const resized_axis *along, mapping mapping, int64_t index) {
+static double source_of(const resized_axis *along, mapping_mode mapping, int64_t index) {
     double x = (double)index, last = (double)(along->input - 1),
            steps = (double)(along->output - 1);
     double center = (x + 0.5) * along->original / along->grown;
@@ -180,7 +180,7 @@ static int64_t to_index(double whole) {
     return (int64_t)fmin(fmax(whole, (double)-TSM_MAX_COUNT), (double)TSM_MAX_COUNT);
 }
 
-static int64_t nearest_index(const resized_axis *along, rounding rounding, double source) {
+static int64_t nearest_index(const resized_axis *along, rounding_mode rounding, double source) {
     switch (rounding) {
     case HALF_DOWN: return to_index(ceil(source - 0.5));
     case HALF_UP: return to_index(floor(source + 0.5));
