@@ -39,6 +39,7 @@
 #define TSM_LANES (TSM_VECTOR_BYTES / 4) /* Of float32. */
 #define TSM_SIMD static inline __attribute__((always_inline))
 #define TSM_UNROLLED _Pragma("GCC unroll 16")
+#define TSM_ROLLED _Pragma("GCC unroll 1")
 
 typedef float tsm_vector __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef double tsm_vector_f64 __attribute__((vector_size(TSM_VECTOR_BYTES)));

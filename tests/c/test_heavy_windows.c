@@ -71,6 +71,23 @@ static void expect_pixel(const tsm_convolution_problem *problem, const operand *
     }
 }
 
+/* Winograd's rounding errors come from the whole tile, so they are bounded by the largest result,
+ * not by each one's own terms. */
+static void allow_for_winograd(const tsm_convolution_problem *problem, expectation *expected,
+                               int64_t count) {
+    for (const tsm_sliding_axis *axis = problem->axes + 1; axis < problem->axes + 3; axis++) {
+        if (axis->size != 3 || axis->stride * axis->dilation * axis->input_dilation != 1) return;
+    }
+    if (problem->dtype != TSM_FLOAT32 || problem->groups > 1 || problem->channels < 8) return;
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (isfinite(expected[i].value)) largest = fmax(largest, fabs(expected[i].value));
+    }
+    for (int64_t i = 0; i < count; i++) {
+        expected[i] = (expectation){expected[i].value, largest, 1e-5 / 0x1p-24 - 1};
+    }
+}
+
 /* Chooses the types and the weights' strides. */
 static bool check_convolution(uint64_t *seed, tsm_convolution_problem problem) {
     const tsm_sliding_axis *axes = problem.axes;
@@ -98,6 +115,7 @@ static bool check_convolution(uint64_t *seed, tsm_convolution_problem problem) {
     for (int64_t pixel = 0; pixel < test.rows; pixel++) {
         expect_pixel(&problem, &x, &weights, pixel, expected + pixel * test.columns);
     }
+    allow_for_winograd(&problem, expected, test.rows * test.columns);
     test.expected[0] = expected;
     bool holds = check_trial(&test, seed);
     free(expected);
@@ -137,6 +155,17 @@ static bool check_layer(uint64_t *seed) {
                                        .groups = layers[i].groups};
     square_axes(problem.axes, layers[i].height, layers[i].width, layers[i].size, layers[i].stride,
                 layers[i].padding);
+    return check_convolution(seed, problem);
+}
+
+static bool check_3_by_3(uint64_t *seed) {
+    static const int64_t layers[][5] = {{1, 37, 30, 32, 32}, {2, 7, 8, 144, 48},
+                                        {1, 14, 13, 48, 80}, {1, 4, 260, 32, 32},
+                                        {5, 8, 11, 40, 24},  {1, 8, 8, 512, 32}};
+    const int64_t *layer = layers[random_between(seed, 1, TSM_COUNT_OF(layers)) - 1];
+    tsm_convolution_problem problem = {
+        .batch = layer[0], .channels = layer[3], .features = layer[4], .groups = 1};
+    square_axes(problem.axes, layer[1], layer[2], 3, 1, PICK(seed, 1, 1, 1, 0, 3, -1));
     return check_convolution(seed, problem);
 }
 
@@ -188,12 +217,14 @@ static bool check_pool(uint64_t *seed) {
 static void dense_and_grouped_convolutions(void) { sweep(check_grouped, 400); }
 static void depthwise_convolutions(void) { sweep(check_depthwise, 300); }
 static void layers_that_need_several_tasks(void) { sweep(check_layer, 50); }
+static void layers_that_suit_winograd(void) { sweep(check_3_by_3, 36); }
 static void pools(void) { sweep(check_pool, 300); }
 
 int main(void) {
     RUN(dense_and_grouped_convolutions);
     RUN(depthwise_convolutions);
     RUN(layers_that_need_several_tasks);
+    RUN(layers_that_suit_winograd);
     RUN(pools);
     return finish();
 }

@@ -2,7 +2,7 @@
  * pixel is a matmul. */
 #include "kernels/heavy/entries.h"
 #include "kernels/heavy/packing.h"
-#include "kernels/heavy/windows.h"
+#include "kernels/heavy/winograd.h"
 
 static bool is_pointwise(const tsm_convolution_problem *problem) {
     for (const tsm_sliding_axis *axis = problem->axes; axis < problem->axes + 3; axis++) {
@@ -66,8 +66,12 @@ void TSM_KERNEL(prepare_convolution)(void *untyped, const tsm_machine *machine, 
         return;
     }
     tsm_windows windows = convolution_windows(problem);
-    work->tasks = TSM_KERNEL(plan_windows)(&windows, machine, &problem->plan.windows);
-    work->scratch_bytes = 0;
+    if (TSM_KERNEL(suits_winograd)(&windows)) {
+        TSM_KERNEL(plan_winograd)(&windows, machine, &problem->plan.windows, work);
+    } else {
+        work->tasks = TSM_KERNEL(plan_windows)(&windows, machine, &problem->plan.windows);
+        work->scratch_bytes = 0;
+    }
     work->packing = describe_packing(problem, &windows);
     problem->plan.windows.matrix_bytes = work->packing.matrix_bytes;
 }
@@ -79,7 +83,11 @@ void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int6
         return;
     }
     tsm_windows windows = convolution_windows(problem);
-    TSM_KERNEL(run_windows)(&windows, &problem->plan.windows, call, task);
+    if (TSM_KERNEL(suits_winograd)(&windows)) {
+        TSM_KERNEL(run_winograd)(&windows, &problem->plan.windows, call, task);
+    } else {
+        TSM_KERNEL(run_windows)(&windows, &problem->plan.windows, call, task);
+    }
 }
 
 static tsm_windows pool_windows(const tsm_pool_problem *problem) {

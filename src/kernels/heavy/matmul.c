@@ -225,7 +225,8 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .result = (char *)part->call->results[0] + offset * size,
                          .columns = part->columns.count,
                          .accumulates = depth.first > 0,
-                         .prefetch_bytes = plan->method == PACKED ? depth.count * b.row_step : 0};
+                         .upcoming = (uintptr_t)b.data + (uintptr_t)b.panel_step,
+                         .upcoming_bytes = plan->method == PACKED ? depth.count * b.row_step : 0};
     tsm_product sizes = {rows.count, depth.count, plan->a_row_stride * size, n * size};
     if (plan->a_column_stride != 1) {
         tsm_matrix block = {

@@ -150,8 +150,9 @@ typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
 #define ALL_SHAPES(X, ...)                                                              \
     MORE_SHAPES(X, __VA_ARGS__)                                                         \
     X(0, 1, __VA_ARGS__)                                                                \
-    X(1, 2, __VA_ARGS__) X(2, 1, __VA_ARGS__) X(2, 3, __VA_ARGS__) X(2, 5, __VA_ARGS__) \
-        X(3, 3, __VA_ARGS__) X(3, 4, __VA_ARGS__) X(4, 2, __VA_ARGS__)
+    X(1, 2, __VA_ARGS__)                                                                \
+    X(2, 1, __VA_ARGS__) X(2, 3, __VA_ARGS__) X(2, 5, __VA_ARGS__) X(3, 3, __VA_ARGS__) \
+        X(3, 4, __VA_ARGS__) X(4, 2, __VA_ARGS__)
 #else
 #define FEW_SHAPES(X, ...) X(0, 6, __VA_ARGS__) X(4, 2, __VA_ARGS__) X(4, 6, __VA_ARGS__)
 #define MORE_SHAPES(X, ...) \
@@ -159,8 +160,9 @@ typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
 #define ALL_SHAPES(X, ...)                                                              \
     MORE_SHAPES(X, __VA_ARGS__)                                                         \
     X(0, 1, __VA_ARGS__)                                                                \
-    X(1, 6, __VA_ARGS__) X(2, 2, __VA_ARGS__) X(3, 2, __VA_ARGS__) X(3, 6, __VA_ARGS__) \
-        X(4, 3, __VA_ARGS__) X(4, 5, __VA_ARGS__)
+    X(1, 6, __VA_ARGS__)                                                                \
+    X(2, 2, __VA_ARGS__) X(3, 2, __VA_ARGS__) X(3, 6, __VA_ARGS__) X(4, 3, __VA_ARGS__) \
+        X(4, 5, __VA_ARGS__)
 #endif
 
 /* Shapes, operation, type, and the type of `b`. */
@@ -250,9 +252,7 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
                  sweeps[2].count * sweeps[3].count;
     }
     strip columns = {.panel_step = tiling->b.panel_step, .accumulates = tiling->accumulates};
-    if (tiling->prefetch_bytes > 0) {
-        columns.ahead_step = (uintptr_t)tsm_divide_up(tiling->prefetch_bytes, terms);
-    }
+    columns.ahead_step = (uintptr_t)tsm_divide_up(tiling->upcoming_bytes, terms);
     int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype);
     int narrowing = tiling->b_dtype != tiling->dtype;
     for (int64_t done = 0; done < bytes;) {
@@ -262,14 +262,13 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
                     (done % TSM_PANEL_BYTES >> narrowing);
         columns.result = tiling->result + done;
         columns.partial_bytes = tsm_min(bytes - done, TSM_VECTOR_BYTES);
-        columns.ahead = (uintptr_t)columns.b;
-        if (tiling->prefetch_bytes > 0) {
-            columns.ahead +=
-                (uintptr_t)(tsm_divide_up(width, TSM_PANEL_VECTORS) * columns.panel_step);
-        }
+        int64_t next = done + tsm_max(width, 1) * TSM_VECTOR_BYTES;
+        int64_t last_panel = (next - 1) / TSM_PANEL_BYTES;
+        columns.ahead = tiling->upcoming + (uintptr_t)(last_panel * columns.panel_step);
+        if (tiling->upcoming_bytes == 0) columns.ahead = (uintptr_t)columns.b;
         int height = tallest((*shapes)[width]);
         for (int i = 0; i < count; i++) run_patch((*shapes)[width], height, &columns, &patches[i]);
-        done += tsm_max(width, 1) * TSM_VECTOR_BYTES;
+        done = next;
     }
 }
 

@@ -57,9 +57,11 @@ typedef struct {
     char *result;
     int64_t columns;
     bool accumulates; /* A product is added to what the result holds, once it is complete. */
-    /* For a `b` that may be far from the core: while one panel is used, so much of the next is
-     * fetched, evenly, so that memory is never waited for. */
-    int64_t prefetch_bytes;
+    /* What the caller will need after the first panel, such as the second. It is fetched evenly
+     * while that panel is used, so that memory is never waited for, and it moves on with the
+     * panels. It need not be a valid address. */
+    uintptr_t upcoming;
+    int64_t upcoming_bytes;
 } tsm_tiling;
 
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count);

@@ -176,7 +176,8 @@ static void run_gathered(gathering *task) {
                                    task->weight_row_step, panel_step},
                              .result = (char *)task->call->results[0] + column * size,
                              .columns = tsm_min(width, end - column),
-                             .prefetch_bytes = is_product ? panel_step : 0};
+                             .upcoming_bytes = is_product ? panel_step : 0};
+        tiling.upcoming = (uintptr_t)(tiling.b.data + panel_step);
         TSM_KERNEL(run_patches)(&tiling, task->patches, task->patch_count);
         column += tiling.columns;
     }
@@ -274,49 +275,54 @@ static void add_box(gathering *task) {
     }
 }
 
-/* Starts a walk on each axis, and gives the task's pixels. */
-static tsm_span start_walks(gathering *task, int64_t index) {
+static void start_walks(gathering *task, const tsm_span box[AXES]) {
     const tsm_windows *windows = task->windows;
-    const tsm_window_plan *plan = task->plan;
     tsm_sliding_axis batch = {windows->batch, windows->batch, 1, 1, 1, 1, 0};
     int64_t size = tsm_element_bytes(windows->dtype);
-    int64_t input_bytes = windows->channels * size, pixels = 1;
+    int64_t input_bytes = windows->channels * size, output_bytes = windows->features * size;
     int64_t weight_bytes = windows->depth * task->weight_row_step;
-    tsm_span all = {0, 1};
     for (int axis = AXES - 1; axis >= 0; axis--) {
-        tsm_sliding_axis sliding = axis == 0 ? batch : windows->axes[axis - 1];
-        tsm_cut cut = {sliding.output, 1, axis < plan->axis ? sliding.output : 1};
-        tsm_span span = tsm_take_piece(axis == plan->axis ? plan->pixels : cut, &index);
         walk *along = &task->walks[axis];
-        *along = make_walk(sliding, span);
-        along->current = find_run(along, span.first);
+        *along = make_walk(axis == 0 ? batch : windows->axes[axis - 1], box[axis]);
+        along->current = find_run(along, box[axis].first);
         along->input_bytes = input_bytes;
-        along->output_bytes = pixels * windows->features * size;
+        along->output_bytes = output_bytes;
         along->weight_bytes = weight_bytes;
-        all = (tsm_span){all.first + span.first * pixels, all.count * span.count};
-        input_bytes *= sliding.input;
-        weight_bytes *= sliding.size;
-        pixels *= sliding.output;
+        input_bytes *= along->axis.input;
+        output_bytes *= along->axis.output;
+        weight_bytes *= along->axis.size;
     }
-    return all;
+}
+
+void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
+                               const tsm_call *call, const tsm_span box[4], tsm_span columns) {
+    gathering task; /* Too large to clear. */
+    task.windows = windows;
+    task.plan = plan;
+    task.call = call;
+    task.columns = columns;
+    task.weight_row_step =
+        plan->matrix_bytes ? plan->panel_columns * tsm_element_bytes(windows->weight_dtype) : 0;
+    task.patch_count = task.row_count = 0;
+    start_walks(&task, box);
+    for (int axis = 0; axis >= 0;) {
+        add_box(&task);
+        for (axis = AXES - 1; axis >= 0 && !advance(&task.walks[axis]); axis--) continue;
+    }
+    run_gathered(&task);
 }
 
 void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
                              const tsm_call *call, int64_t task) {
-    gathering state; /* Too large to clear. */
-    state.windows = windows;
-    state.plan = plan;
-    state.call = call;
-    state.columns = tsm_take_piece(plan->columns, &task);
-    state.weight_row_step =
-        plan->matrix_bytes ? plan->panel_columns * tsm_element_bytes(windows->weight_dtype) : 0;
-    state.patch_count = state.row_count = 0;
-    tsm_span pixels = start_walks(&state, task);
-    for (int axis = 0; axis >= 0;) {
-        add_box(&state);
-        for (axis = AXES - 1; axis >= 0 && !advance(&state.walks[axis]); axis--) continue;
+    tsm_span columns = tsm_take_piece(plan->columns, &task), box[AXES];
+    tsm_block block = {0, 1, columns.first, columns.count};
+    for (int axis = AXES - 1; axis >= 0; axis--) {
+        int64_t extent = output_extent(windows, axis);
+        tsm_cut cut = {extent, 1, axis < plan->axis ? extent : 1};
+        box[axis] = tsm_take_piece(axis == plan->axis ? plan->pixels : cut, &task);
+        block.row += box[axis].first * pixels_within(windows, axis);
+        block.rows *= box[axis].count;
     }
-    run_gathered(&state);
-    tsm_block block = {pixels.first, pixels.count, state.columns.first, state.columns.count};
+    TSM_KERNEL(slide_windows)(windows, plan, call, box, columns);
     if (call->consume) call->consume(call->context, block);
 }

@@ -28,4 +28,9 @@ int64_t TSM_KERNEL(plan_windows)(const tsm_windows *windows, const tsm_machine *
 void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
                              const tsm_call *call, int64_t task);
 
+/* Computes a box of the result, given along the batch and the three axes, and does not consume it.
+ */
+void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
+                               const tsm_call *call, const tsm_span box[4], tsm_span columns);
+
 #endif
