@@ -17,6 +17,9 @@
 /* Long enough to bridge the serial steps between one run's jobs. */
 #define SPIN_SECONDS 300e-6
 
+/* A longer wait may mean that the system has put the awaited thread on the waiting one's core. */
+#define YIELD_AFTER_SECONDS 10e-6
+
 /* CPUs fetch cache lines in pairs, so words that different threads write are kept this far apart.
  */
 #define APART _Alignas(2 * TSM_ALIGNMENT)
@@ -83,13 +86,20 @@ static bool admits(uint64_t gate, int worker, uint64_t last_job) {
     return worker < gate_threads(gate) && gate_number(gate) != last_job;
 }
 
-/* With more threads than cores, the thread that is awaited may need this one's core. */
-static void spin_once(int threads) {
-    if (threads > atomic_load_explicit(&pool.cores, memory_order_relaxed)) {
-        sched_yield();
-    } else {
+typedef struct {
+    int spins;
+    double start, seconds; /* Kept up to date only every SPINS_PER_CHECK spins. */
+} waiting;
+
+static void spin_once(waiting *wait, int threads) {
+    bool crowded = threads > atomic_load_explicit(&pool.cores, memory_order_relaxed);
+    if (!crowded && ++wait->spins < SPINS_PER_CHECK) {
         pause_core();
+        return;
     }
+    double now = tsm_seconds(), start = wait->start == 0 ? now : wait->start;
+    *wait = (waiting){0, start, now - start};
+    if (crowded || wait->seconds > YIELD_AFTER_SECONDS) sched_yield();
 }
 
 static void run_tasks(int worker) {
@@ -125,19 +135,14 @@ static void wake(sleeper *worker) {
 
 /* Returns once this worker is inside the gate, with the number of the job that it joined. */
 static uint64_t join_job(int worker, uint64_t last_job, int last_threads) {
-    double deadline = 0;
-    for (unsigned spins = 1;; spins++) {
+    for (waiting wait = {0};; spin_once(&wait, last_threads)) {
+        if (wait.seconds > SPIN_SECONDS) {
+            sleep_until_woken(worker, last_job);
+            wait = (waiting){0};
+        }
         uint64_t gate = atomic_load_explicit(&pool.gate, memory_order_relaxed);
         while (admits(gate, worker, last_job)) {
             if (atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1)) return gate_number(gate);
-        }
-        spin_once(last_threads);
-        if (spins % SPINS_PER_CHECK != 0) continue;
-        if (deadline == 0) {
-            deadline = tsm_seconds() + SPIN_SECONDS;
-        } else if (tsm_seconds() > deadline) {
-            sleep_until_woken(worker, last_job);
-            deadline = 0;
         }
     }
 }
@@ -207,17 +212,7 @@ static void open_job(int threads, int64_t count, tsm_task *task, void *context) 
 
 static void close_job(int threads) {
     pool.gate -= (uint64_t)threads << THREADS_SHIFT;
-    double deadline = 0;
-    for (unsigned spins = 1; gate_inside(pool.gate) > 0; spins++) {
-        spin_once(threads);
-        if (spins % SPINS_PER_CHECK != 0) continue;
-        /* A long wait may mean that the system has put a worker on this very core. */
-        if (deadline == 0) {
-            deadline = tsm_seconds() + SPIN_SECONDS;
-        } else if (tsm_seconds() > deadline) {
-            sched_yield();
-        }
-    }
+    for (waiting wait = {0}; gate_inside(pool.gate) > 0;) spin_once(&wait, threads);
 }
 
 void tsm_parallel(int threads, int64_t count, tsm_task *task, void *context) {
@@ -227,7 +222,7 @@ void tsm_parallel(int threads, int64_t count, tsm_task *task, void *context) {
         return;
     }
     if (pool.workers < threads - 1) add_workers(threads - 1);
-    threads = (int)tsm_min(threads, pool.workers + 1);
+    threads = (int)tsm_clamp(pool.workers + 1, 1, threads);
     open_job(threads, count, task, context);
     run_tasks(0);
     close_job(threads);
