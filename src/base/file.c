@@ -15,10 +15,10 @@ enum { LARGEST_COPY = 8 << 20, FIRST_READ = 64 << 10 };
 
 tsm_status tsm_report_errno(tsm_error *error, const char *action, const char *path, int number) {
     char buffer[128] = "unknown error";
-    const char *cause = buffer;
 #if defined(__GLIBC__) && defined(_GNU_SOURCE)
-    cause = strerror_r(number, buffer, sizeof buffer);
+    const char *cause = strerror_r(number, buffer, sizeof buffer);
 #else
+    const char *cause = buffer;
     strerror_r(number, buffer, sizeof buffer);
 #endif
     return tsm_report(error, TSM_IO, "cannot %s \"%s\": %s", action, path, cause);

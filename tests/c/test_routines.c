@@ -10,7 +10,7 @@ enum { ROWS = 3, WIDEST = 70, LONG_ROW = 300, FILLER = 0xA5 };
 #define AS_DTYPE(id, name, short_name, storage, class) TSM_##id,
 static const tsm_dtype dtypes[] = {TSM_DTYPES(AS_DTYPE)};
 #define EACH_DTYPE(dtype) \
-    for (const tsm_dtype *dtype = dtypes; (dtype) < dtypes + TSM_COUNT_OF(dtypes); (dtype)++)
+    for (const tsm_dtype *(dtype) = dtypes; (dtype) < dtypes + TSM_COUNT_OF(dtypes); (dtype)++)
 
 #define AS_PRIMITIVE(id, name, arity, classes, flags) TSM_OP_##id,
 static const tsm_primitive maps[] = {TSM_UNARY_PRIMITIVES(AS_PRIMITIVE)

@@ -18,7 +18,7 @@ static buffer make_buffer(int64_t rows, int64_t columns, int64_t row_step, int64
                           int size) {
     int64_t down = (rows - 1) * row_step * size, across = (columns - 1) * column_step * size;
     buffer b = {.bytes = (size_t)(llabs(down) + llabs(across) + size)};
-    REQUIRE(b.block = malloc(b.bytes));
+    REQUIRE(b.block = calloc(b.bytes, 1));
     for (size_t i = 0; i < b.bytes; i++) b.block[i] = (char)random_bits(&seed);
     b.grid = (tsm_grid){b.block - tsm_min(down, 0) - tsm_min(across, 0), row_step * size,
                         column_step * size};

@@ -18,7 +18,7 @@ TSM_INLINE double tsm_remainder_fast_f64(double x, double y) {
     return tsm_copy_sign_f64(left + tsm_select_f64(left < 0, divisor, 0), x);
 }
 
-/* |x| = significand 2^exponent, for a finite x. */
+/* |x| = significand 2^exponent, for a finite x. Infinity unpacks as 2^1024. */
 typedef struct {
     uint64_t significand;
     int exponent;

@@ -34,16 +34,16 @@ TSM_INLINE tsm_angle tsm_angle_fast_f64(double x) {
     return (tsm_angle){third.high + low, tsm_bits_f64(rounded)};
 }
 
-/* The 32 bits of 2/pi that end `place` bits after the binary point, for places from -64 on. */
+/* The 32 bits of 2/pi that end `place` bits after the binary point. */
 TSM_INLINE uint32_t tsm_two_over_pi_bits(int place) {
     static const uint32_t words[] = {
-        0,          0,          0,          0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0,
-        0xDB629599, 0x3C439041, 0xFE5163AB, 0xDEBBC561, 0xB7246E3A, 0x424DD2E0, 0x06492EEA,
-        0x09D1921C, 0xFE1DEB1C, 0xB129A73E, 0xE88235F5, 0x2EBB4484, 0xE99C7026, 0xB45F7E41,
-        0x3991D639, 0x835339F4, 0x9C845F8B, 0xBDF9283B, 0x1FF897FF, 0xDE05980F, 0xEF2F118B,
-        0x5A0A6D1F, 0x6D367ECF, 0x27CB09B7, 0x4F463F66, 0x9E5FEA2D, 0x7527BAC7, 0xEBE5F17B,
-        0x3D0739F7, 0x8A5292EA, 0x6BFB5FB1, 0x1F8D5D08, 0x56033046, 0xFC7B6BAB};
-    int word = (place + 64) / 32, shift = (place + 64) % 32;
+        0,          0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0, 0xDB629599, 0x3C439041,
+        0xFE5163AB, 0xDEBBC561, 0xB7246E3A, 0x424DD2E0, 0x06492EEA, 0x09D1921C, 0xFE1DEB1C,
+        0xB129A73E, 0xE88235F5, 0x2EBB4484, 0xE99C7026, 0xB45F7E41, 0x3991D639, 0x835339F4,
+        0x9C845F8B, 0xBDF9283B, 0x1FF897FF, 0xDE05980F, 0xEF2F118B, 0x5A0A6D1F, 0x6D367ECF,
+        0x27CB09B7, 0x4F463F66, 0x9E5FEA2D, 0x7527BAC7, 0xEBE5F17B, 0x3D0739F7, 0x8A5292EA,
+        0x6BFB5FB1, 0x1F8D5D08, 0x56033046, 0xFC7B6BAB};
+    int word = place / 32, shift = place % 32;
     return (uint32_t)(((uint64_t)words[word] << 32 | words[word + 1]) >> (32 - shift));
 }
 
@@ -51,8 +51,9 @@ TSM_INLINE uint32_t tsm_two_over_pi_bits(int place) {
  * late ones add nothing that matters, so 192 bits in between give it modulo 4 in fixed point. */
 TSM_SLOW_PATH tsm_angle tsm_angle_slow(double x) {
     enum { WORDS = 6 };
-    if (tsm_abs_f64(x) == TSM_INFINITY) return (tsm_angle){TSM_NAN, 0};
     tsm_unpacked parts = tsm_unpack(x);
+    /* Of the angles that come here, only infinity is beyond the table. */
+    if (parts.exponent < -30 || parts.exponent > 1023 - 52) return (tsm_angle){TSM_NAN, 0};
     uint32_t product[WORDS]; /* From the top, which has two bits before the point. */
     uint64_t carry = 0;
     for (int i = WORDS - 1; i >= 0; i--) {
