@@ -33,7 +33,6 @@ typedef struct {
     tsm_value *settled; /* What a node ended as, or NULL. */
     int *uses;
     TSM_LIST(task) stack;
-    tsm_values operands;
 } sweep;
 
 static void index_rules(rule_index *index, const tsm_rule *const *tables) {
@@ -53,11 +52,8 @@ static void index_rules(rule_index *index, const tsm_rule *const *tables) {
     }
 }
 
-/* Makes room in the tables for every node that the graph has now. False if it has failed. */
-static bool cover_nodes(sweep *run) {
+static bool grow_tables(sweep *run) {
     tsm_graph *graph = run->graph;
-    if (tsm_failed(graph)) return false;
-    if (run->uses && graph->nodes.count <= run->capacity) return true;
     int capacity = (int)tsm_min(2 * (int64_t)graph->nodes.count, INT32_MAX);
     tsm_value *settled = TSM_GRAPH_NEW(graph, tsm_value, capacity);
     int *uses = TSM_GRAPH_NEW(graph, int, capacity);
@@ -70,6 +66,12 @@ static bool cover_nodes(sweep *run) {
     run->settled = settled;
     run->uses = uses;
     return true;
+}
+
+/* Makes room in the tables for every node that the graph has now. False if it has failed. */
+static inline bool cover_nodes(sweep *run) {
+    if (tsm_failed(run->graph)) return false;
+    return (run->uses && run->graph->nodes.count <= run->capacity) || grow_tables(run);
 }
 
 static void count_uses(sweep *run) {
@@ -86,9 +88,10 @@ static void count_uses(sweep *run) {
 static tsm_value apply_rules(sweep *run, tsm_value node) {
     tsm_bisection *bisection = run->index->bisection;
     assert(run->budget > 0 && "the rules undo each other");
-    if (run->budget <= 0 || bisection->rewrites_left <= 0) return node;
+    uint64_t left = run->index->by_primitive[node->primitive];
+    if (!left || run->budget <= 0 || bisection->rewrites_left <= 0) return node;
     run->graph->origin = node->origin;
-    for (uint64_t left = run->index->by_primitive[node->primitive]; left; left &= left - 1) {
+    for (; left; left &= left - 1) {
         const tsm_rule *rule = run->index->rules[__builtin_ctzll(left)];
         tsm_value result =
             rule->apply ? rule->apply(run->graph, node) : rule->absorb(run->graph, node, run->uses);
@@ -103,7 +106,7 @@ static tsm_value apply_rules(sweep *run, tsm_value node) {
     return node;
 }
 
-static void push(sweep *run, tsm_value node) {
+static inline void push(sweep *run, tsm_value node) {
     if (!TSM_PUSH(run->graph->arena, &run->stack, (task){node, node})) {
         tsm_fail_allocation(run->graph);
     }
@@ -112,39 +115,36 @@ static void push(sweep *run, tsm_value node) {
 /* The node on its settled operands. NULL if some are not settled yet: they are then on the stack.
  */
 static tsm_value rebuild(sweep *run, tsm_value node) {
+    int count = node->operand_count;
+    tsm_value few[TSM_ATTENTION_OPERANDS], *operands = few;
+    if (count > TSM_COUNT_OF(few)) operands = TSM_GRAPH_NEW(run->graph, tsm_value, count);
+    if (!operands) return NULL;
     bool is_ready = true, has_changed = false;
-    for (int i = node->operand_count - 1; i >= 0; i--) {
-        tsm_value operand = run->settled[node->operands[i]->id];
-        if (!operand) push(run, node->operands[i]);
-        is_ready = is_ready && operand;
-        has_changed = has_changed || operand != node->operands[i];
+    for (int i = count - 1; i >= 0; i--) {
+        operands[i] = run->settled[node->operands[i]->id];
+        has_changed |= operands[i] != node->operands[i];
+        if (operands[i]) continue;
+        push(run, node->operands[i]);
+        is_ready = false;
     }
     if (!is_ready) return NULL;
-    if (!has_changed) return node;
-    run->operands.count = 0;
-    for (int i = 0; i < node->operand_count; i++) {
-        if (!TSM_PUSH(run->graph->arena, &run->operands, run->settled[node->operands[i]->id])) {
-            return tsm_fail_allocation(run->graph);
-        }
-    }
-    return tsm_emit_like(run->graph, node, run->operands.items);
+    return has_changed ? tsm_emit_like(run->graph, node, operands) : node;
 }
 
-/* Takes the task on top of the stack one step further. */
+/* Works on the task on top of the stack, until it is done or has to wait for its operands. */
 static void advance(sweep *run) {
-    task top = run->stack.items[run->stack.count - 1];
-    tsm_value next = run->settled[top.current->id];
-    if (next) {
-        if (next != top.original) run->uses[next->id] += run->uses[top.original->id];
-        run->settled[top.original->id] = next;
-        run->stack.count--;
-        return;
+    task *top = &run->stack.items[run->stack.count - 1];
+    while (!run->settled[top->current->id]) {
+        tsm_value node = rebuild(run, top->current);
+        if (!node || !cover_nodes(run)) return;
+        top->current = run->settled[node->id] ? node : apply_rules(run, node);
+        if (!cover_nodes(run)) return;
+        if (top->current == node && !run->settled[node->id]) run->settled[node->id] = node;
     }
-    next = rebuild(run, top.current);
-    if (!next) return;
-    if (next == top.current) next = apply_rules(run, next);
-    if (next == top.current) run->settled[next->id] = next;
-    run->stack.items[run->stack.count - 1].current = next;
+    tsm_value result = run->settled[top->current->id];
+    if (result != top->original) run->uses[result->id] += run->uses[top->original->id];
+    run->settled[top->original->id] = result;
+    run->stack.count--;
 }
 
 static void rewrite_graph(tsm_graph *graph, const rule_index *index) {
@@ -161,7 +161,7 @@ static void rewrite_graph(tsm_graph *graph, const rule_index *index) {
             if (tsm_failed(node->bodies->graphs[i])) tsm_fail_as(graph, node->bodies->graphs[i]);
         }
         if (!run.settled[id]) push(&run, node);
-        while (run.stack.count && cover_nodes(&run)) advance(&run);
+        while (run.stack.count && !tsm_failed(graph)) advance(&run);
     }
     graph->origin = origin;
     for (int i = 0; i < graph->outputs.count && !tsm_failed(graph); i++) {
