@@ -5,6 +5,7 @@
 """
 
 from tensmith import _core
+from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
     Error,
@@ -22,6 +23,7 @@ __version__ = _core.version
 
 __all__ = [
     "ArgumentError",
+    "Builder",
     "Error",
     "FileError",
     "InputError",
