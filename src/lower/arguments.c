@@ -4,7 +4,7 @@
 
 static const char *describe_classes(unsigned classes) {
     switch (classes) {
-    case TSM_BOOLEAN: return "bool";
+    case TSM_BOOLEAN: return "type bool";
     case TSM_INTEGER: return "an integer type";
     case TSM_FLOAT: return "a floating-point type";
     default: return "a numeric type";

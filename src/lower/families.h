@@ -18,9 +18,11 @@
     X(pooling)                   \
     X(product)                   \
     X(quantization)              \
+    X(recurrent)                 \
     X(reduction)                 \
     X(reshaping)                 \
     X(resize)                    \
+    X(sampling)                  \
     X(slicing)                   \
     X(transcendental)
 

@@ -65,6 +65,16 @@ tsm_value tsm_repeat(tsm_graph *graph, tsm_value x, int axis, int64_t times) {
     return replicate(graph, x, axis, axis + 1, times);
 }
 
+tsm_value tsm_reflect(tsm_graph *graph, tsm_value indices, int64_t extent, bool doubles_ends) {
+    int64_t period = 2 * (extent - 1 + doubles_ends);
+    tsm_value image =
+        tsm_subtract(graph, tsm_integer(graph, TSM_INT64, -(int)doubles_ends), indices);
+    tsm_value distance = tsm_maximum(graph, indices, image);
+    tsm_value phase = tsm_remainder(graph, distance, tsm_integer(graph, TSM_INT64, period));
+    image = tsm_subtract(graph, tsm_integer(graph, TSM_INT64, period - doubles_ends), phase);
+    return tsm_minimum(graph, phase, image);
+}
+
 tsm_value tsm_wrap_natural_index(tsm_graph *graph, tsm_value indices, int64_t extent) {
     indices = tsm_cast(graph, indices, TSM_INT64);
     tsm_value negative = tsm_is_below(graph, indices, 0);
@@ -119,10 +129,14 @@ tsm_value tsm_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     return tsm_divide(graph, weights, tsm_sum(graph, weights, axes));
 }
 
+/* Each maximum adds exactly 1 to the total. Those are summed apart, so that they do not swamp the
+ * other terms, which are all there is to a confident row's log-probability. */
 tsm_value tsm_log_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     tsm_value shifted = below_peak(graph, x, axes);
-    tsm_value total = tsm_sum(graph, tsm_exp(graph, shifted), axes);
-    return tsm_subtract(graph, shifted, tsm_log(graph, total));
+    tsm_value ones = tsm_cast(graph, tsm_is_exactly(graph, shifted, 0), x->dtype);
+    tsm_value rest = tsm_sum(graph, tsm_subtract(graph, tsm_exp(graph, shifted), ones), axes);
+    tsm_value ties = tsm_plus(graph, tsm_sum(graph, ones, axes), -1);
+    return tsm_subtract(graph, shifted, tsm_log1p(graph, tsm_add(graph, rest, ties)));
 }
 
 tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak) {

@@ -92,6 +92,10 @@ tsm_value tsm_repeat(tsm_graph *graph, tsm_value x, int axis, int64_t times);
 
 /* ---- Indexing ---- */
 
+/* Folds any int64 `indices` into an axis, as if it had a mirror at each end. The mirrors stand on
+ * the end elements or, if `doubles_ends`, just beyond them. */
+tsm_value tsm_reflect(tsm_graph *graph, tsm_value indices, int64_t extent, bool doubles_ends);
+
 /* tsm_wrap_index(), for indices that may not count from the end. */
 tsm_value tsm_wrap_natural_index(tsm_graph *graph, tsm_value indices, int64_t extent);
 

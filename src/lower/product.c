@@ -7,11 +7,14 @@ static void lower_matmul(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, tsm_numpy_matmul(graph, a, b));
 }
 
+/* From opset 29 on, A may have any number of axes, and its last two are the matrix. */
 static tsm_value gemm_factor(tsm_graph *graph, const tsm_onnx_node *node, int index) {
     tsm_value x = tsm_onnx_same_type_input(graph, node, index);
-    tsm_require_rank(graph, x, index == 0 ? "A" : "B", 2, 2);
-    bool transposed = tsm_onnx_flag(node, index == 0 ? "transA" : "transB", false);
-    return transposed ? tsm_move_axis(graph, x, 0, 1) : x;
+    if (index == 1 || tsm_onnx_opset(node) < 29)
+        tsm_require_rank(graph, x, index ? "B" : "A", 2, 2);
+    int last = tsm_rank(x) - 1;
+    bool transposed = last > 0 && tsm_onnx_flag(node, index ? "transB" : "transA", false);
+    return transposed ? tsm_move_axis(graph, x, last - 1, last) : x;
 }
 
 /* Whether the type of `x` holds `factor`. If an integer type does not, Gemm scales in float64. */
@@ -23,7 +26,7 @@ static bool scales_exactly(tsm_value x, float factor) {
 
 static void lower_gemm(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value a = tsm_widen(graph, gemm_factor(graph, node, 0));
-    tsm_value y = tsm_matmul(graph, a, gemm_factor(graph, node, 1));
+    tsm_value y = tsm_numpy_matmul(graph, a, gemm_factor(graph, node, 1));
     float alpha = tsm_onnx_float(node, "alpha", 1), beta = tsm_onnx_float(node, "beta", 1);
     if (!scales_exactly(y, alpha) || !scales_exactly(y, beta)) y = tsm_as_real(graph, y);
     y = tsm_times(graph, y, alpha);
@@ -35,10 +38,34 @@ static void lower_gemm(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, y);
 }
 
+/* Every token is multiplied by every group's matrix, and its own are picked out afterwards. That
+ * costs more arithmetic than gathering a matrix for each token, but far less memory. */
+static void lower_grouped_matmul(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value weights = tsm_onnx_same_type_input(graph, node, 1);
+    tsm_value chosen = tsm_onnx_typed_input(graph, node, 2, TSM_INTEGER);
+    int64_t tokens = tsm_extent(x, 0), groups = tsm_extent(weights, 0);
+    tsm_require_rank(graph, x, "input", 2, 2);
+    tsm_require_rank(graph, weights, "weights", 3, 3);
+    tsm_require_shape(graph, chosen, "group_indices", TSM_SHAPE(tokens, tsm_extent(chosen, 1)));
+    if (tsm_onnx_flag(node, "transB", false)) weights = tsm_move_axis(graph, weights, 1, 2);
+    tsm_value products = tsm_matmul(graph, x, weights);
+    chosen = tsm_wrap_natural_index(graph, chosen, groups);
+    tsm_value rows = tsm_times(graph, chosen, (double)tokens);
+    rows = tsm_add(graph, rows, tsm_positions(graph, tokens, 0, 2));
+    tsm_value y = tsm_gather(graph, tsm_flatten(graph, products, tsm_rank(products) - 1), rows, 0);
+    tsm_value bias = tsm_onnx_matching_input(graph, node, 3);
+    if (bias && tsm_require_shape(graph, bias, "bias", TSM_SHAPE(groups, tsm_extent(y, -1)))) {
+        y = tsm_add(graph, y, tsm_gather(graph, bias, chosen, 0));
+    }
+    tsm_onnx_set_rounded(graph, node, 0, y);
+}
+
 const tsm_operator tsm_product_operators[] = {
     {"Gemm", 6, lower_gemm, 3, 3, 1, "alpha:f beta:f transA:i transB:i broadcast:i"},
     {"Gemm", 7, lower_gemm, 3, 3, 1, "alpha:f beta:f transA:i transB:i"},
     {"Gemm", 11, lower_gemm, 2, 3, 1, "alpha:f beta:f transA:i transB:i"},
+    {"GroupedMatMul", 29, lower_grouped_matmul, 3, 4, 1, "transB:i"},
     {"MatMul", 1, lower_matmul, 2, 2, 1, ""},
     {0},
 };

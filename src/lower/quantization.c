@@ -69,7 +69,7 @@ static void lower_dequantize(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, tsm_multiply(graph, steps, scale), dtype));
 }
 
-/* The range always includes 0. If it holds nothing else, it is taken to be 1 wide. */
+/* The range always includes 0. If it holds nothing else, the scale is 1. */
 static void lower_dynamic_quantize(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0), origin = tsm_like(graph, x, 0), ends[2];
     for (int i = 0; i < 2; i++) {
@@ -78,7 +78,7 @@ static void lower_dynamic_quantize(tsm_graph *graph, tsm_onnx_node *node) {
         ends[i] = tsm_binary(graph, combine, tsm_reshape(graph, end, TSM_SCALAR_SHAPE), origin);
     }
     tsm_value width = tsm_subtract(graph, ends[1], ends[0]);
-    width = tsm_fill_where(graph, tsm_is_exactly(graph, width, 0), width, 1);
+    width = tsm_fill_where(graph, tsm_is_exactly(graph, width, 0), width, UINT8_MAX);
     tsm_value scale = tsm_over(graph, width, UINT8_MAX);
     tsm_value below_zero = tsm_divide(graph, tsm_negate(graph, ends[0]), scale);
     tsm_value zero = quantize(graph, below_zero, NULL, TSM_UINT8);

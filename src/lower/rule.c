@@ -60,6 +60,11 @@ tsm_floats tsm_onnx_floats(const tsm_onnx_node *node, const char *name) {
     return value ? (tsm_floats){value->floats, value->count, true} : (tsm_floats){0};
 }
 
+const char *tsm_onnx_string_at(const tsm_onnx_node *node, const char *name, int index) {
+    const tsm_model_attribute *value = find(node, name).value;
+    return value && index < value->count ? value->strings[index].data : NULL;
+}
+
 const tsm_model_tensor *tsm_onnx_tensor(const tsm_onnx_node *node, const char *name) {
     const tsm_model_attribute *value = find(node, name).value;
     return value ? value->tensors : NULL;

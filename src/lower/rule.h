@@ -67,6 +67,9 @@ const char *tsm_onnx_string(const tsm_onnx_node *node, const char *name, const c
 tsm_integers tsm_onnx_integers(const tsm_onnx_node *node, const char *name);
 tsm_floats tsm_onnx_floats(const tsm_onnx_node *node, const char *name);
 
+/* One of a list of strings, or NULL past its end. */
+const char *tsm_onnx_string_at(const tsm_onnx_node *node, const char *name, int index);
+
 /* NULL if absent. The tensor is ready for tsm_weight(). */
 const tsm_model_tensor *tsm_onnx_tensor(const tsm_onnx_node *node, const char *name);
 

@@ -101,12 +101,12 @@ typedef enum { CONSTANT, EDGE, REFLECT, WRAP } pad_mode;
 static tsm_value pad_sources(tsm_graph *graph, pad_mode mode, int64_t extent, int64_t before,
                              int64_t after) {
     tsm_value positions = tsm_iota(graph, before + extent + after);
-    int64_t period = mode == REFLECT ? 2 * (extent - 1) : extent;
-    if (mode == EDGE || period == 0) return tsm_plus(graph, positions, (double)-before);
-    positions = tsm_plus(graph, positions, (double)(period - before % period));
-    tsm_value length = tsm_integer(graph, TSM_INT64, period);
-    tsm_value phase = tsm_remainder(graph, positions, length);
-    return mode == WRAP ? phase : tsm_minimum(graph, phase, tsm_subtract(graph, length, phase));
+    if (mode == WRAP) {
+        positions = tsm_plus(graph, positions, (double)(extent - before % extent));
+        return tsm_remainder(graph, positions, tsm_integer(graph, TSM_INT64, extent));
+    }
+    positions = tsm_plus(graph, positions, (double)-before);
+    return mode == EDGE ? positions : tsm_reflect(graph, positions, extent, /*doubles_ends=*/false);
 }
 
 /* Crops first, so that what is cropped never comes back as padding. */

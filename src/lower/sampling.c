@@ -1,0 +1,219 @@
+/* Operators that read an image at computed places, or write patches back into one. */
+#include <math.h>
+
+#include "lower/families.h"
+#include "lower/window.h"
+
+/* ---- GridSample ---- */
+
+typedef enum { LINEAR, NEAREST, CUBIC } filter_kind;
+typedef enum { ZEROS, BORDER, REFLECTION } padding_mode;
+
+typedef struct {
+    filter_kind filter;
+    padding_mode padding;
+    bool align_corners;
+} sampler;
+
+/* The pixels that each point is made of. Each of these is [batch, points, taps]. */
+typedef struct {
+    tsm_value offsets, weights, outside;
+} stencil;
+
+/* From [-1, 1] to pixels. The limit keeps the taps of a far-off point from wrapping around. */
+static tsm_value to_pixels(tsm_graph *graph, const sampler *how, tsm_value coordinates,
+                           int64_t extent) {
+    double width = (double)(extent - how->align_corners);
+    tsm_value pixels = tsm_times(graph, tsm_plus(graph, coordinates, 1), width / 2);
+    pixels = tsm_plus(graph, pixels, how->align_corners ? 0 : -0.5);
+    return tsm_clip(graph, pixels, -0x1p60, 0x1p60);
+}
+
+/* Keys's cubic filter with a = -3/4, at distances of at most 2. */
+static tsm_value cubic_weights(tsm_graph *graph, tsm_value distance) {
+    tsm_value near = tsm_plus(graph, tsm_times(graph, distance, 1.25), -2.25);
+    near = tsm_plus(graph, tsm_multiply(graph, near, tsm_square(graph, distance)), 1);
+    tsm_value far = tsm_square(graph, tsm_plus(graph, distance, -2));
+    far = tsm_times(graph, tsm_multiply(graph, far, tsm_plus(graph, distance, -1)), -0.75);
+    return tsm_select(graph, tsm_is_above(graph, distance, 1), far, near);
+}
+
+static stencil sample_axis(tsm_graph *graph, const sampler *how, tsm_value coordinates,
+                           int64_t extent) {
+    int taps = how->filter == NEAREST ? 1 : how->filter == LINEAR ? 2 : 4;
+    tsm_value pixels = to_pixels(graph, how, coordinates, extent);
+    tsm_value whole = tsm_unary(graph, taps == 1 ? TSM_OP_ROUND : TSM_OP_FLOOR, pixels);
+    tsm_value steps = tsm_plus(graph, tsm_iota(graph, taps), taps == 4 ? -1 : 0);
+    tsm_value indices = tsm_add(graph, tsm_cast(graph, whole, TSM_INT64), steps);
+
+    tsm_value weights = tsm_full(graph, pixels->dtype, indices->shape, 1);
+    if (taps > 1) {
+        tsm_value fraction = tsm_subtract(graph, pixels, whole);
+        tsm_value gap = tsm_subtract(graph, fraction, tsm_cast(graph, steps, pixels->dtype));
+        tsm_value distance = tsm_abs(graph, gap);
+        weights =
+            taps == 2 ? tsm_subtract(graph, weights, distance) : cubic_weights(graph, distance);
+    }
+    if (how->padding == REFLECTION)
+        indices = tsm_reflect(graph, indices, extent, !how->align_corners);
+    tsm_value inside = tsm_clip(graph, indices, 0, (double)(extent - 1));
+    return (stencil){inside, weights, tsm_not(graph, tsm_equal(graph, inside, indices))};
+}
+
+/* Combines every tap of `a` with every tap of `b`. */
+static tsm_value pair_taps(tsm_graph *graph, tsm_primitive combine, tsm_value a, tsm_value b) {
+    a = tsm_unsqueeze(graph, a, tsm_axis_bit(3));
+    tsm_value y = tsm_binary(graph, combine, a, tsm_unsqueeze(graph, b, tsm_axis_bit(2)));
+    int64_t taps = tsm_extent(y, 2) * tsm_extent(y, 3);
+    return tsm_reshape(graph, y, TSM_SHAPE(tsm_extent(y, 0), tsm_extent(y, 1), taps));
+}
+
+/* `points` is [batch, points, coordinates], with the coordinate on the last axis of `x` first. */
+static stencil sample(tsm_graph *graph, const sampler *how, tsm_value x, tsm_value points) {
+    stencil all = {tsm_positions(graph, tsm_extent(x, 0), 0, 3)};
+    all.weights = tsm_full(graph, points->dtype, TSM_SHAPE(1, 1, 1), 1);
+    all.outside = tsm_full(graph, TSM_BOOL, TSM_SHAPE(1, 1, 1), false);
+    for (int axis = 2; axis < tsm_rank(x); axis++) {
+        tsm_value coordinates = tsm_slice_axis(graph, points, 2, tsm_rank(x) - 1 - axis, 1, 1);
+        stencil along = sample_axis(graph, how, coordinates, tsm_extent(x, axis));
+        all.offsets = tsm_times(graph, all.offsets, (double)tsm_extent(x, axis));
+        all.offsets = pair_taps(graph, TSM_OP_ADD, all.offsets, along.offsets);
+        all.weights = pair_taps(graph, TSM_OP_MULTIPLY, all.weights, along.weights);
+        all.outside = pair_taps(graph, TSM_OP_OR, all.outside, along.outside);
+    }
+    return all;
+}
+
+static void lower_grid_sample(tsm_graph *graph, tsm_onnx_node *node) {
+    const char *filters =
+        tsm_onnx_opset(node) < 20 ? "bilinear, nearest, bicubic" : "linear, nearest, cubic";
+    sampler how = {.align_corners = tsm_onnx_flag(node, "align_corners", false)};
+    how.filter = (filter_kind)tsm_onnx_choice(graph, node, "mode", filters);
+    how.padding =
+        (padding_mode)tsm_onnx_choice(graph, node, "padding_mode", "zeros, border, reflection");
+    tsm_value x = tsm_onnx_input(graph, node, 0), grid = tsm_onnx_float_input(graph, node, 1);
+    int rank = tsm_rank(x);
+    if (!tsm_require_rank(graph, x, "X", 3, TSM_MAX_RANK)) return;
+    tsm_shape shape = {rank, {tsm_extent(x, 0)}};
+    for (int axis = 1; axis < rank - 1; axis++) shape.extents[axis] = tsm_extent(grid, axis);
+    shape.extents[rank - 1] = rank - 2;
+    if (!tsm_require_shape(graph, grid, "grid", &shape)) return;
+    grid = tsm_reshape(
+        graph, grid, TSM_SHAPE(shape.extents[0], tsm_shape_product(&shape, 1, rank - 1), rank - 2));
+
+    stencil taps = sample(graph, &how, x, grid);
+    tsm_value pixels = tsm_flatten(graph, tsm_channels_last(graph, x), rank - 1);
+    tsm_value y = tsm_gather(graph, pixels, taps.offsets, 0);
+    if (how.padding == ZEROS) y = tsm_fill_where(graph, tsm_align(graph, taps.outside, 0, 4), y, 0);
+    if (how.filter != NEAREST) {
+        y = tsm_as_real(graph, y);
+        tsm_value weights = tsm_cast(graph, tsm_align(graph, taps.weights, 0, 4), y->dtype);
+        y = tsm_sum(graph, tsm_multiply(graph, y, weights), tsm_axis_bit(2));
+    }
+    shape.extents[rank - 1] = tsm_extent(x, 1);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_channels_first(graph, tsm_reshape(graph, y, &shape)));
+}
+
+/* Each pixel's place in [-1, 1], last axis first, goes through the affine map `theta`. */
+static void lower_affine_grid(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value theta = tsm_onnx_float_input(graph, node, 0);
+    tsm_shape size = tsm_onnx_shape(graph, node, "size", 1);
+    int spatial = size.rank - 2;
+    if (!TSM_REQUIRE(graph, spatial == 2 || spatial == 3, "size must have 4 or 5 entries") ||
+        !tsm_require_shape(graph, theta, "theta",
+                           TSM_SHAPE(size.extents[0], spatial, spatial + 1))) {
+        return;
+    }
+    bool align_corners = tsm_onnx_flag(node, "align_corners", false);
+    /* [batch, 1..., coordinate, term], so that each term broadcasts over the pixels. */
+    theta = tsm_unsqueeze(graph, theta, tsm_axes_from(1, spatial + 1));
+    tsm_value y = tsm_slice_axis(graph, theta, spatial + 2, spatial, 1, 1);
+    for (int i = 0; i < spatial; i++) {
+        int64_t extent = size.extents[2 + i];
+        double step = 2 / fmax((double)extent - align_corners, 1);
+        tsm_value places =
+            tsm_cast(graph, tsm_positions(graph, extent, 1 + i, spatial + 3), y->dtype);
+        places = tsm_plus(graph, tsm_times(graph, places, step), align_corners ? -1 : step / 2 - 1);
+        tsm_value factors = tsm_slice_axis(graph, theta, spatial + 2, spatial - 1 - i, 1, 1);
+        y = tsm_add(graph, y, tsm_multiply(graph, factors, places));
+    }
+    tsm_onnx_set_rounded(graph, node, 0, tsm_squeeze(graph, y, tsm_axis_bit(spatial + 2)));
+}
+
+/* ---- Writing back ---- */
+
+/* Sums the patches into a padded image, and crops it. */
+static void lower_col2im(tsm_graph *graph, tsm_onnx_node *node) {
+    enum { MOST = (TSM_MAX_RANK - 2) / 2 };
+    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
+    tsm_integers image =
+        tsm_read_integers(graph, tsm_onnx_input(graph, node, 1), "image_shape", MOST);
+    tsm_integers block =
+        tsm_read_integers(graph, tsm_onnx_input(graph, node, 2), "block_shape", MOST);
+    int spatial = image.count;
+    int64_t strides[MOST], dilations[MOST], pads[2 * MOST];
+    tsm_onnx_window_list(graph, node, "strides", spatial, 1, strides);
+    tsm_onnx_window_list(graph, node, "dilations", spatial, 1, dilations);
+    tsm_onnx_window_list(graph, node, "pads", 2 * spatial, 0, pads);
+    if (!TSM_REQUIRE(graph, block.count == spatial, "block_shape must be as long as image_shape"))
+        return;
+
+    tsm_shape padded = *TSM_SHAPE(tsm_extent(x, 0), 0);
+    tsm_value offsets = tsm_integer(graph, TSM_INT64, 0); /* [taps..., blocks...] */
+    int64_t before[TSM_MAX_RANK] = {0}, after[TSM_MAX_RANK] = {0};
+    for (int i = 0; i < spatial; i++) {
+        int64_t extent = tsm_clamp(image.items[i], 0, TSM_MAX_COUNT),
+                taps = tsm_clamp(block.items[i], 1, TSM_MAX_WINDOW);
+        int64_t length = pads[i] + extent + pads[spatial + i],
+                room = length - (taps - 1) * dilations[i] - 1;
+        if (!TSM_REQUIRE(graph, extent == image.items[i] && taps == block.items[i] && room >= 0,
+                         "a block does not fit the image on spatial axis %d", i)) {
+            return;
+        }
+        tsm_value within =
+            tsm_times(graph, tsm_positions(graph, taps, i, 2 * spatial), (double)dilations[i]);
+        tsm_value starts = tsm_positions(graph, room / strides[i] + 1, i, spatial);
+        tsm_value places = tsm_add(graph, within, tsm_times(graph, starts, (double)strides[i]));
+        offsets = tsm_add(graph, tsm_times(graph, offsets, (double)length), places);
+        tsm_append_extent(graph, &padded, length);
+        before[2 + i] = -pads[i];
+        after[2 + i] = -pads[spatial + i];
+    }
+    offsets = tsm_flatten(graph, offsets, spatial);
+    int64_t channels = padded.extents[1] = tsm_extent(x, 1) / tsm_extent(offsets, 0);
+    const tsm_shape *columns =
+        TSM_SHAPE(padded.extents[0], channels * tsm_extent(offsets, 0), tsm_extent(offsets, 1));
+    if (!tsm_require_shape(graph, x, "input", columns)) return;
+    tsm_value y = tsm_flatten(graph, tsm_full(graph, x->dtype, &padded, 0), 2);
+    tsm_value patches = tsm_reshape(graph, x, TSM_SHAPE(tsm_extent(y, 0), offsets->count));
+    y = tsm_scatter(graph, y, tsm_ravel(graph, offsets), patches, 1, TSM_OP_ADD);
+    y = tsm_reshape(graph, y, &padded);
+    tsm_onnx_set_output(graph, node, 0, tsm_pad(graph, y, tsm_like(graph, x, 0), before, after));
+}
+
+/* The indices are offsets into the result, as MaxPool's are into its input. */
+static void lower_max_unpool(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_input(graph, node, 0),
+              indices = tsm_onnx_typed_input(graph, node, 1, TSM_INTEGER);
+    tsm_window window = tsm_onnx_window(graph, node, x, NULL);
+    if (!tsm_require_shape(graph, indices, "I", x->shape)) return;
+    tsm_shape shape = *x->shape;
+    for (int axis = 2; axis < shape.rank; axis++) {
+        const tsm_window_axis *along = &window.axes[axis - 2];
+        int64_t steps = tsm_min(shape.extents[axis] - 1, 2 * TSM_MAX_COUNT / along->stride);
+        shape.extents[axis] = steps * along->stride + along->size - along->before - along->after;
+    }
+    if (tsm_onnx_optional_input(node, 2)) shape = tsm_onnx_shape(graph, node, "output_shape", 2);
+    tsm_value y = tsm_ravel(graph, tsm_full(graph, x->dtype, &shape, 0));
+    indices = tsm_wrap_natural_index(graph, tsm_ravel(graph, indices), y->count);
+    y = tsm_scatter(graph, y, indices, tsm_ravel(graph, x), 0, TSM_REPLACE);
+    tsm_onnx_set_output(graph, node, 0, tsm_reshape(graph, y, &shape));
+}
+
+const tsm_operator tsm_sampling_operators[] = {
+    {"AffineGrid", 20, lower_affine_grid, 2, 2, 1, "align_corners:i"},
+    {"Col2Im", 18, lower_col2im, 3, 3, 1, "dilations:I pads:I strides:I"},
+    {"GridSample", 16, lower_grid_sample, 2, 2, 1, "align_corners:i mode:s padding_mode:s"},
+    {"MaxUnpool", 9, lower_max_unpool, 2, 3, 1, "kernel_shape:I! pads:I strides:I"},
+    {0},
+};

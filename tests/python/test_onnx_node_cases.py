@@ -1,0 +1,69 @@
+"""onnx's own cases for each operator: every one passes, or is refused as unsupported."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+import tensmith
+from operator_cases import FLOATS, HALVES, TOLERANCES, by_onnx, by_onnxruntime
+
+# With onnx 1.24. Raise it when operators are added.
+LEAST_PASSING = 1800
+
+# Cases whose stored results are wrong. Each is judged by another reference, and is not counted.
+DISPUTED = {
+    # It counts a window's overhang as padding, unlike onnx's other cases, ONNX Runtime and PyTorch.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnxruntime,
+    # These spell out log(sum(exp(x))) node by node, which rounds away what they expect to see.
+    "test_logsoftmax_small_log_probability_.*_expanded.*": by_onnx,
+}
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def assert_matches(result, expected, case):
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    if expected.dtype not in FLOATS:
+        np.testing.assert_array_equal(result, expected)
+        return
+    rtol = case.rtol
+    if expected.dtype in HALVES:
+        # onnx rounds every step of these to 16 bits, and tensmith only the last.
+        rtol = max(rtol, 2 * TOLERANCES[expected.dtype.name])
+    np.testing.assert_allclose(
+        result.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=case.atol
+    )
+
+
+def run_case(case):
+    """Whether it gave its stored results, and not a dispute's."""
+    judge = next((by for name, by in DISPUTED.items() if re.fullmatch(name, case.name)), None)
+    session = tensmith.Session(case.model)
+    names = [info.name for info in case.model.graph.input]
+    for inputs, stored in case.data_sets:
+        feeds = dict(zip(names, map(as_array, inputs), strict=True))
+        outputs = judge(case.model, feeds) if judge else stored
+        for result, expected in zip(session.run(feeds).values(), outputs, strict=True):
+            assert_matches(result, np.asarray(as_array(expected)), case)
+    return judge is None
+
+
+def test_each_case_passes_or_is_refused():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Building the cases overflows and divides by 0 on purpose.
+        cases = load_model_tests(kind="node")
+    passed, faults = 0, []
+    for case in cases:
+        try:
+            passed += run_case(case)
+        except tensmith.UnsupportedError:
+            continue
+        except (AssertionError, tensmith.Error) as error:
+            faults.append(f"{case.name}: {error}")
+    assert not faults, "\n".join(faults)
+    assert passed >= LEAST_PASSING, f"only {passed} of {len(cases)} cases pass"
