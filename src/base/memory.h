@@ -59,6 +59,9 @@ char *tsm_arena_string(tsm_arena *arena, const char *text, size_t length); /* Ad
          ? ((list)->items[(list)->count] = (__VA_ARGS__), (list)->count++, true)              \
          : false)
 
+/* TSM_PUSH, for an arena that escapes when memory runs out. */
+#define TSM_APPEND(arena, list, ...) ((void)TSM_PUSH(arena, list, __VA_ARGS__))
+
 bool tsm_list_grow(tsm_arena *arena, void *items, int *capacity, size_t element_bytes);
 
 #endif

@@ -226,14 +226,17 @@ void tsm_add_output(tsm_graph *graph, tsm_value value) {
     if (!TSM_PUSH(graph->arena, &graph->outputs, value)) tsm_fail_allocation(graph);
 }
 
-bool *tsm_find_live(tsm_graph *graph) {
-    bool *live = tsm_failed(graph) ? NULL : TSM_GRAPH_NEW(graph, bool, graph->nodes.count);
-    if (!live) return NULL;
+void tsm_mark_live(const tsm_graph *graph, bool *live) {
     for (int i = 0; i < graph->outputs.count; i++) live[graph->outputs.items[i]->id] = true;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
+        if (!live[id]) continue;
         tsm_value node = graph->nodes.items[id];
-        for (int i = 0; live[id] && i < node->operand_count; i++)
-            live[node->operands[i]->id] = true;
+        for (int i = 0; i < node->operand_count; i++) live[node->operands[i]->id] = true;
     }
+}
+
+bool *tsm_find_live(tsm_graph *graph) {
+    bool *live = tsm_failed(graph) ? NULL : TSM_GRAPH_NEW(graph, bool, graph->nodes.count);
+    if (live) tsm_mark_live(graph, live);
     return live;
 }

@@ -82,7 +82,7 @@ struct tsm_node {
         const tsm_bodies *bodies;
     };
     /* The rest is filled in by tsm_emit(), and is no part of the node's identity. */
-    const tsm_graph *graph;
+    tsm_graph *graph;
     const tsm_origin *origin; /* May be NULL. */
     uint32_t hash;
     int id;
@@ -159,6 +159,10 @@ size_t tsm_attribute_bytes(tsm_value node);
 
 /* A flag for each of the graph's nodes, by id: whether an output needs it. NULL on failure. */
 bool *tsm_find_live(tsm_graph *graph);
+
+/* The same, into the caller's flags. Whatever a node that is already flagged needs is flagged too.
+ */
+void tsm_mark_live(const tsm_graph *graph, bool *live);
 
 /* A new graph, in the same arena, that computes `outputs` from `inputs`. Both are values of
  * `graph`, and `inputs` cuts every path from an output to one of its inputs. NULL after failing

@@ -167,7 +167,4 @@ const char *tsm_node_label(const tsm_model_node *node);
 int tsm_attribute_graph_count(const tsm_model_attribute *attribute);
 int tsm_attribute_tensor_count(const tsm_model_attribute *attribute);
 
-/* TSM_PUSH, for an arena that escapes when memory runs out. */
-#define TSM_APPEND(arena, list, ...) ((void)TSM_PUSH(arena, list, __VA_ARGS__))
-
 #endif

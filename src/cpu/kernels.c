@@ -1,0 +1,91 @@
+/* Runs the heavy kernels, with their consumers and their packing. */
+#include "base/pool.h"
+#include "cpu/problem.h"
+#include "cpu/step.h"
+
+typedef struct {
+    const tsm_cpu *cpu;
+    const tsm_packing *packing;
+    const void *source;
+    void *packed;
+} packing_job;
+
+static void pack_task(void *context, int64_t task, int worker) {
+    (void)worker;
+    const packing_job *job = context;
+    job->cpu->heavy->pack(job->packing, job->source, job->packed, task);
+}
+
+void tsm_cpu_pack(const tsm_cpu *cpu, const tsm_packing *packing, const void *source,
+                  void *packed) {
+    packing_job job = {cpu, packing, source, packed};
+    int threads = tsm_task_count(cpu, (double)packing->bytes) > 1 ? cpu->machine.threads : 1;
+    tsm_parallel(threads, packing->tasks, pack_task, &job);
+}
+
+typedef struct {
+    const tsm_cpu_step *step;
+    const tsm_frame *frame;
+    tsm_call call;
+} kernel_job;
+
+/* A worker's scratch holds the consumer's, and then the kernel's. */
+static int64_t consumer_scratch_bytes(const tsm_cpu_step *step) {
+    return step->nest ? step->nest->program.scratch_bytes : 0;
+}
+
+static void consume(void *context, tsm_block block) {
+    const kernel_job *job = context;
+    char *scratch = (char *)job->call.scratch - consumer_scratch_bytes(job->step);
+    tsm_consume_block(job->step->nest, job->frame, block, scratch);
+}
+
+static void kernel_task(void *context, int64_t task, int worker) {
+    kernel_job job = *(const kernel_job *)context;
+    const tsm_problem *problem = job.step->details;
+    const tsm_run *run = job.frame->run;
+    job.call.scratch =
+        run->scratch + worker * run->scratch_bytes + consumer_scratch_bytes(job.step);
+    job.call.context = &job;
+    problem->kernel->run(&problem->as, &job.call, task);
+}
+
+static void run_kernel(const tsm_cpu_step *step, const tsm_frame *frame) {
+    const tsm_problem *problem = step->details;
+    const tsm_run *run = frame->run;
+    kernel_job job = {step, frame, {.consume = step->nest ? consume : NULL}};
+    for (int i = 0; i < step->operand_count; i++) {
+        job.call.operands[i] = tsm_locate(frame, &step->operands[i]);
+    }
+    for (int i = 0; i < step->result_count; i++) {
+        job.call.results[i] = tsm_locate(frame, &step->results[i]);
+    }
+    if (problem->work.packing.bytes && step->operands[1].space != TSM_IN_CONSTANT) {
+        tsm_cpu_pack(run->cpu, &problem->work.packing, job.call.operands[1], run->packed);
+        job.call.operands[1] = run->packed;
+    }
+    tsm_parallel(run->cpu->machine.threads, problem->work.tasks, kernel_task, &job);
+}
+
+void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step) {
+    tsm_executable *executable = preparer->executable;
+    tsm_problem *problem = TSM_NEW(preparer->arena, tsm_problem, 1);
+    tsm_state_problem(problem, executable->cpu, planned);
+    step->run = run_kernel;
+    step->details = problem;
+    step->flops = problem->flops;
+    int64_t scratch_bytes = consumer_scratch_bytes(step) + problem->work.scratch_bytes;
+    executable->scratch_bytes = tsm_max(executable->scratch_bytes, scratch_bytes);
+
+    const tsm_packing *packing = &problem->work.packing;
+    if (!packing->bytes || planned->operands[1].buffer->space != TSM_IN_CONSTANT) {
+        tsm_prepare_operands(preparer, planned, step, 0);
+        executable->packed_bytes = tsm_max(executable->packed_bytes, packing->bytes);
+        return;
+    }
+    const tsm_access *weights = &planned->operands[1];
+    tsm_constant_request request = {weights->buffer->constant, packing, weights->offset};
+    tsm_prepare_operands(preparer, planned, step, 1 << 1); /* They are never needed unpacked. */
+    step->operands[1] =
+        (tsm_location){TSM_IN_CONSTANT, .constant = tsm_fetch_constant(preparer, request)};
+}

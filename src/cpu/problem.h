@@ -1,0 +1,22 @@
+/* States a plan's heavy step as its kernel's problem. */
+#ifndef TSM_CPU_PROBLEM_H
+#define TSM_CPU_PROBLEM_H
+
+#include "cpu/executable.h"
+
+typedef struct {
+    const tsm_kernel *kernel;
+    tsm_work work;
+    double flops;
+    union {
+        tsm_matmul_problem matmul;
+        tsm_convolution_problem convolution;
+        tsm_pool_problem pool;
+        tsm_attention_problem attention;
+    } as;
+} tsm_problem;
+
+/* Fills in the zeroed `problem`, for a matmul, convolution, pool or attention, and prepares it. */
+void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step *step);
+
+#endif

@@ -1,0 +1,73 @@
+/* Describes an executable's steps in JSON. */
+#include "cpu/step.h"
+
+/* The name of what the instruction computes, or NULL if it only loads or stores. */
+static const char *operation_of(const tsm_instruction *instruction, const char **prefix) {
+    *prefix = "";
+    switch (instruction->opcode) {
+    case TSM_LOAD:
+    case TSM_STORE: return NULL;
+    case TSM_POSITION: return "iota";
+    case TSM_LOOK_UP: return "gather";
+    case TSM_REDUCE_ROW:
+    case TSM_REDUCE_COLUMN: *prefix = "reduce_"; break;
+    case TSM_COMPUTE: break;
+    }
+    return tsm_primitives[instruction->primitive].name;
+}
+
+static double count_iterations(const tsm_nest *nest, unsigned varies) {
+    double count = varies & TSM_BY_COLUMN ? (double)tsm_nest_columns(nest) : 1;
+    if (varies & TSM_BY_ROW) count *= (double)tsm_nest_rows(nest);
+    for (int axis = 0; axis < nest->rank - 2; axis++) count *= (double)nest->extents[axis];
+    return count;
+}
+
+static double bytes_moved(const tsm_nest *nest, const tsm_instruction *instruction) {
+    double bytes = (double)tsm_dtype_size(instruction->dtype);
+    if (instruction->opcode == TSM_LOOK_UP)
+        return bytes * count_iterations(nest, instruction->varies);
+    if (instruction->opcode != TSM_LOAD && instruction->opcode != TSM_STORE) return 0;
+    const int64_t *strides = nest->accesses.items[instruction->access].strides;
+    for (int axis = 0; axis < nest->rank; axis++) {
+        if (strides[axis]) bytes *= (double)nest->extents[axis];
+    }
+    return bytes;
+}
+
+/* Whether the instruction reads the kernel's result, which is in cache and no traffic of its own.
+ */
+static bool reads_result(const tsm_cpu_step *step, const tsm_instruction *instruction) {
+    if (!step->result_count || instruction->opcode != TSM_LOAD) return false;
+    const tsm_location *read = &step->nest->locations[instruction->access];
+    return read->space == step->results->space && read->index == step->results->index &&
+           read->offset == step->results->offset;
+}
+
+void tsm_executable_report(const tsm_executable *executable, int index, double seconds,
+                           tsm_text *json) {
+    const tsm_cpu_step *step = &executable->steps.items[index];
+    const tsm_nest *nest = step->nest ? &step->nest->shape : NULL;
+    bool is_copy = !step->details && nest && nest->instructions.count == 2 &&
+                   nest->instructions.items[0].opcode == TSM_LOAD;
+    double flops = step->flops, bytes = step->bytes;
+    tsm_text_print(json, "{\"kind\": \"%s\", \"operations\": [", is_copy ? "copy" : step->kind);
+    const char *separator = "";
+    for (int i = 0; nest && i < nest->instructions.count; i++) {
+        const tsm_instruction *instruction = &nest->instructions.items[i];
+        const char *prefix, *name = operation_of(instruction, &prefix);
+        if (!reads_result(step, instruction)) bytes += bytes_moved(nest, instruction);
+        if (!name) continue;
+        flops += count_iterations(nest, *prefix ? TSM_BY_ROW | TSM_BY_COLUMN : instruction->varies);
+        tsm_text_print(json, "%s\"%s%s\"", separator, prefix, name);
+        separator = ", ";
+    }
+    tsm_text_print(json, "], \"node\": ");
+    tsm_text_json(json, step->origin ? step->origin->name : "");
+    /* Whole numbers only, since printf would write a decimal comma in some locales. */
+    tsm_text_print(json,
+                   ", \"dtype\": \"%s\", \"shape\": %s, \"flops\": %.0f, \"bytes\": %.0f, "
+                   "\"seconds\": %.0fe-12}",
+                   tsm_dtype_name(step->dtype), tsm_format_extents(step->rank, step->extents).text,
+                   flops, bytes, seconds * 1e12);
+}

@@ -1,0 +1,124 @@
+/* The inside of an executable. Each kind of step has a file that both prepares and runs it:
+ *   nests.c      fused loops
+ *   kernels.c    matmul, convolution, pooling and attention
+ *   slices.c     scatter and scan
+ *   control.c    if and loop */
+#ifndef TSM_CPU_STEP_H
+#define TSM_CPU_STEP_H
+
+#include "cpu/interpreter.h"
+
+typedef struct {
+    tsm_space space;
+    int index;      /* Of an input or an output. */
+    int64_t offset; /* In bytes. */
+    char *constant; /* NULL, in TSM_IN_CONSTANT, if there is no buffer. */
+} tsm_location;
+
+/* What a run and the runs of its bodies share. */
+typedef struct {
+    const tsm_cpu *cpu;
+    char *packed;    /* For a kernel's operand that is packed on each run. */
+    void **bindings; /* For bodies' inputs and outputs. */
+    char *scratch;
+    int64_t scratch_bytes; /* For each worker. */
+    tsm_status_word status;
+} tsm_run;
+
+typedef struct {
+    tsm_run *run;
+    char *arena;
+    void *const *inputs, *const *outputs;
+} tsm_frame;
+
+/* The location's buffer, without its offset. */
+static inline char *tsm_base_of(const tsm_frame *frame, const tsm_location *location) {
+    switch (location->space) {
+    case TSM_IN_ARENA: return frame->arena;
+    case TSM_IN_INPUT: return frame->inputs[location->index];
+    case TSM_IN_OUTPUT: return frame->outputs[location->index];
+    case TSM_IN_CONSTANT: break;
+    }
+    return location->constant;
+}
+
+static inline char *tsm_locate(const tsm_frame *frame, const tsm_location *location) {
+    char *base = tsm_base_of(frame, location);
+    return base ? base + location->offset : NULL;
+}
+
+typedef struct {
+    tsm_nest shape; /* The plan's nest, without its buffers, and with strides in bytes. */
+    tsm_location *locations;
+    int64_t block_rows, block_columns, blocks, tasks;
+    tsm_tile_program program;
+} tsm_cpu_nest;
+
+typedef struct tsm_cpu_step tsm_cpu_step;
+typedef TSM_LIST(tsm_cpu_step) tsm_cpu_steps;
+
+struct tsm_cpu_step {
+    void (*run)(const tsm_cpu_step *step, const tsm_frame *frame);
+    const void *details; /* Of its kind. */
+    tsm_cpu_nest *nest;  /* May be NULL. */
+    tsm_location *operands, *results;
+    int operand_count, result_count;
+
+    /* For reports. */
+    const char *kind;
+    const tsm_origin *origin;
+    tsm_dtype dtype;
+    int rank;
+    const int64_t *extents;
+    double flops, bytes; /* The kernel's, without the nest's. */
+};
+
+struct tsm_executable {
+    const tsm_cpu *cpu;
+    tsm_cpu_steps steps;
+    int64_t arena_bytes, packed_bytes, binding_count, scratch_bytes;
+};
+
+/* Preparing allocates only in `arena`, and escapes through it on any failure. */
+typedef struct {
+    tsm_arena *arena;
+    tsm_executable *executable;
+    tsm_constant_source constants;
+    tsm_status status;
+    tsm_error *error;
+} tsm_preparer;
+
+char *tsm_fetch_constant(tsm_preparer *preparer, tsm_constant_request request);
+tsm_location tsm_prepare_location(tsm_preparer *preparer, const tsm_access *access);
+tsm_cpu_steps tsm_prepare_steps(tsm_preparer *preparer, const tsm_plan *plan);
+
+/* Each of these finds `step->nest` and `step->results` ready, and fills in the rest. */
+void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+void tsm_prepare_slices(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+
+/* Locates the planned step's operands, but for those in the set `skipped`. */
+void tsm_prepare_operands(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step,
+                          uint64_t skipped);
+
+tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_nest *planned);
+
+/* Runs all of `step->nest`, on as many threads as it is worth. */
+void tsm_run_nest(const tsm_cpu_step *step, const tsm_frame *frame);
+
+/* Runs the nest on one block of its kernel's result, on this thread. */
+void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_block block,
+                       void *scratch);
+
+/* Stops after a step that raises a fault. */
+void tsm_run_steps(const tsm_cpu_steps *steps, const tsm_frame *frame);
+
+/* How many tasks to cut work into, given its cost in cheap operations on one element. Waking a
+ * thread takes microseconds, so less work than that stays on the calling thread. */
+static inline int64_t tsm_task_count(const tsm_cpu *cpu, double cost) {
+    const double cost_of_task = 1 << 15, most = 4.0 * cpu->machine.threads;
+    if (cpu->machine.threads == 1 || cost < 4 * cost_of_task) return 1;
+    return (int64_t)(cost / cost_of_task < most ? cost / cost_of_task : most);
+}
+
+#endif

@@ -1,0 +1,384 @@
+/* Fusion: one sweep from the outputs back to the leaves.
+ *
+ * By the time the sweep reaches a node, all of its consumers have asked for it, each on behalf of a
+ * group and with a map. Movement is looked through on the way. If they all asked alike, and
+ * computing the node there repeats no work, it joins their group. Otherwise it is stored, and
+ * starts a group. */
+#include "graph/build.h"
+#include "graph/type.h"
+#include "plan/planner.h"
+
+/* A member adds at most three accesses. */
+enum { MAX_MEMBERS = TSM_MAX_ACCESSES / 3 - 1 };
+
+static tsm_node_state *state_of(const tsm_planner *planner, tsm_value x) {
+    return &planner->states[x->id];
+}
+
+/* ---- What flows forwards: views, and the worth of constants ---- */
+
+static void view_of(const tsm_planner *planner, tsm_value x, tsm_view *view) {
+    if (tsm_is(x, TSM_MOVEMENT)) {
+        *view = *state_of(planner, x)->view;
+    } else {
+        tsm_dense_view(view, x);
+    }
+}
+
+static bool is_work(tsm_value node) {
+    if (node->primitive == TSM_OP_CAST) return tsm_bytes(node) <= tsm_bytes(node->operands[0]);
+    return node->operand_count && !tsm_is(node, TSM_MOVEMENT) && node->primitive != TSM_OP_GATHER;
+}
+
+static void weigh_constant(const tsm_planner *planner, tsm_value node) {
+    tsm_node_state *state = state_of(planner, node);
+    if (node->primitive == TSM_OP_WEIGHT) state->weight_bytes = (int64_t)tsm_bytes(node);
+    for (int i = 0; i < node->operand_count; i++) {
+        const tsm_node_state *operand = state_of(planner, node->operands[i]);
+        state->weight_bytes = tsm_min(state->weight_bytes + operand->weight_bytes, TSM_MAX_COUNT);
+        state->is_worked_on |= operand->is_worked_on;
+    }
+    state->is_worked_on |= state->weight_bytes && is_work(node);
+}
+
+static void study_live_nodes(tsm_planner *planner) {
+    const tsm_graph *graph = planner->graph;
+    bool *live = TSM_NEW(planner->arena, bool, graph->nodes.count);
+    tsm_mark_live(graph, live);
+    for (int id = 0; id < graph->nodes.count; id++) {
+        tsm_value node = graph->nodes.items[id];
+        if (!live[id]) continue;
+        if (node->is_constant) weigh_constant(planner, node);
+        if (!tsm_is(node, TSM_MOVEMENT)) continue;
+        tsm_view *view = tsm_arena_allocate(planner->arena, sizeof *view);
+        view_of(planner, node->operands[0], view);
+        tsm_move_view(view, node);
+        planner->states[id].view = view;
+    }
+}
+
+/* Work on weights is done once and kept, unless that takes more memory than the weights do: a
+ * small type stays small, and a mask is cheaper to compute in a nest than to keep for each shape.
+ */
+static bool is_left_to_backend(const tsm_planner *planner, tsm_value node) {
+    const tsm_node_state *state = state_of(planner, node);
+    if (node->primitive == TSM_OP_LITERAL || node->primitive == TSM_OP_WEIGHT) return true;
+    if (!node->is_constant || !planner->options.hoist_constants) return false;
+    if (state->is_packed) return true;
+    return state->is_worked_on && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE) &&
+           (int64_t)tsm_bytes(node) <= state->weight_bytes;
+}
+
+/* ---- Asking for values ---- */
+
+static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const tsm_map *map) {
+    while (tsm_is(x, TSM_MOVEMENT)) {
+        tsm_node_state *state = state_of(planner, x);
+        const tsm_map *through = tsm_map_through(&group->domain, map, x->shape, state->view);
+        if (!through) {
+            state->is_stored = true;
+            return (tsm_edge){x, map};
+        }
+        x = state->view->base;
+        map = through;
+    }
+    tsm_node_state *state = state_of(planner, x);
+    if (x->primitive == TSM_OP_IOTA) return (tsm_edge){x, map}; /* The map itself is its value. */
+    if (!state->group) {
+        state->group = group;
+        state->map = map;
+    }
+    state->is_stored |= state->group != group || !tsm_same_map(&group->domain, state->map, map);
+    return (tsm_edge){x, map};
+}
+
+/* For a kernel: `x` in memory, through any strides or else dense. */
+static tsm_access ask_stored(tsm_planner *planner, tsm_value x, bool takes_strides) {
+    tsm_view view;
+    view_of(planner, x, &view);
+    if (!takes_strides && !tsm_is_dense_view(&view, x->shape)) tsm_dense_view(&view, x);
+    state_of(planner, view.base)->is_stored = true;
+    size_t bytes = (size_t)tsm_rank(x) * sizeof(int64_t);
+    return (tsm_access){tsm_buffer_of(planner, view.base), x->dtype, view.offset,
+                        tsm_arena_copy(planner->arena, view.strides, bytes)};
+}
+
+/* ---- Groups ---- */
+
+static tsm_group *new_group(tsm_planner *planner, tsm_value node) {
+    tsm_group *group = TSM_NEW(planner->arena, tsm_group, 1);
+    group->step.node = node;
+    TSM_APPEND(planner->arena, &planner->groups, group);
+    return group;
+}
+
+/* A group that loops over the elements of `x`, and so far stores them in order. */
+static tsm_group *new_nest(tsm_planner *planner, tsm_value x, tsm_buffer *target) {
+    tsm_group *group = new_group(planner, x);
+    group->target = target;
+    group->target_map = tsm_domain_start(&group->domain, planner->arena, x->count);
+    return group;
+}
+
+/* Writes `x` to the elements of `target` that `where` picks, or to all of them if it is NULL. */
+static void write_value(tsm_planner *planner, tsm_value x, tsm_buffer *target,
+                        const tsm_view *where) {
+    if (!x->count) return;
+    tsm_group *group = new_nest(planner, x, target);
+    const tsm_map *in_order = group->target_map;
+    if (where) group->target_map = tsm_map_through(&group->domain, in_order, x->shape, where);
+    group->result = ask(planner, group, x, in_order);
+}
+
+static void add_member(tsm_planner *planner, tsm_group *group, tsm_member member) {
+    TSM_APPEND(planner->arena, &group->members, member);
+}
+
+static void add_elementwise(tsm_planner *planner, tsm_group *group, tsm_value node,
+                            const tsm_map *map) {
+    tsm_member member = {node};
+    for (int i = 0; i < node->operand_count; i++) {
+        member.edges[i] = ask(planner, group, node->operands[i], map);
+    }
+    add_member(planner, group, member);
+}
+
+static bool add_gather(tsm_planner *planner, tsm_group *group, tsm_value node, const tsm_map *map) {
+    tsm_view table, indices = {0};
+    view_of(planner, node->operands[0], &table);
+    tsm_member member = {node, .index_stride = table.strides[node->axis]};
+    table.strides[node->axis] = 0;
+    indices.strides[node->axis] = 1;
+    const tsm_map *table_map = tsm_map_through(&group->domain, map, node->shape, &table);
+    const tsm_map *index_map = tsm_map_through(&group->domain, map, node->shape, &indices);
+    if (!table_map || !index_map) return false;
+    state_of(planner, table.base)->is_stored = true;
+    member.edges[0] = (tsm_edge){table.base, table_map};
+    member.edges[1] = ask(planner, group, node->operands[1], index_map);
+    add_member(planner, group, member);
+    return true;
+}
+
+/* Whether no axis that the node keeps, and that has more than one element, follows a reduced one.
+ */
+static bool reduces_last_axes(tsm_value node) {
+    return tsm_shape_product(node->shape, __builtin_ctzll(node->axes), tsm_rank(node)) == 1;
+}
+
+/* A reduction joins a group whose rows are the ones it reduces: softmax and layer norm are one
+ * nest. */
+static bool add_row_reduction(tsm_planner *planner, tsm_group *group, tsm_value node,
+                              const tsm_map *map) {
+    tsm_domain *domain = &group->domain;
+    int last = domain->rank - 1;
+    int64_t columns = node->operands[0]->count / node->count;
+    if (!reduces_last_axes(node) || columns != domain->extents[last] || columns > TSM_ROW_CHUNK ||
+        map->strides[last] || group->step.kernel ||
+        (group->reduces_into_target && group->target_map->strides[last])) {
+        return false;
+    }
+    group->reduces_rows = tsm_fix_columns(domain, columns);
+    add_elementwise(planner, group, node, tsm_map_into_rows(domain, map));
+    return true;
+}
+
+/* ---- Kernels ---- */
+
+static bool is_uniformly(tsm_value x, double expected) {
+    double value;
+    return tsm_is_uniform(x, &value) && value == expected;
+}
+
+static bool kernel_reads(tsm_value node, int operand) {
+    switch (node->primitive) {
+    case TSM_OP_SCATTER: return operand > 0;
+    case TSM_OP_LOOP: return operand < 2 || operand >= 2 + tsm_result_count(node);
+    case TSM_OP_ATTENTION:
+        if (operand == TSM_BIAS) return !is_uniformly(node->operands[TSM_BIAS], 0);
+        return operand < TSM_BIAS || !is_uniformly(node->operands[TSM_KEEP], 1);
+    default: return true;
+    }
+}
+
+static tsm_buffer **results_of(tsm_planner *planner, tsm_value tuple) {
+    tsm_node_state *state = state_of(planner, tuple);
+    if (!state->results) {
+        state->results = TSM_NEW(planner->arena, tsm_buffer *, tsm_result_count(tuple));
+    }
+    return state->results;
+}
+
+static void set_results(tsm_planner *planner, tsm_step *step, tsm_value node) {
+    if (!tsm_is(node, TSM_TUPLE)) {
+        step->result_count = 1;
+        step->results = TSM_NEW(planner->arena, tsm_buffer *, 1);
+        step->results[0] = tsm_buffer_of(planner, node);
+        return;
+    }
+    step->result_count = tsm_result_count(node);
+    step->results = results_of(planner, node);
+    int required = node->primitive == TSM_OP_ATTENTION ? 1 : step->result_count;
+    for (int i = 0; i < required; i++) {
+        if (step->results[i]) continue;
+        tsm_type type = tsm_result_type(node, i);
+        size_t count = (size_t)tsm_shape_product(&type.shape, 0, type.shape.rank);
+        step->results[i] = tsm_new_buffer(planner, count * tsm_dtype_size(type.dtype));
+    }
+}
+
+static void add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
+    tsm_step *step = &group->step;
+    bool is_product = node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_CONVOLUTION;
+    state_of(planner, node)->is_stored = true;
+    step->node = step->kernel = node;
+    step->operands = TSM_NEW(planner->arena, tsm_access, node->operand_count);
+    set_results(planner, step, node);
+    for (int i = 0; i < node->operand_count; i++) {
+        if (!kernel_reads(node, i)) continue;
+        bool takes_strides = node->primitive == TSM_OP_MATMUL ||
+                             node->primitive == TSM_OP_ATTENTION || (is_product && i == 1);
+        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides);
+    }
+    if (is_product && node->operands[1]->is_constant) {
+        tsm_view weights;
+        view_of(planner, node->operands[1], &weights);
+        state_of(planner, weights.base)->is_packed = true;
+    }
+}
+
+/* A group that reads a kernel's result once and in order can run on each block as it is finished.
+ */
+static bool add_producer(tsm_planner *planner, tsm_group *group, tsm_value node,
+                         const tsm_map *map) {
+    int64_t columns = tsm_extent(node, -1);
+    bool is_plain_copy = !group->members.count &&
+                         tsm_is_identity_map(&group->domain, group->target_map, node->count);
+    if (group->step.kernel || group->reduces_rows || group->reduces_into_target || is_plain_copy ||
+        columns == 1 || !tsm_is_identity_map(&group->domain, map, node->count) ||
+        !tsm_fix_columns(&group->domain, columns)) {
+        return false;
+    }
+    add_kernel(planner, group, node);
+    return true;
+}
+
+/* ---- The sweep ---- */
+
+/* Computes the node in the one group that asked for it, if that is possible and repeats no work. */
+static bool join(tsm_planner *planner, tsm_value node) {
+    const tsm_node_state *state = state_of(planner, node);
+    tsm_group *group = state->group;
+    if (state->is_stored || !planner->options.fuse) return false;
+    /* A value that is repeated only along the columns is computed once for each row. */
+    tsm_axes repeated = tsm_repeated_axes(&group->domain, state->map);
+    if (repeated & tsm_all_axes(group->domain.rank - 1)) return false;
+
+    if (node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_CONVOLUTION ||
+        node->primitive == TSM_OP_POOL) {
+        return add_producer(planner, group, node, state->map);
+    }
+    if (group->members.count >= MAX_MEMBERS) return false;
+    if (node->primitive == TSM_OP_GATHER) return add_gather(planner, group, node, state->map);
+    if (node->primitive == TSM_OP_REDUCE)
+        return add_row_reduction(planner, group, node, state->map);
+    if (!tsm_is(node, TSM_ELEMENTWISE)) return false;
+    add_elementwise(planner, group, node, state->map);
+    return true;
+}
+
+static void store_reduction(tsm_planner *planner, tsm_value node, tsm_buffer *buffer) {
+    tsm_value x = node->operands[0];
+    tsm_view totals;
+    tsm_dense_view(&totals, node);
+    for (int axis = 0; axis < tsm_rank(node); axis++) {
+        if (tsm_has_axis(node->axes, axis)) totals.strides[axis] = 0;
+    }
+    tsm_group *group = new_nest(planner, x, buffer);
+    const tsm_map *in_order = group->target_map;
+    group->step.node = node;
+    group->target_map = tsm_map_through(&group->domain, in_order, x->shape, &totals);
+    group->reduces_into_target = true;
+    add_elementwise(planner, group, node, in_order);
+}
+
+static void store_concat(tsm_planner *planner, tsm_value node, tsm_buffer *buffer) {
+    tsm_view where;
+    tsm_dense_view(&where, node);
+    int64_t start = tsm_extent(node, (int)node->axis);
+    for (int i = node->operand_count - 1; i >= 0; i--) {
+        start -= tsm_extent(node->operands[i], (int)node->axis);
+        where.offset = start * where.strides[node->axis];
+        write_value(planner, node->operands[i], buffer, &where);
+    }
+}
+
+/* Groups are listed last first, so here and below the first value is written after its update. */
+static void store_update(tsm_planner *planner, tsm_value node, tsm_buffer *buffer) {
+    tsm_view where;
+    tsm_dense_view(&where, node);
+    tsm_section_view(&where, tsm_rank(node), node->section);
+    write_value(planner, node->operands[1], buffer, &where);
+    write_value(planner, node->operands[0], buffer, NULL);
+}
+
+static void store_kernel(tsm_planner *planner, tsm_value node) {
+    tsm_group *group = new_group(planner, node);
+    add_kernel(planner, group, node);
+    tsm_buffer **results = group->step.results;
+    if (node->primitive == TSM_OP_SCATTER)
+        write_value(planner, node->operands[0], results[0], NULL);
+    for (int i = 0; node->primitive == TSM_OP_LOOP && i < group->step.result_count; i++) {
+        write_value(planner, node->operands[2 + i], results[i], NULL);
+    }
+}
+
+static void store(tsm_planner *planner, tsm_value node) {
+    state_of(planner, node)->is_stored = true;
+    if (tsm_is(node, TSM_HEAVY | TSM_TUPLE)) {
+        store_kernel(planner, node);
+        return;
+    }
+    tsm_buffer *buffer = tsm_buffer_of(planner, node);
+    if (node->primitive == TSM_OP_INPUT) {
+        *buffer = (tsm_buffer){TSM_IN_INPUT, node->index, .bytes = buffer->bytes};
+        planner->inputs[node->index] = buffer;
+    } else if (node->primitive == TSM_OP_PROJECT) {
+        results_of(planner, node->operands[0])[node->index] = buffer;
+        state_of(planner, node->operands[0])->is_stored = true;
+    } else if (node->primitive == TSM_OP_REDUCE) {
+        store_reduction(planner, node, buffer);
+    } else if (node->primitive == TSM_OP_CONCAT) {
+        store_concat(planner, node, buffer);
+    } else if (node->primitive == TSM_OP_UPDATE) {
+        store_update(planner, node, buffer);
+    } else if (node->primitive == TSM_OP_GATHER) {
+        tsm_group *group = new_nest(planner, node, buffer);
+        add_gather(planner, group, node, group->target_map); /* A fresh domain always lines up. */
+    } else if (tsm_is(node, TSM_ELEMENTWISE)) {
+        tsm_group *group = new_nest(planner, node, buffer);
+        add_elementwise(planner, group, node, group->target_map);
+    } else {
+        write_value(planner, node, buffer, NULL); /* Movement or iota. */
+    }
+}
+
+void tsm_fuse(tsm_planner *planner) {
+    const tsm_graph *graph = planner->graph;
+    study_live_nodes(planner);
+    for (int i = graph->outputs.count - 1; i >= 0; i--) {
+        write_value(planner, graph->outputs.items[i], planner->outputs[i], NULL);
+    }
+    for (int id = graph->nodes.count - 1; id >= 0; id--) {
+        tsm_value node = graph->nodes.items[id];
+        tsm_node_state *state = &planner->states[id];
+        if (!state->is_stored && !state->group) continue;
+        if (is_left_to_backend(planner, node)) {
+            tsm_buffer *buffer = tsm_buffer_of(planner, node);
+            buffer->space = TSM_IN_CONSTANT;
+            buffer->constant = node;
+            state->is_stored = true;
+        } else if (!join(planner, node)) {
+            store(planner, node);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+/* Runs the planner's phases on a graph and, from the inside out, on its bodies. */
+#include "plan/planner.h"
+
+tsm_buffer *tsm_new_buffer(tsm_planner *planner, size_t bytes) {
+    tsm_buffer *buffer = TSM_NEW(planner->arena, tsm_buffer, 1);
+    buffer->bytes = (int64_t)bytes;
+    TSM_APPEND(planner->arena, &planner->buffers, buffer);
+    return buffer;
+}
+
+tsm_buffer *tsm_buffer_of(tsm_planner *planner, tsm_value x) {
+    tsm_node_state *state = &planner->states[x->id];
+    if (!state->buffer) state->buffer = tsm_new_buffer(planner, tsm_bytes(x));
+    return state->buffer;
+}
+
+static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options,
+                           bool is_body);
+
+/* A loop's body gives its condition and then its states, and takes its iteration and then its
+ * states, so each output but the first overwrites the input with the same index. */
+static const int *overwrite_states(tsm_arena *arena, const tsm_graph *body) {
+    int *overwrites = TSM_NEW(arena, int, body->outputs.count);
+    for (int i = 0; i < body->outputs.count; i++) overwrites[i] = i ? i : -1;
+    return overwrites;
+}
+
+static void plan_bodies(tsm_planner *planner, tsm_step *step) {
+    tsm_value node = step->kernel;
+    if (!node || (node->primitive != TSM_OP_IF && node->primitive != TSM_OP_LOOP)) return;
+    step->body_arena = tsm_new_buffer(planner, 0);
+    for (int i = 0; i < TSM_COUNT_OF(step->bodies) && node->bodies->graphs[i]; i++) {
+        const tsm_graph *body = node->bodies->graphs[i];
+        tsm_plan_options options = planner->options;
+        options.overwrites =
+            node->primitive == TSM_OP_LOOP ? overwrite_states(planner->arena, body) : NULL;
+        const tsm_plan *plan = step->bodies[i] = make_plan(planner->arena, body, options, true);
+        step->body_arena->bytes = tsm_max(step->body_arena->bytes, plan->arena_bytes);
+        for (int j = 0; j < plan->steps.count; j++) {
+            step->checks_indices |= plan->steps.items[j].checks_indices;
+        }
+    }
+}
+
+static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options,
+                           bool is_body) {
+    tsm_planner planner = {arena, graph, options, is_body};
+    planner.states = TSM_NEW(arena, tsm_node_state, graph->nodes.count);
+    planner.inputs = TSM_NEW(arena, tsm_buffer *, graph->inputs.count);
+    planner.outputs = TSM_NEW(arena, tsm_buffer *, graph->outputs.count);
+    planner.plan = TSM_NEW(arena, tsm_plan, 1);
+    planner.plan->input_count = graph->inputs.count;
+    planner.plan->output_count = graph->outputs.count;
+    for (int i = 0; i < graph->outputs.count; i++) {
+        tsm_buffer *output = tsm_new_buffer(&planner, tsm_bytes(graph->outputs.items[i]));
+        planner.outputs[i] = output;
+        if (options.overwrites && options.overwrites[i] >= 0) continue;
+        output->space = TSM_IN_OUTPUT;
+        output->place = i;
+    }
+
+    tsm_fuse(&planner);
+    for (int i = planner.groups.count - 1; i >= 0; i--) {
+        plan_bodies(&planner, &planner.groups.items[i]->step);
+        tsm_append_group(&planner, planner.groups.items[i]);
+    }
+    tsm_place_buffers(&planner);
+    tsm_assign_arena(&planner);
+    return planner.plan;
+}
+
+tsm_plan *tsm_plan_graph(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options) {
+    jmp_buf escape;
+    jmp_buf *outer = arena->escape;
+    if (setjmp(escape)) {
+        arena->escape = outer;
+        return NULL;
+    }
+    arena->escape = &escape;
+    tsm_plan *plan = make_plan(arena, graph, options, false);
+    arena->escape = outer;
+    return plan;
+}

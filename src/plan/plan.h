@@ -1,0 +1,64 @@
+/* A plan: a graph as a list of steps over buffers, with the temporary ones placed in one arena. It
+ * names no kernel and no instruction set, so every backend starts from the same plan. It points
+ * into its graph, and lives in the arena that it was made in. */
+#ifndef TSM_PLAN_PLAN_H
+#define TSM_PLAN_PLAN_H
+
+#include "plan/nest.h"
+
+typedef enum { TSM_IN_ARENA, TSM_IN_INPUT, TSM_IN_OUTPUT, TSM_IN_CONSTANT } tsm_space;
+
+/* Dense elements. Several buffers may have the same place, when that saves a copy. */
+struct tsm_buffer {
+    tsm_space space;
+    int64_t place; /* The offset in the arena, in bytes; or the index of the input or output. */
+    tsm_value constant; /* A literal, a weight, or a constant to compute once. */
+    int64_t bytes;
+
+    /* The planner's own. */
+    tsm_buffer *merged_into;
+    int first_step, last_step, writers;
+};
+
+typedef struct tsm_plan tsm_plan;
+
+/* A nest, a kernel, or a kernel whose result a nest consumes block by block. In that last case the
+ * nest's columns are the result's last axis, and its other axes, in order, number the result's
+ * rows. */
+typedef struct {
+    tsm_value node; /* What the step is named after in reports. */
+    tsm_nest *nest; /* May be NULL. */
+
+    /* A heavy primitive, if or loop; or NULL. Operands have their node's axes, and are dense except
+     * for matmul's, attention's and a convolution's weights. An operand that the kernel does
+     * without has no buffer: attention's absent bias and mask, and the first value of a scatter or
+     * of a loop's state, which an earlier step has put in the result. So has a result that is not
+     * wanted. */
+    tsm_value kernel;
+    tsm_access *operands;
+    tsm_buffer **results;
+    int result_count;
+
+    tsm_plan *bodies[2];
+    tsm_buffer *body_arena;
+    bool checks_indices; /* It may raise a fault, and the run must then stop after it. */
+} tsm_step;
+
+struct tsm_plan {
+    TSM_LIST(tsm_step) steps;
+    int64_t arena_bytes;
+    int input_count, output_count;
+};
+
+typedef struct {
+    /* NULL, or for each output the input that has the same memory, or -1. No such input is written
+     * before its last reader has run, or before the last step that checks indices. */
+    const int *overwrites;
+    bool fuse;
+    bool hoist_constants; /* Whether a constant that is worth keeping is left to the backend. */
+} tsm_plan_options;
+
+/* NULL if memory ran out, which is the only way to fail. */
+tsm_plan *tsm_plan_graph(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options);
+
+#endif

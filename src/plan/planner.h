@@ -1,0 +1,89 @@
+/* What the planner's phases share. They run in this order:
+ *   fuse.c       decides which values are stored, and groups the others with their consumers
+ *   nest.c       writes each group as a nest
+ *   place.c      removes copies by giving buffers the same place
+ *   arena.c      gives the remaining temporary buffers their offsets
+ * The arena escapes when it runs out, so no phase checks an allocation. */
+#ifndef TSM_PLAN_PLANNER_H
+#define TSM_PLAN_PLANNER_H
+
+#include "plan/domain.h"
+#include "plan/plan.h"
+
+/* A value as a group sees it: which of the source's elements each iteration needs. */
+typedef struct {
+    tsm_value source;
+    const tsm_map *map;
+} tsm_edge;
+
+/* A node that a group computes. A gather's first edge is into its table, at index 0. */
+typedef struct {
+    tsm_value node;
+    tsm_edge edges[3];
+    int64_t index_stride; /* In a gather's table. */
+} tsm_member;
+
+/* What will be one step: a nest, a kernel, or both. */
+typedef struct {
+    tsm_step step;
+    tsm_domain domain;
+    TSM_LIST(tsm_member) members; /* Consumers first. */
+    tsm_edge result;              /* What is stored; if it has no source, the first member is. */
+    tsm_buffer *target;           /* NULL if there is no nest. */
+    const tsm_map *target_map;
+    bool reduces_rows, reduces_into_target;
+} tsm_group;
+
+typedef struct {
+    tsm_view *view;       /* Of movement. */
+    int64_t weight_bytes; /* Of a constant: how much of the model it is computed from. */
+    bool is_worked_on;    /* Of a constant: whether that takes more than moving and widening. */
+
+    bool is_stored;
+    bool is_packed;   /* A kernel wants it ahead of time. */
+    tsm_group *group; /* The first to ask for it, and where. */
+    const tsm_map *map;
+    tsm_buffer *buffer;
+    tsm_buffer **results; /* Of a tuple. */
+    int instruction;      /* Once its group is written as a nest. */
+} tsm_node_state;
+
+typedef struct {
+    tsm_arena *arena;
+    const tsm_graph *graph;
+    tsm_plan_options options;
+    bool is_body; /* Then what it overwrites is temporary, and need not wait for the checks. */
+    tsm_node_state *states;       /* By id. */
+    TSM_LIST(tsm_group *) groups; /* Last to run first. */
+    TSM_LIST(tsm_buffer *) buffers;
+    tsm_buffer **inputs, **outputs; /* An output that overwrites an input starts in the arena. */
+    tsm_plan *plan;
+} tsm_planner;
+
+tsm_buffer *tsm_new_buffer(tsm_planner *planner, size_t bytes);
+
+/* The buffer of a value that is stored. */
+tsm_buffer *tsm_buffer_of(tsm_planner *planner, tsm_value x);
+
+/* The one that stands for all of the buffers that were merged with this one. */
+tsm_buffer *tsm_merged(tsm_buffer *buffer);
+
+/* Calls `visit` on each buffer that the step reads or writes, as it was before any merging. */
+typedef void tsm_visitor(void *context, tsm_buffer *buffer, bool is_written);
+void tsm_visit_buffers(const tsm_step *step, tsm_visitor *visit, void *context);
+
+void tsm_fuse(tsm_planner *planner);
+
+/* Appends the group's step to the plan, and any more that it takes to finish a long reduction. */
+void tsm_append_group(tsm_planner *planner, tsm_group *group);
+
+/* Appends a step that copies all of `x` from one buffer to another. */
+void tsm_append_copy(tsm_planner *planner, tsm_value x, tsm_buffer *to, tsm_buffer *from);
+
+/* Sets each buffer's first and last step, and counts its writers. */
+void tsm_find_lifetimes(tsm_planner *planner);
+
+void tsm_place_buffers(tsm_planner *planner);
+void tsm_assign_arena(tsm_planner *planner);
+
+#endif
