@@ -18,6 +18,13 @@ typedef struct {
     (&(tsm_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 #define TSM_SCALAR_SHAPE (&(tsm_shape){0})
 
+/* `rank` is in range. */
+static inline tsm_shape tsm_shape_of(int rank, const int64_t *extents) {
+    tsm_shape shape = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++) shape.extents[axis] = extents[axis];
+    return shape;
+}
+
 /* Bit i stands for axis i. */
 typedef uint64_t tsm_axes;
 

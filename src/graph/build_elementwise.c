@@ -11,9 +11,7 @@ tsm_value tsm_input(tsm_graph *graph, tsm_dtype dtype, const tsm_shape *shape) {
 }
 
 tsm_value tsm_weight(tsm_graph *graph, const tsm_model_tensor *tensor) {
-    tsm_shape shape;
-    shape.rank = tensor->rank;
-    for (int axis = 0; axis < tensor->rank; axis++) shape.extents[axis] = tensor->extents[axis];
+    tsm_shape shape = tsm_shape_of(tensor->rank, tensor->extents);
     if (tsm_shape_product(&shape, 0, shape.rank) <= TSM_FOLD_LIMIT) {
         return tsm_literal(graph, tensor->dtype, &shape, tensor->data);
     }

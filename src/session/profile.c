@@ -1,0 +1,74 @@
+/* Times each step of a run, and reports on them. */
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "session/runner.h"
+
+double *tsm_profile_stage(tsm_runner *runner, tsm_stage *stage) {
+    tsm_profile *profile = runner->profile;
+    for (int i = 0; i < profile->stages.count; i++) {
+        if (profile->stages.items[i].stage == stage) return profile->stages.items[i].seconds;
+    }
+    double *seconds =
+        TSM_NEW(&profile->arena, double, tsm_executable_step_count(stage->executable));
+    if (!seconds ||
+        !TSM_PUSH(&profile->arena, &profile->stages, (tsm_timed_stage){stage, seconds})) {
+        return NULL;
+    }
+    tsm_cache_find(runner->session, &runner->key); /* Keeps the stage until it is reported on. */
+    return seconds;
+}
+
+static tsm_status time_runs(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
+                            int runs, tsm_profile *profile, tsm_error *error) {
+    size_t count = (size_t)session->outputs.count;
+    tsm_tensor *outputs = TSM_NEW(&profile->arena, tsm_tensor, count);
+    if (!outputs) return tsm_out_of_memory(error);
+    tsm_status status = TSM_OK;
+    for (int run = 0; run < runs && status == TSM_OK; run++) {
+        status = tsm_run_request(session, inputs, input_count, outputs, count, profile, error);
+        for (size_t i = 0; i < count; i++) {
+            tsm_free(outputs[i].data);
+            outputs[i].data = NULL;
+        }
+    }
+    return status;
+}
+
+static void report(const tsm_session *session, const tsm_profile *profile, int runs,
+                   tsm_text *json) {
+    int64_t arena_bytes = 0;
+    const char *separator = "";
+    tsm_text_print(
+        json, "{\"instruction_set\": \"%s\", \"threads\": %d, \"stages\": %d, \"kernels\": [",
+        tsm_isa_name(session->cpu.isa), session->cpu.machine.threads, profile->stages.count);
+    for (int i = 0; i < profile->stages.count; i++) {
+        const tsm_timed_stage *timed = &profile->stages.items[i];
+        const tsm_executable *executable = timed->stage->executable;
+        arena_bytes = tsm_max(arena_bytes, tsm_executable_arena_bytes(executable));
+        for (int step = 0; step < tsm_executable_step_count(executable); step++) {
+            tsm_text_print(json, "%s", separator);
+            tsm_executable_report(executable, step, timed->seconds[step] / runs, json);
+            separator = ", ";
+        }
+    }
+    tsm_text_print(json, "], \"arena_bytes\": %" PRId64 "}", arena_bytes);
+}
+
+tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
+                               int runs, char **json, tsm_error *error) {
+    tsm_profile profile = {tsm_arena_make(&session->allocator)};
+    runs = (int)tsm_max(runs, 1);
+    *json = NULL;
+    tsm_status status = time_runs(session, inputs, input_count, runs, &profile, error);
+    if (status == TSM_OK) {
+        tsm_text text = tsm_text_make(&session->allocator);
+        report(session, &profile, runs, &text);
+        status = tsm_text_finish(&text, json, error);
+    }
+    for (int i = 0; i < profile.stages.count; i++) {
+        tsm_cache_release(session, profile.stages.items[i].stage);
+    }
+    tsm_arena_release(&profile.arena);
+    return status;
+}

@@ -1,0 +1,155 @@
+/* Runs a request's stages, from the cache for as long as it has them. */
+#include "base/error.h"
+#include "graph/evaluate.h"
+#include "session/runner.h"
+
+static tsm_runner *take_runner(tsm_session *session) {
+    pthread_mutex_lock(&session->cache_lock);
+    tsm_runner *runner = session->idle_runners;
+    if (runner) session->idle_runners = runner->next;
+    pthread_mutex_unlock(&session->cache_lock);
+    if (runner) return runner;
+    runner = tsm_allocate(&session->allocator, sizeof *runner);
+    if (!runner) return NULL;
+    *runner = (tsm_runner){.session = session,
+                           .arena = tsm_arena_make(&session->allocator),
+                           .key = tsm_text_make(&session->allocator)};
+    return runner;
+}
+
+static void return_runner(tsm_runner *runner) {
+    tsm_session *session = runner->session;
+    for (int i = runner->given_count; i < runner->inputs.count; i++)
+        tsm_free(runner->inputs.items[i]);
+    pthread_mutex_lock(&session->cache_lock);
+    runner->next = session->idle_runners;
+    session->idle_runners = runner;
+    pthread_mutex_unlock(&session->cache_lock);
+}
+
+void tsm_free_runners(tsm_session *session) {
+    for (tsm_runner *runner; (runner = session->idle_runners);) {
+        session->idle_runners = runner->next;
+        tsm_arena_release(&runner->arena);
+        tsm_free(runner->key.data);
+        tsm_free(runner->workspace);
+        tsm_free(runner);
+    }
+}
+
+/* Growing by half again means that lengths which creep upwards seldom pay for fresh pages. */
+static tsm_status reserve_workspace(tsm_runner *runner, size_t bytes, tsm_error *error) {
+    if (runner->workspace && bytes <= runner->workspace_bytes) return TSM_OK;
+    size_t grown = runner->workspace_bytes + runner->workspace_bytes / 2;
+    tsm_free(runner->workspace);
+    runner->workspace_bytes = bytes > grown ? bytes : grown;
+    runner->workspace = tsm_allocate(&runner->session->allocator, runner->workspace_bytes);
+    if (runner->workspace) return TSM_OK;
+    runner->workspace_bytes = 0;
+    return tsm_report(error, TSM_OUT_OF_MEMORY,
+                      "out of memory: this run needs %zu bytes to work in", bytes);
+}
+
+static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *outputs,
+                          tsm_error *error) {
+    void *const *inputs = runner->inputs.items;
+    if (stage->graph) {
+        return tsm_evaluate_graph(stage->graph, (const void *const *)inputs, outputs,
+                                  &runner->session->allocator, error);
+    }
+    double *seconds = runner->profile ? tsm_profile_stage(runner, stage) : NULL;
+    if (runner->profile && !seconds) return tsm_out_of_memory(error);
+    tsm_status status =
+        reserve_workspace(runner, tsm_executable_workspace_bytes(stage->executable), error);
+    if (status != TSM_OK) return status;
+    return tsm_executable_run(stage->executable, inputs, outputs, runner->workspace, seconds,
+                              error);
+}
+
+static bool allocate_stage_outputs(tsm_runner *runner, const tsm_stage *stage) {
+    for (int i = 0; i < stage->output_count; i++) {
+        if (!TSM_PUSH(&runner->arena, &runner->inputs, NULL)) return false;
+        void **output = &runner->inputs.items[runner->inputs.count - 1];
+        *output = tsm_allocate(&runner->session->allocator, tsm_type_bytes(&stage->outputs[i]));
+        if (!*output) return false;
+    }
+    return true;
+}
+
+tsm_status tsm_advance(tsm_runner *runner, tsm_stage *stage, tsm_error *error) {
+    int first = runner->inputs.count;
+    tsm_status status = allocate_stage_outputs(runner, stage)
+                            ? execute(runner, stage, runner->inputs.items + first, error)
+                            : tsm_out_of_memory(error);
+    if (status == TSM_OK) {
+        tsm_text_append(&runner->key, runner->inputs.items[first], tsm_type_bytes(stage->outputs));
+        runner->stages_run++;
+        if (runner->key.failed) status = tsm_out_of_memory(error);
+    }
+    tsm_cache_release(runner->session, stage);
+    return status;
+}
+
+static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outputs, size_t count,
+                         tsm_error *error) {
+    /* The list holds the memory that the caller gave, if any, and then where each output goes. */
+    runner->outputs.count = 0;
+    for (int i = 0; i <= 2 * stage->output_count; i++) {
+        void *given = (size_t)i < count ? outputs[i].data : NULL;
+        if (!TSM_PUSH(&runner->arena, &runner->outputs, given)) return tsm_out_of_memory(error);
+    }
+    void **given = runner->outputs.items, **addresses = given + stage->output_count;
+    tsm_status status = TSM_OK;
+    for (size_t i = 0; i < count && status == TSM_OK; i++) {
+        const char *name = tsm_output_name(runner->session, outputs, i);
+        status = tsm_prepare_output(runner->session, &outputs[i], name, &stage->outputs[i], error);
+        addresses[i] = outputs[i].data;
+    }
+    for (int i = (int)count; i < stage->output_count; i++) {
+        addresses[i] = runner->inputs.items[runner->overwrites.items[i]];
+    }
+    if (status == TSM_OK) status = execute(runner, stage, addresses, error);
+    for (size_t i = 0; i < count && status != TSM_OK; i++) {
+        if (!given[i]) tsm_free(outputs[i].data);
+        outputs[i].data = given[i];
+    }
+    return status;
+}
+
+static tsm_status run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t count,
+                             tsm_error *error) {
+    tsm_session *session = runner->session;
+    tsm_stage *stage;
+    while ((stage = tsm_cache_find(session, &runner->key)) && !stage->ends_run) {
+        tsm_status status = tsm_advance(runner, stage, error);
+        if (status != TSM_OK) return status;
+    }
+    tsm_arena arena = tsm_arena_make(&session->allocator);
+    tsm_status status = stage ? TSM_OK : tsm_plan_rest(runner, &arena, &stage, error);
+    if (status == TSM_OK) {
+        status = finish(runner, stage, outputs, count, error);
+        tsm_cache_release(session, stage);
+    }
+    tsm_arena_release(&arena);
+    return status;
+}
+
+tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
+                           tsm_tensor *outputs, size_t output_count, tsm_profile *profile,
+                           tsm_error *error) {
+    tsm_runner *runner = take_runner(session);
+    if (!runner) return tsm_out_of_memory(error);
+    runner->profile = profile;
+    if (session->variable_count) pthread_mutex_lock(&session->variables_lock);
+    tsm_status status =
+        tsm_read_request(runner, inputs, input_count, outputs, output_count, !profile, error);
+    if (status == TSM_OK) status = run_stages(runner, outputs, output_count, error);
+    if (session->variable_count) pthread_mutex_unlock(&session->variables_lock);
+    return_runner(runner);
+    return status;
+}
+
+tsm_status tsm_session_run(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
+                           tsm_tensor *outputs, size_t output_count, tsm_error *error) {
+    return tsm_run_request(session, inputs, input_count, outputs, output_count, NULL, error);
+}

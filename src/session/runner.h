@@ -1,0 +1,78 @@
+/* One run in progress. A session keeps idle runners, so a warm run allocates only its outputs. */
+#ifndef TSM_SESSION_RUNNER_H
+#define TSM_SESSION_RUNNER_H
+
+#include "session/session.h"
+
+/* A tensor that the graph takes as an input. */
+typedef struct {
+    int tensor;
+    const tsm_tensor *value;     /* NULL for an optional input that is not given. */
+    const tsm_tensor_info *info; /* NULL for a variable. */
+} tsm_slot;
+
+/* A stage that has run, and its steps' times so far. */
+typedef struct {
+    tsm_stage *stage;
+    double *seconds;
+} tsm_timed_stage;
+
+typedef struct {
+    tsm_arena arena;
+    TSM_LIST(tsm_timed_stage) stages;
+} tsm_profile;
+
+struct tsm_runner {
+    tsm_runner *next;
+    tsm_session *session;
+    tsm_arena arena; /* For the lists, which keep their capacity from run to run. */
+    void *workspace;
+    size_t workspace_bytes;
+
+    /* The request. Slots are the inputs, the optional inputs and the variables, in that order, and
+     * those that are given are the graph's inputs. Variables' updates follow the wanted tensors. */
+    TSM_LIST(tsm_slot) slots;
+    TSM_LIST(int) wanted, overwrites;
+    int given_count;
+
+    /* How far the run has come. */
+    tsm_text key;
+    TSM_LIST(void *) inputs; /* The given ones, and then the outputs of stages, which it owns. */
+    TSM_LIST(void *) outputs;
+    int stages_run;
+    tsm_profile *profile; /* May be NULL. */
+};
+
+/* ---- request.c ---- */
+
+/* Checks the caller's tensors, and sets the runner's request, first key and given inputs. */
+tsm_status tsm_read_request(tsm_runner *runner, const tsm_tensor *inputs, size_t input_count,
+                            const tsm_tensor *outputs, size_t output_count, bool updates_variables,
+                            tsm_error *error);
+
+const char *tsm_output_name(const tsm_session *session, const tsm_tensor *outputs, size_t index);
+
+/* ---- staging.c ---- */
+
+/* Lowers the program for the request, and runs the stages that have not run yet, but for the last,
+ * which it gives. That may point into `arena`. */
+tsm_status tsm_plan_rest(tsm_runner *runner, tsm_arena *arena, tsm_stage **last, tsm_error *error);
+
+/* ---- run.c ---- */
+
+/* Runs a stage that does not end the run, releases it, and extends the key by its guard. */
+tsm_status tsm_advance(tsm_runner *runner, tsm_stage *stage, tsm_error *error);
+
+/* tsm_session_run(). With a profile, variables are left as they are. */
+tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
+                           tsm_tensor *outputs, size_t output_count, tsm_profile *profile,
+                           tsm_error *error);
+
+void tsm_free_runners(tsm_session *session);
+
+/* ---- profile.c ---- */
+
+/* Where the runner's next stage adds its steps' times; NULL if memory ran out. */
+double *tsm_profile_stage(tsm_runner *runner, tsm_stage *stage);
+
+#endif

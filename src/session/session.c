@@ -1,0 +1,132 @@
+/* Opens and closes sessions. */
+#include "session/session.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/pool.h"
+#include "session/runner.h"
+
+enum { DEFAULT_CAPACITY = 64 };
+
+/* Reads as much of the struct as the caller's version has. */
+static tsm_status read_options(const tsm_options *given, tsm_options *options, tsm_error *error) {
+    *options = (tsm_options)TSM_OPTIONS_INIT;
+    if (!given) return TSM_OK;
+    if (given->size < offsetof(tsm_options, threads)) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "options must start from TSM_OPTIONS_INIT");
+    }
+    memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
+    if (options->threads < 0 || options->threads > TSM_MAX_THREADS) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT,
+                          "threads is %d; it must be between 1 and %d, or 0 for all cores",
+                          options->threads, TSM_MAX_THREADS);
+    }
+    if (options->plan_cache_capacity < 0 || (unsigned)options->engine > TSM_ENGINE_REFERENCE ||
+        (unsigned)options->compile > TSM_COMPILE_NEVER || (unsigned)options->isa > TSM_ISA_AVX512) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT,
+                          "plan_cache_capacity, compile, isa or engine is out of range");
+    }
+    if (!tsm_isa_available(options->isa)) {
+        return tsm_report(error, TSM_UNSUPPORTED, "this CPU cannot run the %s kernels",
+                          tsm_isa_name(options->isa));
+    }
+    return TSM_OK;
+}
+
+static tsm_status open_program(tsm_session *session, const tsm_options *options, tsm_error *error) {
+    tsm_status status =
+        tsm_program_create(session->model, &session->allocator, &session->program, error);
+    if (status != TSM_OK) return status;
+    session->inputs = tsm_program_inputs(session->program);
+    session->optional_inputs = tsm_program_optional_inputs(session->program);
+    session->outputs = tsm_program_outputs(session->program);
+    return tsm_add_variables(session, options->variables, options->variable_count, error);
+}
+
+tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_session **session,
+                              tsm_error *error) {
+    *session = NULL;
+    tsm_options chosen;
+    tsm_status status = read_options(options, &chosen, error);
+    if (status != TSM_OK) return status;
+    if (!model) return tsm_report(error, TSM_INVALID_ARGUMENT, "the model is NULL");
+    tsm_session *fresh = tsm_allocate(chosen.allocator, sizeof *fresh);
+    if (!fresh) return tsm_out_of_memory(error);
+    int threads = chosen.threads ? chosen.threads : tsm_available_cores();
+    *fresh = (tsm_session){
+        .allocator = tsm_allocator_or_default(chosen.allocator),
+        .model = tsm_model_share(model),
+        .cpu = tsm_cpu_describe(chosen.isa, (int)tsm_min(threads, TSM_MAX_THREADS)),
+        .engine = chosen.engine,
+        .capacity =
+            chosen.plan_cache_capacity ? (size_t)chosen.plan_cache_capacity : DEFAULT_CAPACITY,
+        .variables_lock = PTHREAD_MUTEX_INITIALIZER,
+        .planning_lock = PTHREAD_MUTEX_INITIALIZER,
+        .cache_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    status = open_program(fresh, &chosen, error);
+    if (status == TSM_OK) {
+        *session = fresh;
+    } else {
+        tsm_session_close(fresh);
+    }
+    return status;
+}
+
+tsm_status tsm_session_open(const char *path, const tsm_options *options, tsm_session **session,
+                            tsm_error *error) {
+    *session = NULL;
+    tsm_options chosen;
+    tsm_model *model = NULL;
+    tsm_status status = read_options(options, &chosen, error);
+    if (status == TSM_OK) status = tsm_model_load(path, chosen.allocator, &model, error);
+    if (status == TSM_OK) status = tsm_session_create(model, options, session, error);
+    tsm_model_close(model);
+    return status;
+}
+
+void tsm_session_close(tsm_session *session) {
+    if (!session) return;
+    tsm_free_runners(session);
+    tsm_cache_trim(session, 0);
+    tsm_free(session->stages.buckets);
+    tsm_free(session->constants.buckets);
+    for (int i = 0; i < session->variable_count; i++) tsm_free(session->variables[i].value.data);
+    tsm_free(session->variables);
+    if (session->program) tsm_program_destroy(session->program);
+    tsm_model_close(session->model);
+    pthread_mutex_destroy(&session->variables_lock);
+    pthread_mutex_destroy(&session->planning_lock);
+    pthread_mutex_destroy(&session->cache_lock);
+    tsm_free(session);
+}
+
+static const tsm_tensor_info *list_ports(const tsm_ports *ports, size_t *count) {
+    *count = (size_t)ports->count;
+    return ports->infos;
+}
+
+const tsm_tensor_info *tsm_session_inputs(const tsm_session *session, size_t *count) {
+    return list_ports(&session->inputs, count);
+}
+
+const tsm_tensor_info *tsm_session_optional_inputs(const tsm_session *session, size_t *count) {
+    return list_ports(&session->optional_inputs, count);
+}
+
+const tsm_tensor_info *tsm_session_outputs(const tsm_session *session, size_t *count) {
+    return list_ports(&session->outputs, count);
+}
+
+const tsm_model *tsm_session_model(const tsm_session *session) { return session->model; }
+
+void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics) {
+    pthread_mutex_lock(&session->planning_lock);
+    tsm_statistics now = session->statistics;
+    now.plans_cached = session->stages.count;
+    pthread_mutex_unlock(&session->planning_lock);
+    now.size = statistics->size;
+    memcpy(statistics, &now, now.size < sizeof now ? now.size : sizeof now);
+}

@@ -1,0 +1,115 @@
+/* The inside of a session.
+ *
+ * A run is a chain of stages, usually one. Each is found in the cache by a key that holds the run's
+ * input shapes, its choice of outputs, and the guards of the stages before it. On a miss the
+ * program is lowered again. What is costly to make, the constants, is shared by all stages.
+ *
+ * Locks, outermost first: `variables_lock` for a whole run of a session that has variables;
+ * `planning_lock` for making and destroying stages and constants; `cache_lock`, briefly. */
+#ifndef TSM_SESSION_SESSION_H
+#define TSM_SESSION_SESSION_H
+
+#include <pthread.h>
+
+#include "cpu/executable.h"
+#include "graph/type.h"
+#include "lower/program.h"
+#include "session/registry.h"
+
+typedef struct tsm_constant tsm_constant;
+typedef struct tsm_runner tsm_runner;
+
+typedef struct {
+    int tensor, update; /* -1 if nothing updates it. */
+    tsm_tensor value;
+} tsm_session_variable;
+
+struct tsm_session {
+    tsm_allocator allocator;
+    tsm_model *model;
+    tsm_program *program;
+    tsm_ports inputs, optional_inputs, outputs;
+    tsm_cpu cpu;
+    tsm_engine engine;
+    size_t capacity;
+
+    pthread_mutex_t variables_lock;
+    tsm_session_variable *variables;
+    int variable_count;
+
+    pthread_mutex_t planning_lock;
+    tsm_registry constants;
+    tsm_statistics statistics;
+
+    pthread_mutex_t cache_lock;
+    tsm_registry stages;
+    uint64_t clock;
+    tsm_runner *idle_runners;
+};
+
+/* ---- constants.c: under the planning lock ---- */
+
+/* Finds or makes a constant, and takes a share of it. It goes when its last share is given up. */
+tsm_status tsm_constant_obtain(tsm_session *session, tsm_constant_request request,
+                               tsm_constant **constant, tsm_error *error);
+void tsm_constant_release(tsm_session *session, tsm_constant *constant);
+const void *tsm_constant_data(const tsm_constant *constant);
+
+/* ---- stage.c: under the planning lock ---- */
+
+/* A graph that is ready to run. Unless it ends the run, its first output is its guard, and all of
+ * its outputs are further inputs to the stages after it. */
+typedef struct {
+    tsm_entry entry;
+    tsm_arena arena; /* The stage itself is in it. */
+    tsm_executable *executable;
+    const tsm_graph *graph; /* Instead, for the reference engine. Such a stage is never cached. */
+    TSM_LIST(tsm_constant *) constants;
+    tsm_type *outputs;
+    int output_count;
+    bool ends_run;
+
+    int users; /* These two are under the cache lock. */
+    uint64_t last_used;
+} tsm_stage;
+
+/* Runs the passes on `graph`, plans it and prepares the plan, as far as the engine does so. */
+tsm_status tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_options options,
+                            tsm_stage **stage, tsm_error *error);
+void tsm_stage_destroy(tsm_session *session, tsm_stage *stage);
+
+static inline size_t tsm_type_bytes(const tsm_type *type) {
+    return (size_t)tsm_shape_product(&type->shape, 0, type->shape.rank) *
+           tsm_dtype_size(type->dtype);
+}
+
+/* ---- cache.c ---- */
+
+/* The stage, which is not evicted until it is released; or NULL. */
+tsm_stage *tsm_cache_find(tsm_session *session, const tsm_text *key);
+void tsm_cache_release(tsm_session *session, tsm_stage *stage);
+
+/* Under the planning lock. Takes `stage`, and leaves it as tsm_cache_find() would. */
+tsm_status tsm_cache_add(tsm_session *session, const tsm_text *key, tsm_stage *stage,
+                         tsm_error *error);
+
+/* Under the planning lock. Evicts stages until there are at most `capacity`. */
+void tsm_cache_trim(tsm_session *session, size_t capacity);
+
+/* ---- variables.c ---- */
+
+tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables, size_t count,
+                             tsm_error *error);
+
+/* ---- request.c: checks a caller's tensors ---- */
+
+/* That `tensor` is well formed, and has the type and the shape that `info` declares. */
+tsm_status tsm_check_input(const tsm_tensor *tensor, const tsm_tensor_info *info, tsm_error *error);
+
+/* Allocates `tensor`, or checks that the caller's has the type. */
+tsm_status tsm_prepare_output(const tsm_session *session, tsm_tensor *tensor, const char *name,
+                              const tsm_type *type, tsm_error *error);
+
+size_t tsm_tensor_bytes(const tsm_tensor *tensor);
+
+#endif

@@ -1,0 +1,72 @@
+/* Takes a graph through the passes, the planner and the backend. */
+#include "base/error.h"
+#include "passes/passes.h"
+#include "session/session.h"
+
+typedef struct {
+    tsm_session *session;
+    tsm_stage *stage;
+} constant_holder;
+
+static tsm_status fetch(void *context, tsm_constant_request request, const void **data,
+                        tsm_error *error) {
+    const constant_holder *holder = context;
+    tsm_stage *stage = holder->stage;
+    /* The arena escapes here if it runs out, so make room before there is a share to lose. */
+    TSM_APPEND(&stage->arena, &stage->constants, NULL);
+    tsm_constant **constant = &stage->constants.items[--stage->constants.count];
+    tsm_status status = tsm_constant_obtain(holder->session, request, constant, error);
+    if (status != TSM_OK) return status;
+    stage->constants.count++;
+    *data = tsm_constant_data(*constant);
+    return TSM_OK;
+}
+
+static tsm_status prepare(tsm_session *session, tsm_stage *stage, tsm_graph *graph,
+                          tsm_plan_options options, tsm_error *error) {
+    stage->output_count = graph->outputs.count;
+    stage->outputs = TSM_NEW(&stage->arena, tsm_type, stage->output_count);
+    if (!stage->outputs) return tsm_out_of_memory(error);
+    for (int i = 0; i < stage->output_count; i++) {
+        tsm_value output = graph->outputs.items[i];
+        stage->outputs[i] = (tsm_type){output->dtype, *output->shape};
+    }
+    if (session->engine == TSM_ENGINE_REFERENCE) {
+        stage->graph = graph;
+        return TSM_OK;
+    }
+    options.fuse = session->engine == TSM_ENGINE_OPTIMIZED;
+    if (options.fuse) {
+        tsm_recognize(graph);
+        tsm_simplify(graph);
+    }
+    if (tsm_failed(graph)) return tsm_pass_on(error, &graph->error);
+    const tsm_plan *plan = tsm_plan_graph(graph->arena, graph, options);
+    if (!plan) return tsm_out_of_memory(error);
+    constant_holder holder = {session, stage};
+    return tsm_executable_create(&stage->arena, &session->cpu, plan,
+                                 (tsm_constant_source){fetch, &holder}, &stage->executable, error);
+}
+
+tsm_status tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_options options,
+                            tsm_stage **stage, tsm_error *error) {
+    tsm_arena arena = tsm_arena_make(&session->allocator);
+    tsm_stage *fresh = TSM_NEW(&arena, tsm_stage, 1);
+    if (!fresh) return tsm_out_of_memory(error);
+    fresh->arena = arena;
+    tsm_status status = prepare(session, fresh, graph, options, error);
+    if (status == TSM_OK) {
+        *stage = fresh;
+    } else {
+        tsm_stage_destroy(session, fresh);
+    }
+    return status;
+}
+
+void tsm_stage_destroy(tsm_session *session, tsm_stage *stage) {
+    for (int i = 0; i < stage->constants.count; i++) {
+        tsm_constant_release(session, stage->constants.items[i]);
+    }
+    tsm_arena arena = stage->arena;
+    tsm_arena_release(&arena);
+}

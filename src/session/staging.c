@@ -1,0 +1,169 @@
+/* Lowers a program for one request, and cuts the graph into stages as the rules ask for values.
+ *
+ * The graph stays whole. A stage is a copy of the part that computes its guard, and it also outputs
+ * whatever of that part the rest of the model will need; all of its outputs are inputs to the
+ * stages after it. A stage thus does not depend on what follows it, so any guard value can carry on
+ * from it. Lowering is deterministic, so after a miss it meets the stages that have run again, in
+ * order. */
+#include "base/error.h"
+#include "base/machine.h"
+#include "graph/build.h"
+#include "session/runner.h"
+
+typedef struct {
+    tsm_runner *runner;
+    tsm_lowering *lowering;
+    tsm_values known; /* What each of the runner's inputs holds. */
+    int stages_met;
+} stager;
+
+enum { IS_KNOWN = 1, IS_COMPUTED = 2, IS_WANTED_LATER = 4 };
+
+static void flag_operands(uint8_t *flags, tsm_value node, uint8_t flag) {
+    for (int i = 0; i < node->operand_count; i++) flags[node->operands[i]->id] |= flag;
+}
+
+/* Whether the stage has the node's elements, as opposed to a view or a tuple. */
+static bool is_stage_result(const uint8_t *flags, tsm_value node) {
+    if (node->primitive == TSM_OP_PROJECT) return flags[node->operands[0]->id] & IS_COMPUTED;
+    return flags[node->id] & IS_COMPUTED && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE);
+}
+
+/* Appends the guard, and then the stage's other outputs, to the known values. */
+static void choose_outputs(stager *s, tsm_graph *graph, tsm_value guard) {
+    tsm_values live = tsm_lowering_live_values(s->lowering);
+    uint8_t *flags = TSM_GRAPH_NEW(graph, uint8_t, graph->nodes.count);
+    if (!flags) return;
+    for (int i = 0; i < s->known.count; i++) flags[s->known.items[i]->id] = IS_KNOWN;
+    for (int i = 0; i < live.count; i++) flags[live.items[i]->id] |= IS_WANTED_LATER;
+    flags[guard->id] = IS_COMPUTED;
+    for (int id = guard->id; id >= 0; id--) {
+        if (flags[id] & IS_KNOWN) flags[id] = IS_KNOWN;
+        if (flags[id] & IS_COMPUTED) flag_operands(flags, graph->nodes.items[id], IS_COMPUTED);
+    }
+    bool has_room = TSM_PUSH(graph->arena, &s->known, guard);
+    for (int id = graph->nodes.count - 1; id >= 0 && has_room; id--) {
+        tsm_value node = graph->nodes.items[id];
+        if (!(flags[id] & IS_WANTED_LATER) || flags[id] & IS_KNOWN) continue;
+        if (node == guard || node->is_constant) continue;
+        if (is_stage_result(flags, node)) {
+            has_room = TSM_PUSH(graph->arena, &s->known, node);
+        } else {
+            flag_operands(flags, node, IS_WANTED_LATER);
+        }
+    }
+    if (!has_room) tsm_fail_allocation(graph);
+}
+
+/* The stage for the runner's present key: from the cache, or else made from `graph`. */
+static tsm_status obtain_stage(tsm_runner *runner, tsm_graph *graph, bool ends_run,
+                               tsm_stage **stage, tsm_error *error) {
+    tsm_session *session = runner->session;
+    *stage = tsm_cache_find(session, &runner->key);
+    if (*stage) return TSM_OK;
+    tsm_plan_options options = {ends_run ? runner->overwrites.items : NULL,
+                                .hoist_constants = true};
+    tsm_status status = tsm_stage_create(session, graph, options, stage, error);
+    if (status != TSM_OK) return status;
+    session->statistics.plans_built++;
+    (*stage)->ends_run = ends_run;
+    return tsm_cache_add(session, &runner->key, *stage, error);
+}
+
+/* Runs the stage whose outputs are the known values from `first` on. */
+static void run_stage(stager *s, tsm_graph *graph, int first) {
+    tsm_graph *part =
+        tsm_extract(graph, s->known.items, first, s->known.items + first, s->known.count - first);
+    tsm_stage *stage;
+    if (!part || obtain_stage(s->runner, part, false, &stage, &graph->error) != TSM_OK) return;
+    double start = tsm_seconds();
+    tsm_advance(s->runner, stage, &graph->error);
+    s->runner->session->statistics.planning_seconds -= tsm_seconds() - start;
+}
+
+static const void *read_value(void *context, tsm_graph *graph, tsm_value guard) {
+    stager *s = context;
+    int first = s->known.count;
+    choose_outputs(s, graph, guard);
+    if (!tsm_failed(graph) && s->stages_met++ == s->runner->stages_run) run_stage(s, graph, first);
+    return tsm_failed(graph) ? NULL : s->runner->inputs.items[first];
+}
+
+static tsm_lowering *bind_inputs(stager *s, tsm_graph *graph) {
+    const tsm_runner *runner = s->runner;
+    tsm_binding *bindings = TSM_GRAPH_NEW(graph, tsm_binding, runner->given_count);
+    for (int i = 0; bindings && i < runner->slots.count; i++) {
+        const tsm_tensor *given = runner->slots.items[i].value;
+        if (!given) continue;
+        tsm_shape shape = tsm_shape_of(given->rank, given->shape);
+        tsm_value input = tsm_input(graph, given->dtype, &shape);
+        bindings[s->known.count] = (tsm_binding){runner->slots.items[i].tensor, input};
+        if (!TSM_PUSH(graph->arena, &s->known, input)) tsm_fail_allocation(graph);
+    }
+    if (tsm_failed(graph)) return NULL;
+    return tsm_lowering_create(graph, runner->session->program, bindings, runner->given_count);
+}
+
+static void check_updates(const tsm_runner *runner, tsm_graph *graph) {
+    int first_variable = runner->given_count - runner->session->variable_count;
+    for (int i = 0; i < runner->overwrites.count && !tsm_failed(graph); i++) {
+        int input = runner->overwrites.items[i];
+        if (input < first_variable) continue;
+        tsm_value old = graph->inputs.items[input], update = graph->outputs.items[i];
+        if (old->dtype == update->dtype && old->shape == update->shape) continue;
+        tsm_report(&graph->error, TSM_INVALID_ARGUMENT,
+                   "the variable \"%s\" is %s, but its update is %s",
+                   runner->session->variables[input - first_variable].value.name,
+                   tsm_type_of(old).text, tsm_type_of(update).text);
+    }
+}
+
+/* Whether the caller chose anything that lowering depends on. */
+static bool is_shaped_by_caller(const tsm_runner *runner) {
+    for (int i = 0; i < runner->slots.count; i++) {
+        const tsm_tensor_info *info = runner->slots.items[i].info;
+        if (!info || !runner->slots.items[i].value) continue;
+        if (info->rank < 0) return true;
+        for (int axis = 0; axis < info->rank; axis++) {
+            if (info->shape[axis] < 0) return true;
+        }
+    }
+    return runner->stages_run > 0;
+}
+
+static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **last,
+                            tsm_error *error) {
+    stager s = {runner};
+    graph->stager = read_value;
+    graph->stager_context = &s;
+    s.lowering = bind_inputs(&s, graph);
+    if (s.lowering) tsm_lower(s.lowering, runner->wanted.items, runner->wanted.count);
+    graph->stager = NULL;
+    graph->stager_context = NULL;
+    check_updates(runner, graph);
+
+    tsm_graph *rest = graph;
+    if (s.stages_met) {
+        rest = tsm_extract(graph, s.known.items, s.known.count, graph->outputs.items,
+                           graph->outputs.count);
+    }
+    if (!tsm_failed(graph)) return obtain_stage(runner, rest, true, last, error);
+    /* Shapes that do not fit together are the input's fault, if the model left them open. */
+    if (graph->error.status == TSM_INVALID_MODEL && is_shaped_by_caller(runner)) {
+        graph->error.status = TSM_INVALID_INPUT;
+    }
+    return tsm_pass_on(error, &graph->error);
+}
+
+tsm_status tsm_plan_rest(tsm_runner *runner, tsm_arena *arena, tsm_stage **last, tsm_error *error) {
+    tsm_session *session = runner->session;
+    tsm_graph *graph = tsm_graph_create(arena);
+    if (!graph) return tsm_out_of_memory(error);
+    pthread_mutex_lock(&session->planning_lock);
+    double start = tsm_seconds();
+    tsm_status status = plan_rest(runner, graph, last, error);
+    tsm_cache_trim(session, session->capacity); /* Only now, so that old stages hand on weights. */
+    session->statistics.planning_seconds += tsm_seconds() - start;
+    pthread_mutex_unlock(&session->planning_lock);
+    return status;
+}

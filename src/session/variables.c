@@ -1,0 +1,79 @@
+/* A session's variables. To the graph each is one more input, which an output may overwrite. */
+#include <string.h>
+
+#include "base/error.h"
+#include "session/session.h"
+
+static tsm_session_variable *find(const tsm_session *session, const char *name) {
+    int tensor = name ? tsm_program_find(session->program, name) : -1;
+    for (int i = 0; i < session->variable_count; i++) {
+        if (session->variables[i].tensor == tensor) return &session->variables[i];
+    }
+    return NULL;
+}
+
+static tsm_status reject(const char *name, const char *fault, tsm_error *error) {
+    return tsm_report(error, TSM_INVALID_ARGUMENT, "\"%s\" %s", name ? name : "", fault);
+}
+
+static tsm_status add(tsm_session *session, tsm_variable wanted, tsm_error *error) {
+    const tsm_program *program = session->program;
+    int tensor = wanted.name ? tsm_program_find(program, wanted.name) : -1;
+    int update = wanted.update ? tsm_program_find(program, wanted.update) : -1;
+    const tsm_model_tensor *first = tensor < 0 ? NULL : tsm_program_initializer(program, tensor);
+    if (!first) return reject(wanted.name, "is no initializer, so it cannot be a variable", error);
+    if (find(session, wanted.name)) return reject(wanted.name, "is made a variable twice", error);
+    if (wanted.update && update < 0) {
+        return reject(wanted.update, "is no tensor of the model, so it cannot be an update", error);
+    }
+    tsm_session_variable *variable = &session->variables[session->variable_count++];
+    *variable = (tsm_session_variable){tensor, update, {first->name}};
+    tsm_type type = {first->dtype, tsm_shape_of(first->rank, first->extents)};
+    tsm_status status = tsm_prepare_output(session, &variable->value, first->name, &type, error);
+    if (status == TSM_OK) status = tsm_file_check(first->file, error);
+    if (status != TSM_OK || !tsm_type_bytes(&type)) return status;
+    memcpy(variable->value.data, first->data, tsm_type_bytes(&type));
+    tsm_file_drop_pages(first->file, first->data, first->bytes);
+    return tsm_file_check(first->file, error);
+}
+
+tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables, size_t count,
+                             tsm_error *error) {
+    if (!count) return TSM_OK;
+    if (!variables || count > INT32_MAX) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "the list of variables is malformed");
+    }
+    session->variables = tsm_allocate(&session->allocator, count * sizeof *session->variables);
+    tsm_status status = session->variables ? TSM_OK : tsm_out_of_memory(error);
+    for (size_t i = 0; i < count && status == TSM_OK; i++)
+        status = add(session, variables[i], error);
+    return status;
+}
+
+static void copy_between_runs(tsm_session *session, const tsm_tensor *to, const tsm_tensor *from) {
+    if (!tsm_tensor_bytes(from)) return;
+    pthread_mutex_lock(&session->variables_lock);
+    memcpy(to->data, from->data, tsm_tensor_bytes(from));
+    pthread_mutex_unlock(&session->variables_lock);
+}
+
+tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor, tsm_error *error) {
+    const tsm_session_variable *variable = find(session, tensor->name);
+    if (!variable) return reject(tensor->name, "is not a variable of this session", error);
+    const tsm_tensor *value = &variable->value;
+    tsm_type type = {value->dtype, tsm_shape_of(value->rank, value->shape)};
+    tsm_status status = tsm_prepare_output(session, tensor, value->name, &type, error);
+    if (status == TSM_OK) copy_between_runs(session, tensor, value);
+    return status;
+}
+
+tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tensor *tensor,
+                                    tsm_error *error) {
+    const tsm_session_variable *variable = find(session, tensor->name);
+    if (!variable) return reject(tensor->name, "is not a variable of this session", error);
+    const tsm_tensor *value = &variable->value;
+    tsm_tensor_info info = {value->name, value->dtype, value->rank, value->shape};
+    tsm_status status = tsm_check_input(tensor, &info, error);
+    if (status == TSM_OK) copy_between_runs(session, value, tensor);
+    return status;
+}
