@@ -105,6 +105,10 @@ static const cell_kind kinds[] = {
 
 /* ---- Layers ---- */
 
+/* What a loop carries: the outputs of all steps, and then the states. */
+#define UNSET \
+    { TSM_POISON, TSM_POISON, TSM_POISON }
+
 typedef struct {
     const tsm_onnx_node *node;
     const cell_kind *kind;
@@ -145,8 +149,8 @@ static tsm_value direction_input(tsm_graph *graph, const layer *net, int index, 
                                                    : tsm_widen(graph, x);
 }
 
-/* Runs a cell over time. `values` holds the outputs of all steps and then the states, before and
- * after. Beyond its length, a sequence keeps its states and outputs zeros. */
+/* Runs a cell over time. `values` holds what the loop carries, before and after.
+ * Beyond its length, a sequence keeps its states and outputs zeros. */
 static void run_cell(tsm_graph *graph, const layer *net, const cell *unit, tsm_value driven,
                      bool backwards, tsm_value *values) {
     int count = 1 + net->kind->states;
@@ -154,7 +158,7 @@ static void run_cell(tsm_graph *graph, const layer *net, const cell *unit, tsm_v
     tsm_graph *body = tsm_body_create(graph);
     if (!body || tsm_failed(graph)) return;
     tsm_value time = tsm_input(body, TSM_INT64, TSM_SCALAR_SHAPE);
-    tsm_value old[1 + MAX_STATES], next[1 + MAX_STATES];
+    tsm_value old[] = UNSET, next[] = UNSET;
     for (int i = 0; i < count; i++)
         next[i] = old[i] = tsm_input(body, values[i]->dtype, values[i]->shape);
     if (backwards) time = tsm_subtract(body, tsm_integer(body, TSM_INT64, steps - 1), time);
@@ -216,7 +220,7 @@ static void lower_recurrent(tsm_graph *graph, tsm_onnx_node *node) {
         lengths = tsm_wrap_natural_index(graph, lengths, tsm_extent(net.x, 0) + 1);
         net.lengths = tsm_align(graph, lengths, 0, 2);
     }
-    tsm_value results[2][1 + MAX_STATES];
+    tsm_value results[2][1 + MAX_STATES] = {UNSET, UNSET};
     for (int direction = 0; direction < net.directions; direction++) {
         run_direction(graph, &net, direction, order == REVERSE || direction == 1,
                       results[direction]);

@@ -72,6 +72,12 @@ RUNS = [
     (11, 12, 1),
 ]
 
+
+def padded(mode):
+    """NumPy's padding, which unlike onnx's evaluator reflects more than once."""
+    return by_formula(lambda x, pads: np.pad(x, pads.reshape(2, -1).T, mode))
+
+
 SLICING = [
     *(
         Case(
@@ -101,9 +107,9 @@ SLICING = [
     ),
     Case("one", "Concat", (3, 2), axis=0),
     *(
-        Case(f"{mode}_{pads}", "Pad", (4, 1, 3), pads, mode=mode)
+        Case(f"{mode}_{pads}", "Pad", (4, 1, 3), pads, mode=mode, reference=padded(mode))
         for mode in ["constant", "edge", "reflect", "wrap"]
-        for pads in [[1, 0, 2, 3, 0, 1], [0, 0, 7, 0, 0, 8]]
+        for pads in [[1, 0, 2, 3, 0, 1], [0, 2, 7, 0, 1, 8]]
     ),
     *(
         Case(f"{mode}_crop", "Pad", (5, 6), [-1, 2, 1, -2], mode=mode, reference=by_onnxruntime)
