@@ -38,14 +38,23 @@
 
 #define TSM_LANES (TSM_VECTOR_BYTES / 4) /* Of float32. */
 #define TSM_SIMD static inline __attribute__((always_inline))
+
+/* For loops whose count is constant once they are inlined. Given a number, clang would unroll them
+ * before it knew that count. */
+#if defined(__clang__)
+#define TSM_UNROLLED _Pragma("clang loop unroll(full)")
+#define TSM_ROLLED _Pragma("clang loop unroll(disable)")
+#else
 #define TSM_UNROLLED _Pragma("GCC unroll 16")
 #define TSM_ROLLED _Pragma("GCC unroll 1")
+#endif
 
 typedef float tsm_vector __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef double tsm_vector_f64 __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef uint32_t tsm_vector_u32 __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef uint64_t tsm_vector_u64 __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef uint16_t tsm_vector_u16 __attribute__((vector_size(TSM_VECTOR_BYTES / 2)));
+typedef uint8_t tsm_vector_u8 __attribute__((vector_size(TSM_VECTOR_BYTES / 4)));
 
 /* For the types that the heavy kernels take. */
 TSM_SIMD int64_t tsm_element_bytes(tsm_dtype dtype) {
@@ -123,7 +132,19 @@ TSM_SIMD tsm_vector tsm_vector_select(tsm_vector_u32 mask, tsm_vector yes, tsm_v
     return (tsm_vector)((mask & (tsm_vector_u32)yes) | (~mask & (tsm_vector_u32)no));
 }
 
-/* TSM_LANES 16-bit numbers, each in the low half of a lane. */
+/* TSM_LANES narrow numbers, each in the low bits of a lane. */
+TSM_SIMD tsm_vector_u32 tsm_vector_load_u8(const void *from) {
+#if defined(TSM_SIMD_AVX512)
+    return (tsm_vector_u32)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+#elif defined(TSM_SIMD_AVX2)
+    return (tsm_vector_u32)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+#else
+    tsm_vector_u8 x;
+    memcpy(&x, from, sizeof x);
+    return __builtin_convertvector(x, tsm_vector_u32);
+#endif
+}
+
 TSM_SIMD tsm_vector_u32 tsm_vector_load_u16(const void *from) {
 #if defined(TSM_SIMD_AVX512)
     return (tsm_vector_u32)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
@@ -265,11 +286,22 @@ TSM_SIMD void tsm_vector_store_total(tsm_dtype dtype, void *to, tsm_vector x) {
     *(double *)to = total;
 }
 
+TSM_SIMD tsm_quad tsm_quad_greater(tsm_quad a, tsm_quad b) {
+#if defined(TSM_SIMD_AVX512) || defined(TSM_SIMD_AVX2)
+    return _mm_max_ps(a, b);
+#else
+    TSM_UNROLLED for (int i = 0; i < 4; i++) b[i] = a[i] > b[i] ? a[i] : b[i];
+    return b;
+#endif
+}
+
 /* The largest lane of a vector that holds no NaN. */
 TSM_SIMD float tsm_vector_peak_f32(tsm_vector x) {
-    float peak = x[0];
-    TSM_UNROLLED for (int i = 1; i < TSM_LANES; i++) peak = x[i] > peak ? x[i] : peak;
-    return peak;
+    tsm_quad peaks = tsm_vector_quad(x, 0);
+    TSM_UNROLLED for (int i = 1; i < TSM_LANES / 4; i++) peaks =
+        tsm_quad_greater(tsm_vector_quad(x, i), peaks);
+    peaks = tsm_quad_greater(TSM_SHUFFLE_QUADS(peaks, peaks, 2, 3, 2, 3), peaks);
+    return tsm_quad_greater(TSM_SHUFFLE_QUADS(peaks, peaks, 1, 1, 1, 1), peaks)[0];
 }
 
 /* Transposes 4 by 4 elements of 4 bytes. Steps count bytes from row to row. */

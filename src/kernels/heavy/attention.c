@@ -8,6 +8,8 @@
 #include "kernels/heavy/tasks.h"
 #include "kernels/maths.h"
 
+#include <float.h>
+
 enum { QUERY, KEY, VALUE, BIAS, KEEP, FILL };
 
 #define KEY_BLOCK 256
@@ -74,13 +76,6 @@ static tsm_matrix rows_of(const head *task, int operand, tsm_span rows) {
         operand == VALUE ? task->problem->width : task->problem->depth, strides[1], strides[3]};
 }
 
-/* Where a score's bias, keep or fill is. */
-static int64_t cell_offset(const head *task, int operand, int64_t query, int64_t key) {
-    const int64_t *strides = task->problem->strides[operand];
-    return task->batch * strides[0] + task->index * strides[1] + query * strides[2] +
-           key * strides[3];
-}
-
 static int64_t result_row(const head *task, int64_t query) {
     return (task->batch * task->problem->m + query) * task->problem->heads + task->index;
 }
@@ -89,97 +84,172 @@ static float *result_of(const head *task, int64_t query) {
     return (float *)task->call->results[0] + result_row(task, query) * task->problem->width;
 }
 
-/* ---- One row of scores ---- */
+/* ---- Scores ---- */
 
-TSM_SIMD void add_bias(float *restrict scores, int64_t count, float scale, const float *bias,
-                       int64_t stride) {
-    for (int64_t i = 0; i < count; i++) scores[i] = scores[i] * scale + bias[i * stride];
+/* A row of a bias, a keep or a fill. */
+typedef struct {
+    const void *data;
+    int64_t stride;
+} cells;
+
+static cells cells_of(const head *task, int operand, int64_t query, int64_t key) {
+    const int64_t *strides = task->problem->strides[operand];
+    int64_t offset =
+        task->batch * strides[0] + task->index * strides[1] + query * strides[2] + key * strides[3];
+    const char *data = task->call->operands[operand];
+    return (cells){data + offset * (operand == KEEP ? 1 : 4), strides[3]};
 }
 
-TSM_SIMD void apply_mask(float *restrict scores, int64_t count, const uint8_t *keep,
-                         int64_t keep_stride, const float *fill, int64_t fill_stride) {
-    for (int64_t i = 0; i < count; i++) {
-        scores[i] = tsm_select_f32(keep[i * keep_stride], scores[i], fill[i * fill_stride]);
+/* A vector from cell `first` on, of which only `count` need exist. */
+TSM_SIMD tsm_vector load_floats(cells row, int64_t first, int64_t count) {
+    const float *at = (const float *)row.data + first * row.stride;
+    if (row.stride == 0) return tsm_vector_splat(*at);
+    if (row.stride == 1) {
+        return count >= TSM_LANES ? tsm_vector_load(at) : tsm_vector_load_first(at, 4 * count);
     }
+    float lanes[TSM_LANES] = {0};
+    TSM_ROLLED for (int64_t i = 0; i < tsm_min(count, TSM_LANES); i++) lanes[i] =
+        at[i * row.stride];
+    return tsm_vector_load(lanes);
 }
 
-/* Turns dot products into scores. The usual strides are spelt out so that their loops vectorise. */
-static void finish_scores(const head *task, float *scores, int64_t query, tsm_span keys) {
-    const tsm_attention_problem *problem = task->problem;
-    const void *const *operands = task->call->operands;
-    if (problem->has_bias) {
-        const float *bias =
-            (const float *)operands[BIAS] + cell_offset(task, BIAS, query, keys.first);
-        int64_t stride = problem->strides[BIAS][3];
-        if (stride == 1) {
-            add_bias(scores, keys.count, problem->scale, bias, 1);
-        } else {
-            add_bias(scores, keys.count, problem->scale, bias, stride);
-        }
-    } else {
-        for (float *x = scores; x < scores + keys.count; x += TSM_LANES) {
-            tsm_vector_store(x, tsm_vector_load(x) * problem->scale);
-        }
+TSM_SIMD tsm_vector_u32 load_keeps(cells row, int64_t first, int64_t count) {
+    const uint8_t *at = (const uint8_t *)row.data + first * row.stride;
+    uint8_t lanes[TSM_LANES];
+    if (row.stride != 1 || count < TSM_LANES) {
+        memset(lanes, 0, sizeof lanes);
+        TSM_ROLLED for (int64_t i = 0; i < tsm_min(count, TSM_LANES); i++) lanes[i] =
+            at[i * row.stride];
+        at = lanes;
     }
-    if (!problem->has_mask) return;
-    const uint8_t *keep =
-        (const uint8_t *)operands[KEEP] + cell_offset(task, KEEP, query, keys.first);
-    const float *fill = (const float *)operands[FILL] + cell_offset(task, FILL, query, keys.first);
-    int64_t keep_stride = problem->strides[KEEP][3], fill_stride = problem->strides[FILL][3];
-    if (keep_stride == 1 && fill_stride == 0) {
-        apply_mask(scores, keys.count, keep, 1, fill, 0);
-    } else {
-        apply_mask(scores, keys.count, keep, keep_stride, fill, fill_stride);
-    }
+    return (tsm_vector_u32)(tsm_vector_load_u8(at) != 0);
 }
 
-/* Passes over NaN, which reaches the total anyway. `count` is a multiple of the lanes. */
-static float find_peak(const float *scores, int64_t count, float start) {
-    tsm_vector peaks = tsm_vector_splat(start);
+TSM_SIMD void finish_row(float *scores, int64_t count, float scale, cells bias, cells keep,
+                         cells fill) {
     for (int64_t i = 0; i < count; i += TSM_LANES) {
-        peaks = tsm_vector_greater(TSM_FLOAT32, tsm_vector_load(scores + i), peaks);
+        tsm_vector x = tsm_vector_load(scores + i) * scale;
+        if (bias.data) x += load_floats(bias, i, count - i);
+        if (keep.data)
+            x = tsm_vector_select(load_keeps(keep, i, count - i), x,
+                                  load_floats(fill, i, count - i));
+        tsm_vector_store(scores + i, x);
     }
-    return tsm_vector_peak_f32(peaks);
+    if (count % TSM_LANES != 0) tsm_vector_store(scores + count, tsm_vector_lowest(TSM_FLOAT32));
 }
 
-/* Replaces each score with e^(score - shift), and gives their total. */
-static float exponentiate(float *scores, int64_t count, float shift) {
-    for (int64_t i = 0; i < count; i++) scores[i] = tsm_exp_bounded_f32(scores[i] - shift);
-    tsm_vector totals = {0};
-    for (int64_t i = 0; i < count; i += TSM_LANES) totals += tsm_vector_load(scores + i);
-    return tsm_vector_total_f32(totals);
+/* Turns dot products into scores, and fills each row up to a whole vector with -infinity. The usual
+ * cases are spelt out so that their loops have no branches. */
+static void finish_scores(const head *task, float *scores, tsm_span queries, tsm_span keys) {
+    const tsm_attention_problem *problem = task->problem;
+    const cells none = {0};
+    for (int64_t r = 0; r < queries.count; r++, scores += SCORE_STRIDE) {
+        int64_t query = queries.first + r;
+        cells bias = problem->has_bias ? cells_of(task, BIAS, query, keys.first) : none;
+        if (problem->has_mask) {
+            finish_row(scores, keys.count, problem->scale, bias,
+                       cells_of(task, KEEP, query, keys.first),
+                       cells_of(task, FILL, query, keys.first));
+        } else if (bias.stride == 1) {
+            finish_row(scores, keys.count, problem->scale, (cells){bias.data, 1}, none, none);
+        } else {
+            finish_row(scores, keys.count, problem->scale, bias, none, none);
+        }
+    }
+}
+
+/* ---- Softmax ----
+ * An exponential is one long chain of operations, so several rows go through it side by side. */
+
+#define ABREAST 4
+
+TSM_SIMD tsm_vector multiply_add(tsm_vector a, tsm_vector b, float c) {
+    return tsm_vector_multiply_add(TSM_FLOAT32, a, b, tsm_vector_splat(c));
+}
+
+/* e^x for x <= 0 or NaN, as 2^n 2^f with |f| <= 1/2. It takes half the work of tsm_exp_f32() by
+ * being accurate only to 2^-23 of e^0, which is all that weights need, and 0 below e^-88. */
+TSM_SIMD void exponentiate(int rows, tsm_vector x[ABREAST]) {
+    /* A minimax fit of 2^f, by relative error, that is exact at 0. */
+    static const float fit[] = {
+        1, 0.693147F, 0.24022242F, 0.055507336F, 0.009671513F, 0.0013264727F};
+    const tsm_vector log2_e = tsm_vector_splat(0x1.715476p0F);
+    const float rounder = TSM_ROUNDER_F32 + 127;
+    tsm_vector biased[ABREAST], power[ABREAST];
+    TSM_UNROLLED for (int r = 0; r < rows; r++) {
+        x[r] = tsm_vector_greater(TSM_FLOAT32, tsm_vector_splat(-88), x[r]);
+        biased[r] = multiply_add(x[r], log2_e, rounder);
+        x[r] = tsm_vector_multiply_add(TSM_FLOAT32, x[r], log2_e, rounder - biased[r]);
+        power[r] = tsm_vector_splat(fit[5]);
+    }
+    TSM_UNROLLED for (int i = 4; i >= 0; i--) {
+        TSM_UNROLLED for (int r = 0; r < rows; r++) power[r] = multiply_add(power[r], x[r], fit[i]);
+    }
+    TSM_UNROLLED for (int r = 0; r < rows; r++) {
+        x[r] = power[r] * (tsm_vector)((tsm_vector_u32)biased[r] << 23);
+    }
+}
+
+/* Raises each row's peak and replaces its scores with e^(score - peak), whose sum it gives. A NaN
+ * is passed over by the peak, and reaches the sum. `count` is a multiple of the lanes. */
+TSM_SIMD void weigh_rows(int rows, float *scores, int64_t count, float *peaks, float *sums) {
+    tsm_vector x[ABREAST], shifts[ABREAST], totals[ABREAST];
+    TSM_UNROLLED for (int r = 0; r < rows; r++) x[r] = tsm_vector_splat(peaks[r]);
+    for (const float *at = scores; at < scores + count; at += TSM_LANES) {
+        TSM_UNROLLED for (int r = 0; r < rows; r++) {
+            x[r] = tsm_vector_greater(TSM_FLOAT32, tsm_vector_load(at + r * SCORE_STRIDE), x[r]);
+        }
+    }
+    TSM_UNROLLED for (int r = 0; r < rows; r++) {
+        peaks[r] = tsm_vector_peak_f32(x[r]);
+        shifts[r] = tsm_vector_splat(peaks[r]);
+        totals[r] = (tsm_vector){0};
+    }
+    for (float *at = scores; at < scores + count; at += TSM_LANES) {
+        TSM_UNROLLED for (int r = 0; r < rows; r++) {
+            x[r] = tsm_vector_load(at + r * SCORE_STRIDE) - shifts[r];
+        }
+        exponentiate(rows, x);
+        TSM_UNROLLED for (int r = 0; r < rows; r++) {
+            tsm_vector_store(at + r * SCORE_STRIDE, x[r]);
+            totals[r] += x[r];
+        }
+    }
+    TSM_UNROLLED for (int r = 0; r < rows; r++) sums[r] = tsm_vector_total_f32(totals[r]);
 }
 
 static void scale_row(float *row, int64_t count, float factor) {
-    for (int64_t i = 0; i < count; i++) row[i] *= factor;
+    int64_t i = 0;
+    for (; count - i >= TSM_LANES; i += TSM_LANES) {
+        tsm_vector_store(row + i, tsm_vector_load(row + i) * factor);
+    }
+    if (i == count) return;
+    tsm_vector tail = tsm_vector_load_first(row + i, 4 * (count - i));
+    tsm_vector_store_first(row + i, tail * factor, 4 * (count - i));
 }
 
-/* Turns the dot products of some queries into weights. Each step is done for all the rows before
- * the next, so that the CPU has other work while one row's result is reduced across the lanes. */
+/* Turns the dot products of some queries into weights. */
 static void weigh(const head *task, tsm_span queries, tsm_span keys) {
     int64_t first = queries.first - task->queries.first;
-    int64_t count = tsm_round_up(keys.count, TSM_LANES);
-    float *scores = scratch_at(task, task->layout.scores), raised[QUERY_BLOCK];
+    int64_t count = tsm_round_up(keys.count, TSM_LANES), r = 0;
+    float *scores = scratch_at(task, task->layout.scores);
     float *peaks = scratch_at(task, task->layout.peaks + first);
     float *totals = scratch_at(task, task->layout.totals + first);
-    for (int64_t r = 0; r < queries.count; r++) {
-        float *row = scores + r * SCORE_STRIDE;
-        finish_scores(task, row, queries.first + r, keys);
-        tsm_vector_store(row + keys.count, tsm_vector_lowest(TSM_FLOAT32));
+    float old_peaks[QUERY_BLOCK], sums[QUERY_BLOCK];
+    finish_scores(task, scores, queries, keys);
+    memcpy(old_peaks, peaks, 4 * (size_t)queries.count);
+    for (; queries.count - r >= ABREAST; r += ABREAST) {
+        weigh_rows(ABREAST, scores + r * SCORE_STRIDE, count, peaks + r, sums + r);
     }
-    for (int64_t r = 0; r < queries.count; r++) {
-        raised[r] = find_peak(scores + r * SCORE_STRIDE, count, peaks[r]);
-    }
-    for (int64_t r = 0; r < queries.count; r++) {
-        /* While every score is -infinity the weights are 0, since a later block may do better. */
-        float shift = raised[r] == -TSM_INFINITY ? 0 : raised[r];
-        if (keys.first > 0 && raised[r] != peaks[r]) {
-            float factor = tsm_exp_bounded_f32(peaks[r] - shift);
+    for (; r < queries.count; r++)
+        weigh_rows(1, scores + r * SCORE_STRIDE, count, peaks + r, sums + r);
+    for (r = 0; r < queries.count; r++) {
+        if (keys.first > 0 && peaks[r] != old_peaks[r]) {
+            float factor = tsm_exp_f32(old_peaks[r] - peaks[r]);
             totals[r] *= factor;
             scale_row(result_of(task, queries.first + r), task->problem->width, factor);
         }
-        totals[r] += exponentiate(scores + r * SCORE_STRIDE, count, shift);
-        peaks[r] = raised[r];
+        totals[r] += sums[r];
     }
 }
 
@@ -290,7 +360,8 @@ void TSM_KERNEL(run_attention)(const void *untyped, const tsm_call *call, int64_
         part.batch = i / problem->heads;
         part.index = i % problem->heads;
         for (int64_t r = 0; r < part.queries.count; r++) {
-            *scratch_at(&part, part.layout.peaks + r) = -TSM_INFINITY;
+            /* A finite start gives -infinity the weight 0, since a later block may do better. */
+            *scratch_at(&part, part.layout.peaks + r) = -FLT_MAX;
             *scratch_at(&part, part.layout.totals + r) = 0;
         }
         for (int64_t first = 0; first < problem->n; first += KEY_BLOCK) {

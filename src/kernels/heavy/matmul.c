@@ -75,7 +75,7 @@ static int64_t choose_depth_block(const tsm_matmul_problem *problem) {
     int64_t k = problem->k, n = plan->columns.extent;
     int64_t limit = plan->method == DOTS ? 16384 : plan->method == PACKED ? 1024 : 256;
     /* Down a large matrix in place, each row is a stream that the CPU must notice and prefetch. */
-    if (plan->method == IN_PLACE && n >= 256 && k * n > CACHED_MATRIX) limit = 8;
+    if (plan->method == IN_PLACE && n >= 256 && k * n > CACHED_MATRIX) limit = 16;
     return tsm_largest_piece(tsm_cut_within(k, 4, limit));
 }
 
@@ -122,6 +122,9 @@ static void share_among_threads(tsm_matmul_problem *problem, const tsm_machine *
     double cost = (double)matrices->extent * (double)(plan->rows.extent + 2) * vectors *
                   (double)(problem->k + 2);
     int64_t wanted = tsm_tasks_wanted(machine, cost);
+    /* Narrow pieces of a row-major `b` waste most of what the CPU fetches ahead. */
+    if (plan->method == IN_PLACE && matrices->extent == 1)
+        wanted = tsm_min(wanted, machine->threads);
     matrices->pieces = tsm_clamp(wanted, matrices->pieces, matrices->extent);
     if (matrices->pieces < matrices->extent) return;
     tsm_balance(machine, wanted, matrices->pieces, &plan->rows, 1, &plan->columns);
@@ -224,9 +227,11 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .b = b,
                          .result = (char *)part->call->results[0] + offset * size,
                          .columns = part->columns.count,
-                         .accumulates = depth.first > 0,
-                         .upcoming = (uintptr_t)b.data + (uintptr_t)b.panel_step,
-                         .upcoming_bytes = plan->method == PACKED ? depth.count * b.row_step : 0};
+                         .accumulates = depth.first > 0};
+    if (plan->method == PACKED && rows.count > 2) { /* Fewer read panels side by side. */
+        tiling.upcoming = (uintptr_t)b.data + (uintptr_t)b.panel_step;
+        tiling.upcoming_bytes = depth.count * b.row_step;
+    }
     tsm_product sizes = {rows.count, depth.count, plan->a_row_stride * size, n * size};
     if (plan->a_column_stride != 1) {
         tsm_matrix block = {

@@ -5,6 +5,9 @@
 
 #define MAX_VECTORS 4
 
+/* For each term: enough to fetch a whole panel while two tiles use the one before. */
+#define PREFETCHES (TSM_PANEL_BYTES > 128 ? 2 : 1)
+
 /* The columns that are being worked on. */
 typedef struct {
     const char *a, *b;
@@ -12,7 +15,7 @@ typedef struct {
     int64_t panel_step;
     int64_t partial_bytes; /* Of the result's row, in a strip narrower than a vector. */
     bool accumulates;
-    uintptr_t ahead, ahead_step; /* What to prefetch, and how far that moves with each term. */
+    uintptr_t ahead, ahead_step; /* What to prefetch, and how far that moves each time. */
 } strip;
 
 /* What is constant in a microkernel. */
@@ -64,139 +67,140 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
 
 /* The innermost sweep. Unrolling it gains nothing, and tempts compilers to spill the tile. */
 TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *const *a,
-                        int64_t a_offset, int64_t b_offset, tsm_sweep sweep) {
+                        int64_t a_offset, const char *b, const tsm_sweep *sweep) {
     bool is_product = kernel.operation == TSM_TILE_PRODUCT;
-    int64_t a_step = is_product ? tsm_element_bytes(kernel.dtype) : sweep.a_step;
-    int64_t end = a_offset + sweep.count * a_step;
-    const char *b = columns->b + b_offset;
-    for (; a_offset != end; a_offset += a_step, b += sweep.b_step) {
-        if (is_product) tsm_prefetch(columns->ahead += columns->ahead_step);
+    int64_t a_step = is_product ? tsm_element_bytes(kernel.dtype) : sweep->a_step;
+    int64_t b_step = sweep->b_step, end = a_offset + sweep->count * a_step;
+    uintptr_t ahead = columns->ahead, ahead_step = columns->ahead_step;
+    for (; a_offset != end; a_offset += a_step, b += b_step) {
+        TSM_UNROLLED for (int i = 0; is_product && i < PREFETCHES; i++)
+            tsm_prefetch(ahead += ahead_step);
         add_term(kernel, columns, sums, a, a_offset, b);
     }
+    if (is_product) columns->ahead = ahead;
 }
 
 /* All the sweeps. The outer ones turn like an odometer, which leaves the registers to the inner. */
 TSM_SIMD void add_all_terms(variant kernel, strip *columns, tile sums, const char *const *a,
-                            const tsm_patch *patch) {
+                            const tsm_patch *patch, int64_t runs) {
     const tsm_sweep *sweeps = patch->sweeps;
     int64_t a_offset = 0, b_offset = patch->b_offset;
-    int64_t runs = sweeps[1].count * sweeps[2].count * sweeps[3].count;
-    int64_t left[] = {0, sweeps[1].count, sweeps[2].count};
+    int64_t turns[TSM_SWEEPS] = {0};
     for (;;) {
-        add_terms(kernel, columns, sums, a, a_offset, b_offset, sweeps[0]);
+        add_terms(kernel, columns, sums, a, a_offset, columns->b + b_offset, &sweeps[0]);
         if (--runs == 0) return;
         TSM_UNROLLED for (int level = 1; level < TSM_SWEEPS; level++) {
             a_offset += sweeps[level].a_step;
             b_offset += sweeps[level].b_step;
-            if (level == TSM_SWEEPS - 1 || --left[level] > 0) break;
-            left[level] = sweeps[level].count;
-            a_offset -= left[level] * sweeps[level].a_step;
-            b_offset -= left[level] * sweeps[level].b_step;
+            if (level == TSM_SWEEPS - 1 || ++turns[level] < sweeps[level].count) break;
+            a_offset -= turns[level] * sweeps[level].a_step;
+            b_offset -= turns[level] * sweeps[level].b_step;
+            turns[level] = 0;
         }
     }
 }
 
-/* Rows `first` to `end` of a patch. A tile that overhangs repeats the last row. */
-TSM_SIMD void run_tiles(variant kernel, strip *shared, const tsm_patch *patch, int64_t first,
-                        int64_t end) {
-    strip columns = *shared;
-    tsm_vector start =
-        kernel.operation == TSM_TILE_MAXIMUM ? tsm_vector_lowest(kernel.dtype) : (tsm_vector){0};
-    for (; first < end; first += kernel.rows) {
-        const char *a[TSM_TILE_ROWS];
-        char *results[TSM_TILE_ROWS];
-        tile sums;
+TSM_SIMD void store_tile(variant kernel, const strip *columns, tile sums, const int64_t *offsets) {
+    char *result = columns->result;
+    if (kernel.operation == TSM_TILE_PRODUCT && columns->accumulates) {
         TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
-            int64_t row = tsm_min(first + r, end - 1);
-            a[r] = columns.a + patch->a_offsets[row];
-            results[r] = columns.result + patch->result_offsets[row];
-            TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) sums[r][v] = start;
-        }
-        add_all_terms(kernel, &columns, sums, a, patch);
-        if (kernel.operation == TSM_TILE_PRODUCT && columns.accumulates) {
-            TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
-                TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
-                    tsm_vector earlier = load_columns(kernel, &columns, results[r], v);
-                    sums[r][v] = tsm_vector_add(kernel.dtype, sums[r][v], earlier);
-                }
-            }
-        }
-        TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
-            TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
-                if (kernel.is_partial) {
-                    tsm_vector_store_first(results[r], sums[r][v], columns.partial_bytes);
-                } else {
-                    tsm_vector_store(results[r] + v * TSM_VECTOR_BYTES, sums[r][v]);
-                }
+            TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+                tsm_vector earlier = load_columns(kernel, columns, result + offsets[r], v);
+                sums[r][v] = tsm_vector_add(kernel.dtype, sums[r][v], earlier);
             }
         }
     }
-    shared->ahead = columns.ahead;
+    int64_t partial_bytes = columns->partial_bytes;
+    TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+        char *row = result + offsets[r];
+        TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
+            if (kernel.is_partial) {
+                tsm_vector_store_first(row, sums[r][v], partial_bytes);
+            } else {
+                tsm_vector_store(row + v * TSM_VECTOR_BYTES, sums[r][v]);
+            }
+        }
+    }
+}
+
+/* Whole tiles of `rows`, with the terms of `patch`. The rows of one tile may repeat. */
+TSM_SIMD void run_tiles(variant kernel, strip *columns, const tsm_patch *patch,
+                        const int64_t *a_offsets, const int64_t *result_offsets, int64_t rows) {
+    int64_t runs = patch->sweeps[1].count * patch->sweeps[2].count * patch->sweeps[3].count;
+    tsm_vector start =
+        kernel.operation == TSM_TILE_MAXIMUM ? tsm_vector_lowest(kernel.dtype) : (tsm_vector){0};
+    for (int64_t first = 0; first < rows; first += kernel.rows) {
+        const char *a[TSM_TILE_ROWS];
+        tile sums;
+        TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+            a[r] = columns->a + a_offsets[first + r];
+            TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) sums[r][v] = start;
+        }
+        add_all_terms(kernel, columns, sums, a, patch, runs);
+        store_tile(kernel, columns, sums, result_offsets + first);
+    }
 }
 
 /* ---- Its instances ---- */
 
-typedef void microkernel(strip *columns, const tsm_patch *patch, int64_t first, int64_t end);
+typedef void microkernel(strip *columns, const tsm_patch *patch, const int64_t *a_offsets,
+                         const int64_t *result_offsets, int64_t rows);
 
 /* By width in vectors, where 0 is part of one, and then by height. Any may be missing, except that
  * there is a partial tile of full height. */
 typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
 
 /* The shapes, as width and height: few for the rare kinds of work, and more where speed counts. */
+/* clang-format off */
 #if TSM_REGISTERS == 16
-#define FEW_SHAPES(X, ...) X(0, 6, __VA_ARGS__) X(2, 2, __VA_ARGS__) X(2, 6, __VA_ARGS__)
-#define MORE_SHAPES(X, ...) \
-    FEW_SHAPES(X, __VA_ARGS__) X(1, 6, __VA_ARGS__) X(2, 4, __VA_ARGS__) X(4, 1, __VA_ARGS__)
-#define ALL_SHAPES(X, ...)                                                              \
-    MORE_SHAPES(X, __VA_ARGS__)                                                         \
-    X(0, 1, __VA_ARGS__)                                                                \
-    X(1, 2, __VA_ARGS__)                                                                \
-    X(2, 1, __VA_ARGS__) X(2, 3, __VA_ARGS__) X(2, 5, __VA_ARGS__) X(3, 3, __VA_ARGS__) \
-        X(3, 4, __VA_ARGS__) X(4, 2, __VA_ARGS__)
+#define FEW_SHAPES(X, kind) X(0, 6, kind) X(2, 2, kind) X(2, 6, kind)
+#define MORE_SHAPES(X, kind) FEW_SHAPES(X, kind) X(1, 6, kind) X(2, 4, kind) X(4, 1, kind)
+#define ALL_SHAPES(X, kind) MORE_SHAPES(X, kind) X(0, 1, kind) X(1, 2, kind) X(2, 1, kind) \
+    X(2, 3, kind) X(2, 5, kind) X(3, 3, kind) X(3, 4, kind) X(4, 2, kind)
 #else
-#define FEW_SHAPES(X, ...) X(0, 6, __VA_ARGS__) X(4, 2, __VA_ARGS__) X(4, 6, __VA_ARGS__)
-#define MORE_SHAPES(X, ...) \
-    FEW_SHAPES(X, __VA_ARGS__) X(2, 6, __VA_ARGS__) X(4, 1, __VA_ARGS__) X(4, 4, __VA_ARGS__)
-#define ALL_SHAPES(X, ...)                                                              \
-    MORE_SHAPES(X, __VA_ARGS__)                                                         \
-    X(0, 1, __VA_ARGS__)                                                                \
-    X(1, 6, __VA_ARGS__)                                                                \
-    X(2, 2, __VA_ARGS__) X(3, 2, __VA_ARGS__) X(3, 6, __VA_ARGS__) X(4, 3, __VA_ARGS__) \
-        X(4, 5, __VA_ARGS__)
+#define FEW_SHAPES(X, kind) X(0, 6, kind) X(4, 2, kind) X(4, 6, kind)
+#define MORE_SHAPES(X, kind) FEW_SHAPES(X, kind) X(2, 6, kind) X(4, 1, kind) X(4, 4, kind)
+#define ALL_SHAPES(X, kind) MORE_SHAPES(X, kind) X(0, 1, kind) X(1, 6, kind) X(2, 2, kind) \
+    X(3, 2, kind) X(3, 6, kind) X(4, 3, kind) X(4, 5, kind)
 #endif
+/* clang-format on */
 
-/* Shapes, operation, type, and the type of `b`. */
-#define FAMILIES(X)                             \
-    X(ALL_SHAPES, PRODUCT, FLOAT32, FLOAT32)    \
-    X(MORE_SHAPES, PRODUCT, FLOAT32, FLOAT16)   \
-    X(MORE_SHAPES, PRODUCT, FLOAT32, BFLOAT16)  \
-    X(MORE_SHAPES, PRODUCT, FLOAT64, FLOAT64)   \
-    X(FEW_SHAPES, PRODUCT, INT32, INT32)        \
-    X(FEW_SHAPES, PRODUCT, INT64, INT64)        \
-    X(ALL_SHAPES, DEPTHWISE, FLOAT32, FLOAT32)  \
-    X(FEW_SHAPES, DEPTHWISE, FLOAT32, FLOAT16)  \
-    X(FEW_SHAPES, DEPTHWISE, FLOAT32, BFLOAT16) \
-    X(FEW_SHAPES, DEPTHWISE, FLOAT64, FLOAT64)  \
-    X(MORE_SHAPES, SUM, FLOAT32, FLOAT32)       \
-    X(FEW_SHAPES, SUM, FLOAT64, FLOAT64)        \
-    X(FEW_SHAPES, MAXIMUM, FLOAT32, FLOAT32)    \
-    X(FEW_SHAPES, MAXIMUM, FLOAT64, FLOAT64)
+/* Name, shapes, operation, type, and the type of `b`. */
+#define FAMILIES(X)                                             \
+    X(product_f32, ALL_SHAPES, PRODUCT, FLOAT32, FLOAT32)       \
+    X(product_f16, MORE_SHAPES, PRODUCT, FLOAT32, FLOAT16)      \
+    X(product_bf16, MORE_SHAPES, PRODUCT, FLOAT32, BFLOAT16)    \
+    X(product_f64, MORE_SHAPES, PRODUCT, FLOAT64, FLOAT64)      \
+    X(product_i32, FEW_SHAPES, PRODUCT, INT32, INT32)           \
+    X(product_i64, FEW_SHAPES, PRODUCT, INT64, INT64)           \
+    X(depthwise_f32, ALL_SHAPES, DEPTHWISE, FLOAT32, FLOAT32)   \
+    X(depthwise_f16, FEW_SHAPES, DEPTHWISE, FLOAT32, FLOAT16)   \
+    X(depthwise_bf16, FEW_SHAPES, DEPTHWISE, FLOAT32, BFLOAT16) \
+    X(depthwise_f64, FEW_SHAPES, DEPTHWISE, FLOAT64, FLOAT64)   \
+    X(sum_f32, MORE_SHAPES, SUM, FLOAT32, FLOAT32)              \
+    X(sum_f64, FEW_SHAPES, SUM, FLOAT64, FLOAT64)               \
+    X(maximum_f32, FEW_SHAPES, MAXIMUM, FLOAT32, FLOAT32)       \
+    X(maximum_f64, FEW_SHAPES, MAXIMUM, FLOAT64, FLOAT64)
 
-#define AS_MICROKERNEL(width, height, operation, dtype, b_dtype)                                   \
-    static void operation##_##b_dtype##_##height##x##width(strip *columns, const tsm_patch *patch, \
-                                                           int64_t first, int64_t end) {           \
-        variant kernel = {TSM_TILE_##operation, TSM_##dtype, TSM_##b_dtype, height,                \
-                          (width) + !(width),   (width) == 0};                                     \
-        run_tiles(kernel, columns, patch, first, end);                                             \
+#define AS_VARIANT(name, shapes, operation, dtype, b_dtype)                        \
+    TSM_SIMD variant name(int width, int height) {                                 \
+        return (variant){TSM_TILE_##operation, TSM_##dtype, TSM_##b_dtype, height, \
+                         width ? width : 1,    width == 0};                        \
     }
-#define AS_ENTRY(width, height, operation, b_dtype) \
-    [width][height] = operation##_##b_dtype##_##height##x##width,
-#define AS_FAMILY(shapes, operation, dtype, b_dtype) \
-    shapes(AS_MICROKERNEL, operation, dtype,         \
-           b_dtype) static family operation##_##b_dtype = {shapes(AS_ENTRY, operation, b_dtype)};
-#define AS_INDEX(shapes, operation, dtype, b_dtype) \
-    [TSM_TILE_##operation][TSM_##b_dtype] = &operation##_##b_dtype,
+#define AS_MICROKERNEL(width, height, name)                                                        \
+    static void name##_##height##x##width(strip *columns, const tsm_patch *patch,                  \
+                                          const int64_t *a_offsets, const int64_t *result_offsets, \
+                                          int64_t rows) {                                          \
+        run_tiles(name(width, height), columns, patch, a_offsets, result_offsets, rows);           \
+    }
+#define AS_MICROKERNELS(name, shapes, ...) shapes(AS_MICROKERNEL, name)
+#define AS_ENTRY(width, height, name) [width][height] = name##_##height##x##width,
+#define AS_FAMILY(name, shapes, ...) static family name##_family = {shapes(AS_ENTRY, name)};
+#define AS_INDEX(name, shapes, operation, dtype, b_dtype) \
+    [TSM_TILE_##operation][TSM_##b_dtype] = &name##_family,
 
+FAMILIES(AS_VARIANT)
+FAMILIES(AS_MICROKERNELS)
 FAMILIES(AS_FAMILY)
 
 static family *const families[TSM_TILE_MAXIMUM + 1][TSM_BFLOAT16 + 1] = {FAMILIES(AS_INDEX)};
@@ -218,33 +222,44 @@ static int choose_width(family *shapes, int64_t vectors_left, int64_t rows) {
     return width;
 }
 
-static void run_rows(microkernel *const *heights, int64_t height, strip *columns,
-                     const tsm_patch *patch, int64_t first, int64_t end) {
-    while (!heights[height]) height++;
-    heights[height](columns, patch, first, end);
+/* One tile. If there is none of just that height, a taller one repeats the last row. */
+static void run_short_tile(microkernel *const *heights, strip *columns, const tsm_patch *patch,
+                           int64_t first, int64_t rows) {
+    const int64_t *a_offsets = patch->a_offsets + first;
+    const int64_t *result_offsets = patch->result_offsets + first;
+    if (heights[rows]) {
+        heights[rows](columns, patch, a_offsets, result_offsets, rows);
+        return;
+    }
+    int64_t padded[2][TSM_TILE_ROWS];
+    for (int r = 0; r < TSM_TILE_ROWS; r++) {
+        padded[0][r] = a_offsets[tsm_min(r, rows - 1)];
+        padded[1][r] = result_offsets[tsm_min(r, rows - 1)];
+    }
+    while (!heights[rows]) rows++;
+    heights[rows](columns, patch, padded[0], padded[1], rows);
 }
 
-/* A short tile takes nearly as long as a tall one, so the last two share their rows evenly. */
+/* A very short tile takes nearly as long as a tall one, so then the last two share their rows. */
 static void run_patch(microkernel *const *heights, int64_t height, strip *columns,
                       const tsm_patch *patch) {
-    int64_t rows = patch->rows, done = 0;
-    if (rows > height) {
-        int64_t rest = (uint32_t)rows % (uint32_t)height;
-        bool shares = rest > 0 && rest < height - 2 && heights[(rest + height + 1) / 2];
-        done = rows - rest - (shares ? height : 0);
-        if (done > 0) heights[height](columns, patch, 0, done);
-        if (shares) {
-            int64_t half = (rest + height + 1) / 2;
-            heights[half](columns, patch, done, done + half);
-            done += half;
-        }
+    int64_t rows = patch->rows, rest = rows < height ? rows : (uint32_t)rows % (uint32_t)height;
+    int64_t half = (height + rest + 1) / 2;
+    bool shares = rows > height && rest > 0 && rest < height - 2 && heights[half];
+    if (shares) rest += height;
+    if (rows > rest) {
+        heights[height](columns, patch, patch->a_offsets, patch->result_offsets, rows - rest);
     }
-    if (done < rows) run_rows(heights, rows - done, columns, patch, done, rows);
+    if (shares) {
+        run_short_tile(heights, columns, patch, rows - rest, half);
+        rest -= half;
+    }
+    if (rest > 0) run_short_tile(heights, columns, patch, rows - rest, rest);
 }
 
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count) {
     family *shapes = families[tiling->operation][tiling->b_dtype];
-    int64_t rows = 0, terms = 1;
+    int64_t rows = 0, terms = 0;
     for (const tsm_patch *patch = patches; patch < patches + count; patch++) {
         const tsm_sweep *sweeps = patch->sweeps;
         rows = tsm_max(rows, patch->rows);
@@ -252,7 +267,9 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
                  sweeps[2].count * sweeps[3].count;
     }
     strip columns = {.panel_step = tiling->b.panel_step, .accumulates = tiling->accumulates};
-    columns.ahead_step = (uintptr_t)tsm_divide_up(tiling->upcoming_bytes, terms);
+    if (tiling->upcoming_bytes > 0 && terms > 0) {
+        columns.ahead_step = (uintptr_t)tsm_divide_up(tiling->upcoming_bytes, terms * PREFETCHES);
+    }
     int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype);
     int narrowing = tiling->b_dtype != tiling->dtype;
     for (int64_t done = 0; done < bytes;) {
