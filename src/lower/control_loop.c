@@ -105,7 +105,7 @@ static loop_body lower_body(tsm_graph *graph, const loop *self, const tsm_value 
 }
 
 static bool keeps_shapes(const loop *self, const loop_body *body) {
-    if (tsm_failed(body->graph)) return false;
+    if (!body->next.values || tsm_failed(body->graph)) return false;
     for (int i = 0; i < self->state_count; i++) {
         if (!tsm_same_type(body->states[i], body->next.values[i])) return false;
     }

@@ -81,7 +81,7 @@ static void lower_call(tsm_graph *graph, tsm_onnx_node *node) {
 }
 
 static void lower_step(tsm_graph *graph, tsm_lowering *lowering, const tsm_step *step) {
-    tsm_value few[16], *inputs = few;
+    tsm_value few[8] = {0}, *inputs = few;
     graph->origin = &step->origin;
     if (step->input_count > TSM_COUNT_OF(few)) {
         inputs = TSM_GRAPH_NEW(graph, tsm_value, step->input_count);

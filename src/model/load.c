@@ -75,7 +75,11 @@ static const tsm_file *open_location(tsm_reader *reader, const char *name, const
                    "model's folder",
                    name, location);
     }
-    return open_file(reader, real_path);
+    const char *key = tsm_arena_string(reader->arena, real_path, strlen(real_path));
+    tsm_table_entry *entry =
+        tsm_table_insert(&reader->files_by_real_path, reader->arena, key, strlen(key));
+    if (!entry->value) entry->value = (void *)open_file(reader, real_path);
+    return entry->value;
 }
 
 const tsm_file *tsm_open_external(tsm_reader *reader, const char *name, const char *location) {
@@ -87,7 +91,7 @@ const tsm_file *tsm_open_external(tsm_reader *reader, const char *name, const ch
             name, location);
     }
     tsm_table_entry *entry =
-        tsm_table_insert(&reader->external_files, reader->arena, location, strlen(location));
+        tsm_table_insert(&reader->files_by_location, reader->arena, location, strlen(location));
     if (!entry->value) entry->value = (void *)open_location(reader, name, location);
     return entry->value;
 }

@@ -13,7 +13,7 @@ typedef struct {
     tsm_arena *arena;
     tsm_span contents;
     const tsm_file *file; /* That holds the contents; NULL if they were given as bytes. */
-    tsm_table external_files;
+    tsm_table files_by_location, files_by_real_path;
     int nesting;
     size_t densified_bytes;
     tsm_error error;
