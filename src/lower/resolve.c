@@ -7,7 +7,7 @@
 
 /* Functions that call each other can double at each level, so the names and nodes that all calls
  * together may add are limited. */
-enum { EXPANSION_LIMIT = 1 << 22 };
+enum { EXPANSION_LIMIT = 1 << 20 };
 
 typedef struct scope scope;
 
