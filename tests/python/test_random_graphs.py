@@ -3,10 +3,12 @@
 TENSMITH_SEEDS=first:end runs other seeds. To replay a failure, set it to the seed that is named.
 """
 
+import copy
 import os
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import tensmith
 from random_graphs import generate
@@ -51,6 +53,21 @@ def run_in_place(session, case):
     return session.run(inputs, out=out) | out
 
 
+def check_as_variable(case):
+    """Makes the first input a variable, if there is an output that can replace it."""
+    name, first = next(iter(case.inputs.items()))
+    updates = [x for x in case.outputs if (x.dtype, x.shape) == (first.dtype, first.shape)]
+    if not updates:
+        return
+    model = copy.deepcopy(case.model)
+    del model.graph.input[0]
+    model.graph.initializer.append(numpy_helper.from_array(first, name))
+    session = tensmith.Session(model, variables={name: updates[-1].name})
+    results = session.run({key: x for key, x in case.inputs.items() if key != name})
+    assert_expected(case, results, "with a variable")
+    assert_expected(case, results | {updates[-1].name: session.variables[name]}, "the variable")
+
+
 def check(case):
     model = tensmith.Model(case.model)
     untouched = {name: array.copy() for name, array in case.inputs.items()}
@@ -68,6 +85,7 @@ def check(case):
         assert_same_bits(session.run(case.inputs), results, f"{threads} threads")
         assert_expected(case, run_in_place(session, case), f"{threads} threads, in place")
     assert_same_bits(case.inputs, untouched, "the inputs afterwards")
+    check_as_variable(case)
 
 
 @pytest.mark.parametrize("first", SEEDS[::BATCH])

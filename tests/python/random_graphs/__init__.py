@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from .builder import Builder, Value
-from .steps import conform, grow
+from .steps import choose_steps, conform, grow
 
 # Large enough for threads, and for reductions that are cut into chunks along rows or columns.
 LARGE_SHAPES = [
@@ -33,7 +33,8 @@ class Case(NamedTuple):
 
 
 def generate(seed, *, large=False):
-    builder = Builder(np.random.default_rng([seed, large]), 200_000 if large else 3000)
+    rng = np.random.default_rng([seed, large])
+    builder = Builder(rng, 200_000 if large else 3000, choose_steps(rng))
     shape = builder.choose(LARGE_SHAPES) if large else builder.random_shape()
     first = builder.input(shape, builder.random_dtype())
     builder.values.append(first)

@@ -110,6 +110,16 @@ def binary(builder):
     return builder.apply(operator, operands[:: builder.choose([1, -1])], rule)
 
 
+def long_chain(builder):
+    """More operations, and more operands, than one loop can hold."""
+    x = builder.pick(lambda x: is_number(x) and x.size < 1000)
+    for _ in range(builder.between(40, 70)):
+        operator, function = builder.choose([("Sub", np.subtract), ("Min", np.minimum)])
+        shape = [builder.choose([1, extent]) for extent in x.shape]
+        x = builder.apply(operator, [x, builder.leaf(shape, x.dtype)], basic(function))
+    return x
+
+
 def by_scalar(builder):
     operator, suits, rule, scalars = builder.choose(BY_SCALAR)
     x = builder.pick(suits)

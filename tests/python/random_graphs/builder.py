@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from .estimates import FLOATS, Estimate, exactly, require
 
 OPSET = 22
+MOST_AXES = 6
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 BOOL = np.dtype(bool)
 EXTENTS = [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33]
@@ -33,8 +34,9 @@ def declare(value, *, with_shape=False):
 
 
 class Builder:
-    def __init__(self, rng, size_limit):
+    def __init__(self, rng, size_limit, steps):
         self.rng = rng
+        self.steps = steps  # Each with its weight.
         self.size_limit = size_limit
         self.depth = 0
         self.values = []  # What a step may pick its operands from.
@@ -109,39 +111,45 @@ class Builder:
     def integers(self, data):
         return self.given(data, np.int64)
 
-    def apply(self, operator, operands, rule, *, settings=(), captures=(), **attributes):
-        """Adds a node, whose result `rule` estimates from the operands and then the captures.
+    def apply(self, operator, operands, rule, **rest):
+        """Adds a node with one result, which `rule` estimates. The rest is as for add_node()."""
+        return self.add_node(operator, operands, lambda *arguments: [rule(*arguments)], **rest)[0]
+
+    def add_node(self, operator, operands, rule, *, settings=(), captures=(), **attributes):
+        """Adds a node, whose results `rule` estimates from the operands and then the captures.
 
         `settings` are further operands, of int64 constants, that the rule already knows.
         """
         arguments = [*operands, *captures]
         with np.errstate(all="ignore"):
-            estimate = rule(*arguments)
-        require(estimate.size <= self.size_limit and estimate.rank <= 6)
-        value = self.name(estimate)
+            estimates = rule(*arguments)
+        require(all(x.size <= self.size_limit and x.rank <= MOST_AXES for x in estimates))
+        results = [self.name(estimate) for estimate in estimates]
         names = [x.name for x in (*operands, *map(self.integers, settings))]
-        self.nodes.append(helper.make_node(operator, names, [value.name], **attributes))
-        self.tape.append((value, arguments, rule))
+        self.nodes.append(
+            helper.make_node(operator, names, [x.name for x in results], **attributes)
+        )
+        self.tape.append((results, arguments, rule))
         self.used.update(x.name for x in arguments)
         shown = [x.name for x in operands] + [str(np.asarray(x).tolist()) for x in settings]
         shown += [f"{k}={v}" for k, v in attributes.items() if not isinstance(v, onnx.GraphProto)]
-        self.lines.append(f"{describe(value)} = {operator}({', '.join(shown)})")
-        return value
+        self.lines.append(f"{', '.join(map(describe, results))} = {operator}({', '.join(shown)})")
+        return results
 
     # ---- Bodies ----
 
-    def captures(self, *results):
-        """All that the nodes and the `results` read, and that no node here defines."""
-        defined = {value for value, _, _ in self.tape}
-        read = [*results, *(x for _, arguments, _ in self.tape for x in arguments)]
-        return [x for x in dict.fromkeys(read) if x not in defined]
+    def captures(self, parameters=()):
+        """All that the nodes read, and that is neither a parameter nor defined by one of them."""
+        defined = {*parameters, *(x for results, _, _ in self.tape for x in results)}
+        read = dict.fromkeys(x for _, arguments, _ in self.tape for x in arguments)
+        return [x for x in read if x not in defined]
 
-    def replay(self, known, result):
-        """What `result` is when the values in the dictionary `known` have other estimates."""
+    def replay(self, known, wanted):
+        """Estimates the `wanted` values anew, from pairs of a parameter or capture and its own."""
         known = dict(known)
-        for value, arguments, rule in self.tape:
-            known[value] = rule(*(known[x] for x in arguments))
-        return known[result]
+        for results, arguments, rule in self.tape:
+            known.update(zip(results, rule(*(known[x] for x in arguments)), strict=True))
+        return [known[x] for x in wanted]
 
     def subgraph(self, parent, parameters, results):
         """Finishes a body, and lists it in its parent."""

@@ -11,8 +11,15 @@ from .estimates import Rejected, discontinuous, exactly, moved, require
 MOST_NESTING = 2
 
 
+def choose_steps(rng):
+    """Most graphs use only a few kinds of step, so that rare sequences of those come up often."""
+    share = rng.choice([0.1, 0.25, 0.5, 1])
+    steps = {step: weight for step, weight in STEPS.items() if rng.random() < share}
+    return {arithmetic.binary: 2} | steps
+
+
 def grow(builder, count):
-    steps, weights = list(STEPS), np.array(list(STEPS.values()))
+    steps, weights = list(builder.steps), np.array(list(builder.steps.values()))
     for _ in range(10 * count):
         step = steps[builder.rng.choice(len(steps), p=weights / weights.sum())]
         with contextlib.suppress(Rejected):
@@ -59,11 +66,11 @@ def if_else(builder):
         result = body.values[-1]
         result = movement.cast(body, result, like.dtype) if shapes_may_differ else result
         arms.append((body, conform(body, result, result if shapes_may_differ else like)))
-    captures = [x for body, result in arms for x in body.captures(result)]
+    captures = [x for body, result in arms for x in body.captures()]
 
     def rule(condition, *captured):
         body, result = arms[0 if condition.data else 1]
-        return body.replay(zip(captures, captured, strict=True), result)
+        return body.replay(zip(captures, captured, strict=True), [result])[0]
 
     then_branch, else_branch = (body.subgraph(builder, [], [result]) for body, result in arms)
     return builder.apply(
@@ -72,31 +79,45 @@ def if_else(builder):
 
 
 def loop(builder):
+    """Its states may swap places or stay as they are. It may end early, and stack a value."""
     require(builder.depth < MOST_NESTING)
     first, body = builder.pick(), builder.body()
-    turn, going, state = map(body.name, (exactly(np.int64(0)), exactly(True), first))
-    body.values += [turn, state]
+    firsts = [first, *builder.choose([[], [first], [builder.pick()]])]
+    turn, _, *states = parameters = [
+        body.name(x) for x in (exactly(np.int64(0)), exactly(True), *firsts)
+    ]
+    body.values += [turn, *states]
     grow(body, body.between(1, 4))
-    result = conform(body, body.values[-1], state)
-    still_going = body.apply("Identity", [going], lambda x: x)
-    captures = [x for x in body.captures(result) if x not in (turn, going, state)]
+    stop = body.integers(body.choose([1, 9]))
+    results = [body.apply("Less", [turn, stop], arithmetic.stepped(np.less))]
+    results += [conform(body, body.choose([body.pick(), *states]), state) for state in states]
+    count, is_input = builder.between(0, 3), builder.chance(0.5)
+    if count and builder.depth == 0 and builder.chance(0.3):
+        results.append(body.apply("Identity", [body.pick()], lambda x: x))
+    captures = body.captures(parameters)
 
-    def rule(turns, condition, current, *captured):
-        known = dict(zip(captures, captured, strict=True)) | {going: condition}
-        for number in range(turns.data):
-            current = body.replay(known | {turn: exactly(np.int64(number)), state: current}, result)
-        return current
+    def rule(count, going, *rest):
+        current, captured, stacked = rest[: len(states)], rest[len(states) :], []
+        for number in range(count.data):
+            given = [exactly(np.int64(number)), going, *current, *captured]
+            going, *rest = body.replay(zip(parameters + captures, given, strict=True), results)
+            current, stacked = rest[: len(states)], stacked + rest[len(states) :]
+            if not going.data:
+                break
+        return [*current, moved(lambda *data: np.stack(data), *stacked)] if stacked else current
 
-    turns = builder.given(builder.between(0, 3), np.int64, is_input=builder.chance(0.5))
-    graph = body.subgraph(builder, [turn, going, state], [still_going, result])
-    operands = [turns, builder.given(True), first]
-    return builder.apply("Loop", operands, rule, captures=captures, body=graph)
+    operands = [builder.given(count, np.int64, is_input=is_input), builder.given(True), *firsts]
+    graph = body.subgraph(builder, parameters, results)
+    *others, last = builder.add_node("Loop", operands, rule, captures=captures, body=graph)
+    builder.values += others
+    return last
 
 
 # How often each step is tried.
 STEPS = {
     arithmetic.unary: 10,
     arithmetic.binary: 16,
+    arithmetic.long_chain: 0.2,
     arithmetic.by_scalar: 3,
     arithmetic.any_cast: 4,
     arithmetic.where: 3,
