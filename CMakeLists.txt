@@ -89,6 +89,15 @@ if(TENSMITH_TESTS)
     add_test(NAME ${test} COMMAND ${test})
   endforeach()
 
+  foreach(example build_model run_model)
+    add_executable(${example} examples/${example}.c)
+    target_link_libraries(${example} PRIVATE tensmith_static)
+  endforeach()
+  add_test(NAME example_build_model COMMAND build_model)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT TENSMITH_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/tests/install/check.sh ${PROJECT_BINARY_DIR})
+  endif()
+
   # AVX-512's widths and tiles in portable code, so that every CPU tests them.
   list(FILTER kernel_sources INCLUDE REGEX "/src/kernels/heavy/")
   add_library(tensmith_emulated OBJECT ${kernel_sources})
