@@ -60,11 +60,13 @@ def _same_values(value: object, target: DType) -> NDArray[Any] | None:
     """`value` as an array of `target`, if that changes none of its numbers."""
     try:
         with np.errstate(all="ignore"):
-            array = np.array(value, dtype=target)
+            array = np.array(value, dtype=target, order="C")
     except (OverflowError, TypeError, ValueError):
         return None
     # Python compares integers with floats exactly, where NumPy would round both to float64.
-    return array if array.tolist() == np.array(value, dtype=object).tolist() else None
+    given = np.array(value, dtype=object).ravel()
+    numbers = [number.item() if isinstance(number, np.generic) else number for number in given]
+    return array if array.ravel().tolist() == numbers else None
 
 
 def to_array(value: object, target: DType | None, name: str) -> NDArray[Any]:
@@ -81,7 +83,7 @@ def to_array(value: object, target: DType | None, name: str) -> NDArray[Any]:
     is_python = isinstance(value, list | tuple | range | int | float)
     if is_python and not isinstance(value, np.generic) and array.dtype.kind in "iufO":
         if (exact := _same_values(value, target)) is not None:
-            return np.require(exact, target, "C_CONTIGUOUS")
+            return exact
         raise InputError(
             f'input "{name}" holds {array.dtype.name} values that would change as {target.name}, '
             "which the model takes"
