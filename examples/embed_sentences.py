@@ -25,7 +25,7 @@ SENTENCES = [
     "Interest rates rose again this month.",
     "The central bank made borrowing dearer.",
     "Bake the bread for forty minutes.",
-    "Leave the loaf in the oven until it is brown.",
+    "Leave the loaf in the oven till brown.",
 ]
 
 console = Console(highlight=False)
@@ -51,13 +51,8 @@ def find_model() -> tuple[str, str | bytes, Callable[[str], list[int]]]:
         console.print(f"[yellow]Hugging Face cannot be reached ({type(error).__name__}).")
         console.print("Working offline with a small built-in model, which only compares spelling.")
         return "the built-in model", trigram_model.build(), trigram_model.tokenize
-    tokenizer = Tokenizer.from_file(vocabulary)
-
-    def tokenize(sentence: str) -> list[int]:
-        encoding = tokenizer.encode(sentence)
-        return encoding.ids[: sum(encoding.attention_mask)]
-
-    return REPOSITORY, model, tokenize
+    tokenizer = Tokenizer.from_file(vocabulary).compile()
+    return REPOSITORY, model, lambda sentence: list(tokenizer.encode(sentence, padding=None).ids)
 
 
 def make_batch(rows: list[list[int]]) -> dict[str, np.ndarray]:
@@ -104,7 +99,7 @@ def main() -> None:
     console.print(f"Opening the model and its first run: {first_seconds * 1e3:.0f} ms")
     console.print(
         f"{sentences} sentences of {tokens} tokens: [bold]{seconds * 1e3:.2f} ms[/] a run "
-        f"(median of 30; threads: {plan['threads']}; kernels: {plan['instruction_set']})"
+        f"(median; {plan['instruction_set']}, threads: {plan['threads']})"
     )
 
 

@@ -1,5 +1,6 @@
 """How a plan and its kernels read in a table, for `inspect` and `bench`."""
 
+from collections import Counter
 from typing import Any
 
 from tensmith.cli import display
@@ -8,8 +9,10 @@ COLUMNS = ["Kernel", "Operations", "Node", "Result"]
 
 
 def row(kernel: dict[str, Any]) -> list[str]:
+    counts = Counter(kernel["operations"]).items()
+    operations = " ".join(name if count == 1 else f"{name}*{count}" for name, count in counts)
     result = f"{kernel['dtype']}{display.shape(kernel['shape'])}"
-    return [kernel["kind"], kernel["operations"], kernel["node"] or "", result]
+    return [kernel["kind"], operations, kernel["node"] or "", result]
 
 
 def show_plan(plan: dict[str, Any]) -> None:
