@@ -60,10 +60,12 @@ void tsm_free(void *memory) {
 
 struct tsm_arena_chunk {
     _Alignas(16) struct tsm_arena_chunk *previous;
+    size_t bytes;
 };
 
 /* The largest stays below the size at which malloc maps fresh pages for each request. */
 enum { FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 64 << 10 };
+enum { MOST_KEPT = 32 << 20 };
 
 static void *exhausted(tsm_arena *arena) {
     if (arena->escape) longjmp(*arena->escape, 1);
@@ -73,7 +75,7 @@ static void *exhausted(tsm_arena *arena) {
 static char *add_chunk(tsm_arena *arena, size_t bytes) {
     struct tsm_arena_chunk *chunk = tsm_allocate(&arena->allocator, sizeof *chunk + bytes);
     if (!chunk) return exhausted(arena);
-    chunk->previous = arena->chunks;
+    *chunk = (struct tsm_arena_chunk){arena->chunks, bytes};
     arena->chunks = chunk;
     return (char *)(chunk + 1);
 }
@@ -124,6 +126,20 @@ void tsm_arena_release(tsm_arena *arena) {
         tsm_free(chunk);
         chunk = previous;
     }
+}
+
+void tsm_arena_reset(tsm_arena *arena) {
+    struct tsm_arena_chunk *chunk = arena->chunks;
+    if (!chunk) return;
+    if (chunk->previous) { /* One chunk takes the place of many, with room to spare. */
+        size_t bytes = 0;
+        for (; chunk; chunk = chunk->previous) bytes += chunk->bytes + chunk->bytes / 4;
+        tsm_arena_release(arena);
+        if (bytes > MOST_KEPT || !add_chunk(arena, bytes)) return;
+        chunk = arena->chunks;
+    }
+    arena->next = (char *)(chunk + 1);
+    arena->end = arena->next + chunk->bytes;
 }
 
 bool tsm_list_grow(tsm_arena *arena, void *items, int *capacity, size_t element_bytes) {

@@ -36,6 +36,9 @@ static inline tsm_arena tsm_arena_make(const tsm_allocator *allocator) {
 /* Releases everything. The arena is then empty, and may be used again. */
 void tsm_arena_release(tsm_arena *arena);
 
+/* Empties an arena that will be filled much the same again, and keeps the memory for that. */
+void tsm_arena_reset(tsm_arena *arena);
+
 /* All of these align to 16 bytes. Only tsm_arena_array() zeroes, and it checks for overflow. */
 void *tsm_arena_allocate(tsm_arena *arena, size_t bytes);
 void *tsm_arena_array(tsm_arena *arena, size_t count, size_t element_bytes);

@@ -27,10 +27,12 @@ static void view_of(const tsm_planner *planner, tsm_value x, tsm_view *view) {
 
 static bool is_work(tsm_value node) {
     if (node->primitive == TSM_OP_CAST) return tsm_bytes(node) <= tsm_bytes(node->operands[0]);
-    return node->operand_count && !tsm_is(node, TSM_MOVEMENT) && node->primitive != TSM_OP_GATHER;
+    return node->operand_count && !tsm_is(node, TSM_MOVEMENT);
 }
 
 static void weigh_constant(const tsm_planner *planner, tsm_value node) {
+    /* Which part of a table is taken tends to depend on the shapes, as with position embeddings. */
+    if (node->primitive == TSM_OP_SLICE || node->primitive == TSM_OP_GATHER) return;
     tsm_node_state *state = state_of(planner, node);
     if (node->primitive == TSM_OP_WEIGHT) state->weight_bytes = (int64_t)tsm_bytes(node);
     for (int i = 0; i < node->operand_count; i++) {

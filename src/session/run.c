@@ -13,6 +13,7 @@ static tsm_runner *take_runner(tsm_session *session) {
     if (!runner) return NULL;
     *runner = (tsm_runner){.session = session,
                            .arena = tsm_arena_make(&session->allocator),
+                           .graphs = tsm_arena_make(&session->allocator),
                            .key = tsm_text_make(&session->allocator)};
     return runner;
 }
@@ -31,6 +32,7 @@ void tsm_free_runners(tsm_session *session) {
     for (tsm_runner *runner; (runner = session->idle_runners);) {
         session->idle_runners = runner->next;
         tsm_arena_release(&runner->arena);
+        tsm_arena_release(&runner->graphs);
         tsm_free(runner->key.data);
         tsm_free(runner->workspace);
         tsm_free(runner);
@@ -124,13 +126,12 @@ static tsm_status run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t cou
         tsm_status status = tsm_advance(runner, stage, error);
         if (status != TSM_OK) return status;
     }
-    tsm_arena arena = tsm_arena_make(&session->allocator);
-    tsm_status status = stage ? TSM_OK : tsm_plan_rest(runner, &arena, &stage, error);
+    tsm_status status = stage ? TSM_OK : tsm_plan_rest(runner, &stage, error);
     if (status == TSM_OK) {
         status = finish(runner, stage, outputs, count, error);
         tsm_cache_release(session, stage);
     }
-    tsm_arena_release(&arena);
+    tsm_arena_reset(&runner->graphs);
     return status;
 }
 

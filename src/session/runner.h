@@ -26,6 +26,7 @@ struct tsm_runner {
     tsm_runner *next;
     tsm_session *session;
     tsm_arena arena; /* For the lists, which keep their capacity from run to run. */
+    tsm_arena graphs; /* For lowering and planning, which would otherwise wait on fresh pages. */
     void *workspace;
     size_t workspace_bytes;
 
@@ -55,8 +56,8 @@ const char *tsm_output_name(const tsm_session *session, const tsm_tensor *output
 /* ---- staging.c ---- */
 
 /* Lowers the program for the request, and runs the stages that have not run yet, but for the last,
- * which it gives. That may point into `arena`. */
-tsm_status tsm_plan_rest(tsm_runner *runner, tsm_arena *arena, tsm_stage **last, tsm_error *error);
+ * which it gives. That may point into `runner->graphs`. */
+tsm_status tsm_plan_rest(tsm_runner *runner, tsm_stage **last, tsm_error *error);
 
 /* ---- run.c ---- */
 

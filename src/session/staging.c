@@ -155,9 +155,9 @@ static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **la
     return tsm_pass_on(error, &graph->error);
 }
 
-tsm_status tsm_plan_rest(tsm_runner *runner, tsm_arena *arena, tsm_stage **last, tsm_error *error) {
+tsm_status tsm_plan_rest(tsm_runner *runner, tsm_stage **last, tsm_error *error) {
     tsm_session *session = runner->session;
-    tsm_graph *graph = tsm_graph_create(arena);
+    tsm_graph *graph = tsm_graph_create(&runner->graphs);
     if (!graph) return tsm_out_of_memory(error);
     pthread_mutex_lock(&session->planning_lock);
     double start = tsm_seconds();
