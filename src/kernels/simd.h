@@ -11,24 +11,23 @@
 
 #include <string.h>
 
-/* Defining TSM_EMULATE_AVX512 gives that instruction set's widths and tiles in portable code, so
- * that they can be tested on any CPU. */
-#if defined(TSM_EMULATE_AVX512)
+#if defined(__AVX512F__) && defined(__AVX512BW__)
+#define TSM_HAS_AVX512
+#endif
+#if defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#define TSM_HAS_AVX2
+#endif
+
+/* Blocking and packing depend on these two and on nothing else of the instruction set. A build may
+ * define them as those of another set, and then gets that set's layouts in portable code. */
+#if defined(TSM_VECTOR_BYTES)
+#elif defined(TSM_HAS_AVX512)
 #define TSM_VECTOR_BYTES 64
 #define TSM_REGISTERS 32
-#elif defined(__AVX512F__) && defined(__AVX512BW__)
-#include <immintrin.h>
-#define TSM_SIMD_AVX512
-#define TSM_VECTOR_BYTES 64
-#define TSM_REGISTERS 32
-#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
-#include <immintrin.h>
-#define TSM_SIMD_AVX2
+#elif defined(TSM_HAS_AVX2)
 #define TSM_VECTOR_BYTES 32
 #define TSM_REGISTERS 16
 #elif defined(__aarch64__)
-#include <arm_neon.h>
-#define TSM_SIMD_NEON
 #define TSM_VECTOR_BYTES 16
 #define TSM_REGISTERS 32
 #else
@@ -36,12 +35,32 @@
 #define TSM_REGISTERS 16
 #endif
 
+#if TSM_VECTOR_BYTES == 64 && defined(TSM_HAS_AVX512)
+#include <immintrin.h>
+#define TSM_SIMD_AVX512
+#elif TSM_VECTOR_BYTES == 32 && defined(TSM_HAS_AVX2)
+#include <immintrin.h>
+#define TSM_SIMD_AVX2
+#elif TSM_VECTOR_BYTES == 16 && defined(__aarch64__)
+#include <arm_neon.h>
+#define TSM_SIMD_NEON
+#endif
+
 #define TSM_LANES (TSM_VECTOR_BYTES / 4) /* Of float32. */
+
+/* A build that only plans and packs, for the exporter, should be small rather than fast. */
+#ifdef TSM_PLANS_ONLY
+#define TSM_SIMD static inline
+#else
 #define TSM_SIMD static inline __attribute__((always_inline))
+#endif
 
 /* For loops whose count is constant once they are inlined. Given a number, clang would unroll them
  * before it knew that count. */
-#if defined(__clang__)
+#if defined(TSM_PLANS_ONLY)
+#define TSM_UNROLLED
+#define TSM_ROLLED
+#elif defined(__clang__)
 #define TSM_UNROLLED _Pragma("clang loop unroll(full)")
 #define TSM_ROLLED _Pragma("clang loop unroll(disable)")
 #else

@@ -197,7 +197,13 @@ typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
 #define AS_ENTRY(width, height, name) [width][height] = name##_##height##x##width,
 #define AS_FAMILY(name, shapes, ...) static family name##_family = {shapes(AS_ENTRY, name)};
 #define AS_INDEX(name, shapes, operation, dtype, b_dtype) \
-    [TSM_TILE_##operation][TSM_##b_dtype] = &name##_family,
+    [TSM_TILE_##operation][TSM_##b_dtype] =               \
+        TSM_TILE_DTYPES >> TSM_##b_dtype & 1 ? &name##_family : NULL,
+
+/* A bit for each type. An exported model names its own, and the others are then never compiled. */
+#ifndef TSM_TILE_DTYPES
+#define TSM_TILE_DTYPES UINT32_MAX
+#endif
 
 FAMILIES(AS_VARIANT)
 FAMILIES(AS_MICROKERNELS)
