@@ -77,8 +77,10 @@ tsm_value tsm_reflect(tsm_graph *graph, tsm_value indices, int64_t extent, bool 
 
 tsm_value tsm_wrap_natural_index(tsm_graph *graph, tsm_value indices, int64_t extent) {
     indices = tsm_cast(graph, indices, TSM_INT64);
-    tsm_value negative = tsm_is_below(graph, indices, 0);
-    return tsm_wrap_index(graph, tsm_fill_where(graph, negative, indices, (double)extent), extent);
+    /* A negative index is pushed out of range. One that is far out is reported as it was given. */
+    tsm_value beyond = tsm_minimum(graph, indices, tsm_integer(graph, TSM_INT64, -extent - 1));
+    indices = tsm_select(graph, tsm_is_below(graph, indices, 0), beyond, indices);
+    return tsm_wrap_index(graph, indices, extent);
 }
 
 tsm_value tsm_element_offsets(tsm_graph *graph, tsm_value x, tsm_value indices, int axis) {
