@@ -189,8 +189,8 @@ static void lower_rotary_embedding(tsm_graph *graph, tsm_onnx_node *node) {
     int64_t pairs = rotated / 2, step = interleaved ? 2 : 1;
     tsm_value real = tsm_slice_axis(graph, x, 3, 0, step, pairs);
     tsm_value imaginary = tsm_slice_axis(graph, x, 3, interleaved ? 1 : pairs, step, pairs);
-    tsm_value cosine = rotation_table(graph, node, 1, real),
-              sine = rotation_table(graph, node, 2, real);
+    tsm_value cosine = rotation_table(graph, node, 1, real);
+    tsm_value sine = rotation_table(graph, node, 2, real);
     tsm_value turned[2];
     turned[0] = tsm_multiply(graph, cosine, real);
     turned[0] = tsm_subtract(graph, turned[0], tsm_multiply(graph, sine, imaginary));

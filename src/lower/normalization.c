@@ -42,8 +42,9 @@ static tsm_value channel_parameter(tsm_graph *graph, const tsm_onnx_node *node, 
     tsm_shape shape = *TSM_SHAPE(tsm_extent(x, 1));
     /* Old batch normalisations may have a number for each element of a sample instead. */
     if (!tsm_onnx_flag(node, "spatial", true)) {
-        for (int axis = 2; axis < tsm_rank(x); axis++)
+        for (int axis = 2; axis < tsm_rank(x); axis++) {
             shape.extents[shape.rank++] = tsm_extent(x, axis);
+        }
     }
     tsm_require_shape(graph, values, name, &shape);
     return tsm_align(graph, values, 1, tsm_rank(x));

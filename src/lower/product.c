@@ -10,8 +10,9 @@ static void lower_matmul(tsm_graph *graph, tsm_onnx_node *node) {
 /* From opset 29 on, A may have any number of axes, and its last two are the matrix. */
 static tsm_value gemm_factor(tsm_graph *graph, const tsm_onnx_node *node, int index) {
     tsm_value x = tsm_onnx_same_type_input(graph, node, index);
-    if (index == 1 || tsm_onnx_opset(node) < 29)
+    if (index == 1 || tsm_onnx_opset(node) < 29) {
         tsm_require_rank(graph, x, index ? "B" : "A", 2, 2);
+    }
     int last = tsm_rank(x) - 1;
     bool transposed = last > 0 && tsm_onnx_flag(node, index ? "transB" : "transA", false);
     return transposed ? tsm_move_axis(graph, x, last - 1, last) : x;

@@ -166,8 +166,9 @@ static void lower_qlinear_conv(tsm_graph *graph, tsm_onnx_node *node) {
         sums = tsm_add(graph, sums, bias);
     }
     static const int per_tensor[] = {X_SCALE, Y_SCALE, Y_ZERO};
-    for (int i = 0; i < TSM_COUNT_OF(per_tensor); i++)
+    for (int i = 0; i < TSM_COUNT_OF(per_tensor); i++) {
         tsm_onnx_scalar_input(graph, node, per_tensor[i]);
+    }
     tsm_onnx_set_output(graph, node, 0, tsm_channels_first(graph, requantize(graph, node, sums)));
 }
 

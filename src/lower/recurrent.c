@@ -123,8 +123,9 @@ static activation read_activation(tsm_graph *graph, const layer *net, int direct
     if (!tsm_onnx_has(net->node, "activations")) return net->kind->activations[which];
     int count = net->kind->activation_count;
     const char *name = tsm_onnx_string_at(net->node, "activations", direction * count + which);
-    if (!TSM_REQUIRE(graph, name, "activations must list %d for each direction", count))
+    if (!TSM_REQUIRE(graph, name, "activations must list %d for each direction", count)) {
         return TANH;
+    }
     for (int i = 0; i < TSM_COUNT_OF(names); i++) {
         if (strcmp(name, names[i]) == 0) return (activation)i;
     }
@@ -159,8 +160,9 @@ static void run_cell(tsm_graph *graph, const layer *net, const cell *unit, tsm_v
     if (!body || tsm_failed(graph)) return;
     tsm_value time = tsm_input(body, TSM_INT64, TSM_SCALAR_SHAPE);
     tsm_value old[] = UNSET, next[] = UNSET;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         next[i] = old[i] = tsm_input(body, values[i]->dtype, values[i]->shape);
+    }
     if (backwards) time = tsm_subtract(body, tsm_integer(body, TSM_INT64, steps - 1), time);
     net->kind->step(body, unit, tsm_gather(body, driven, time, 0), next + 1);
     tsm_value output = next[1];

@@ -131,8 +131,8 @@ static block_layout read_block_layout(tsm_graph *graph, const tsm_onnx_node *nod
 static void lower_depth_to_space(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_input(graph, node, 0);
     block_layout block = read_block_layout(graph, node, x);
-    int64_t size = block.size, batch = tsm_extent(x, 0),
-            channels = tsm_extent(x, 1) / (size * size);
+    int64_t size = block.size, batch = tsm_extent(x, 0);
+    int64_t channels = tsm_extent(x, 1) / (size * size);
     int64_t rows = tsm_extent(x, 2), columns = tsm_extent(x, 3);
     if (!TSM_REQUIRE(graph, tsm_extent(x, 1) % (size * size) == 0,
                      "the channels must be a multiple of the square of blocksize, %" PRId64,

@@ -124,8 +124,9 @@ static void apply_sizes(tsm_graph *graph, const tsm_onnx_node *node, resized_axi
 
 static tsm_value find_scales(tsm_graph *graph, const tsm_onnx_node *node) {
     tsm_floats listed = tsm_onnx_floats(node, "scales");
-    if (listed.present)
+    if (listed.present) {
         return tsm_literal(graph, TSM_FLOAT32, TSM_SHAPE(listed.count), listed.items);
+    }
     return filled_input(node, tsm_onnx_opset(node) < 11 ? 1 : 2);
 }
 
@@ -158,8 +159,8 @@ static int read_axes(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x, m
 
 /* The place in the input that output `index` stands for. */
 static double source_of(const resized_axis *along, mapping_mode mapping, int64_t index) {
-    double x = (double)index, last = (double)(along->input - 1),
-           steps = (double)(along->output - 1);
+    double x = (double)index, last = (double)(along->input - 1);
+    double steps = (double)(along->output - 1);
     double center = (x + 0.5) * along->original / along->grown;
     double covered = (double)along->output * along->original / along->grown;
     switch (mapping) {

@@ -54,8 +54,9 @@ static stencil sample_axis(tsm_graph *graph, const sampler *how, tsm_value coord
         weights =
             taps == 2 ? tsm_subtract(graph, weights, distance) : cubic_weights(graph, distance);
     }
-    if (how->padding == REFLECTION)
+    if (how->padding == REFLECTION) {
         indices = tsm_reflect(graph, indices, extent, !how->align_corners);
+    }
     tsm_value inside = tsm_clip(graph, indices, 0, (double)(extent - 1));
     return (stencil){inside, weights, tsm_not(graph, tsm_equal(graph, inside, indices))};
 }
@@ -142,59 +143,79 @@ static void lower_affine_grid(tsm_graph *graph, tsm_onnx_node *node) {
 
 /* ---- Writing back ---- */
 
-/* Sums the patches into a padded image, and crops it. */
-static void lower_col2im(tsm_graph *graph, tsm_onnx_node *node) {
-    enum { MOST = (TSM_MAX_RANK - 2) / 2 };
-    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
-    tsm_integers image =
-        tsm_read_integers(graph, tsm_onnx_input(graph, node, 1), "image_shape", MOST);
-    tsm_integers block =
-        tsm_read_integers(graph, tsm_onnx_input(graph, node, 2), "block_shape", MOST);
-    int spatial = image.count;
-    int64_t strides[MOST], dilations[MOST], pads[2 * MOST];
-    tsm_onnx_window_list(graph, node, "strides", spatial, 1, strides);
-    tsm_onnx_window_list(graph, node, "dilations", spatial, 1, dilations);
-    tsm_onnx_window_list(graph, node, "pads", 2 * spatial, 0, pads);
-    if (!TSM_REQUIRE(graph, block.count == spatial, "block_shape must be as long as image_shape"))
-        return;
+enum { MAX_BLOCK_AXES = (TSM_MAX_RANK - 2) / 2 };
 
-    tsm_shape padded = *TSM_SHAPE(tsm_extent(x, 0), 0);
-    tsm_value offsets = tsm_integer(graph, TSM_INT64, 0); /* [taps..., blocks...] */
-    int64_t before[TSM_MAX_RANK] = {0}, after[TSM_MAX_RANK] = {0};
-    for (int i = 0; i < spatial; i++) {
-        int64_t extent = tsm_clamp(image.items[i], 0, TSM_MAX_COUNT),
-                taps = tsm_clamp(block.items[i], 1, TSM_MAX_WINDOW);
-        int64_t length = pads[i] + extent + pads[spatial + i],
-                room = length - (taps - 1) * dilations[i] - 1;
-        if (!TSM_REQUIRE(graph, extent == image.items[i] && taps == block.items[i] && room >= 0,
-                         "a block does not fit the image on spatial axis %d", i)) {
-            return;
-        }
-        tsm_value within =
-            tsm_times(graph, tsm_positions(graph, taps, i, 2 * spatial), (double)dilations[i]);
-        tsm_value starts = tsm_positions(graph, room / strides[i] + 1, i, spatial);
-        tsm_value places = tsm_add(graph, within, tsm_times(graph, starts, (double)strides[i]));
-        offsets = tsm_add(graph, tsm_times(graph, offsets, (double)length), places);
-        tsm_append_extent(graph, &padded, length);
-        before[2 + i] = -pads[i];
-        after[2 + i] = -pads[spatial + i];
+/* Blocks that slide over a padded image. */
+typedef struct {
+    int spatial;
+    tsm_window_axis axes[MAX_BLOCK_AXES];
+    int64_t padded[MAX_BLOCK_AXES];
+} block_grid;
+
+static block_grid read_blocks(tsm_graph *graph, const tsm_onnx_node *node) {
+    tsm_value image_shape = tsm_onnx_input(graph, node, 1);
+    tsm_integers image = tsm_read_integers(graph, image_shape, "image_shape", MAX_BLOCK_AXES);
+    tsm_integers block = tsm_onnx_list(graph, node, "block_shape", 2);
+    if (!TSM_REQUIRE(graph, block.count == image.count, "block_shape must match image_shape")) {
+        return (block_grid){0};
     }
-    offsets = tsm_flatten(graph, offsets, spatial);
-    int64_t channels = padded.extents[1] = tsm_extent(x, 1) / tsm_extent(offsets, 0);
-    const tsm_shape *columns =
-        TSM_SHAPE(padded.extents[0], channels * tsm_extent(offsets, 0), tsm_extent(offsets, 1));
-    if (!tsm_require_shape(graph, x, "input", columns)) return;
+    block_grid grid = {image.count};
+    int64_t strides[MAX_BLOCK_AXES], dilations[MAX_BLOCK_AXES], pads[2 * MAX_BLOCK_AXES];
+    tsm_onnx_window_list(graph, node, "strides", grid.spatial, 1, strides);
+    tsm_onnx_window_list(graph, node, "dilations", grid.spatial, 1, dilations);
+    tsm_onnx_window_list(graph, node, "pads", 2 * grid.spatial, 0, pads);
+    for (int i = 0; i < grid.spatial; i++) {
+        int64_t extent = tsm_clamp(image.items[i], 0, TSM_MAX_COUNT);
+        int64_t size = tsm_clamp(block.items[i], 1, TSM_MAX_WINDOW), after = pads[grid.spatial + i];
+        grid.axes[i] = (tsm_window_axis){size, strides[i], dilations[i], 1, pads[i], after};
+        grid.padded[i] = pads[i] + extent + after;
+        if (extent != image.items[i] || size != block.items[i] ||
+            tsm_window_span(&grid.axes[i]) > grid.padded[i]) {
+            TSM_INVALID(graph, "a block does not fit the image on spatial axis %d", i);
+        }
+    }
+    return grid;
+}
+
+/* [taps, blocks]: the offset of each tap of each block into the padded image. */
+static tsm_value block_offsets(tsm_graph *graph, const block_grid *grid) {
+    tsm_value offsets = tsm_integer(graph, TSM_INT64, 0);
+    for (int i = 0; i < grid->spatial; i++) {
+        const tsm_window_axis *along = &grid->axes[i];
+        int64_t blocks = (grid->padded[i] - tsm_window_span(along)) / along->stride + 1;
+        tsm_value taps = tsm_positions(graph, along->size, i, 2 * grid->spatial);
+        tsm_value starts = tsm_positions(graph, blocks, i, grid->spatial);
+        offsets = tsm_times(graph, offsets, (double)grid->padded[i]);
+        offsets = tsm_add(graph, offsets, tsm_times(graph, taps, (double)along->dilation));
+        offsets = tsm_add(graph, offsets, tsm_times(graph, starts, (double)along->stride));
+    }
+    return tsm_flatten(graph, offsets, grid->spatial);
+}
+
+/* Sums the blocks into the padded image, and crops it. */
+static void lower_col2im(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
+    block_grid grid = read_blocks(graph, node);
+    tsm_value offsets = block_offsets(graph, &grid);
+    int64_t batch = tsm_extent(x, 0), taps = tsm_extent(offsets, 0);
+    int64_t channels = tsm_extent(x, 1) / taps, blocks = tsm_extent(offsets, 1);
+    if (!tsm_require_shape(graph, x, "input", TSM_SHAPE(batch, channels * taps, blocks))) return;
+    tsm_shape padded = *TSM_SHAPE(batch, channels);
+    for (int i = 0; i < grid.spatial; i++) tsm_append_extent(graph, &padded, grid.padded[i]);
     tsm_value y = tsm_flatten(graph, tsm_full(graph, x->dtype, &padded, 0), 2);
-    tsm_value patches = tsm_reshape(graph, x, TSM_SHAPE(tsm_extent(y, 0), offsets->count));
-    y = tsm_scatter(graph, y, tsm_ravel(graph, offsets), patches, 1, TSM_OP_ADD);
+    x = tsm_reshape(graph, x, TSM_SHAPE(batch * channels, offsets->count));
+    y = tsm_scatter(graph, y, tsm_ravel(graph, offsets), x, 1, TSM_OP_ADD);
     y = tsm_reshape(graph, y, &padded);
-    tsm_onnx_set_output(graph, node, 0, tsm_pad(graph, y, tsm_like(graph, x, 0), before, after));
+    for (int i = 0; i < grid.spatial; i++) {
+        y = tsm_pad_axis(graph, y, 0, 2 + i, -grid.axes[i].before, -grid.axes[i].after);
+    }
+    tsm_onnx_set_output(graph, node, 0, y);
 }
 
 /* The indices are offsets into the result, as MaxPool's are into its input. */
 static void lower_max_unpool(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_input(graph, node, 0),
-              indices = tsm_onnx_typed_input(graph, node, 1, TSM_INTEGER);
+    tsm_value x = tsm_onnx_input(graph, node, 0);
+    tsm_value indices = tsm_onnx_typed_input(graph, node, 1, TSM_INTEGER);
     tsm_window window = tsm_onnx_window(graph, node, x, NULL);
     if (!tsm_require_shape(graph, indices, "I", x->shape)) return;
     tsm_shape shape = *x->shape;
