@@ -19,9 +19,9 @@ LARGE_EVERY = 8
 BATCH = 50
 
 
-def assert_expected(case, results, label):
+def assert_expected(values, results, label):
     """The scalar evaluator and the plans are held to the same estimate, which is mostly exact."""
-    for expected in case.outputs:
+    for expected in values:
         actual, where = results[expected.name], f"{label}: {expected.name}"
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), where
         if expected.is_exact:
@@ -41,16 +41,52 @@ def assert_same_bits(results, expected, label):
         assert results[name].tobytes() == array.tobytes(), f"{label}: {name} has other bits"
 
 
-def run_in_place(session, case):
-    """Writes as many outputs as fit over copies of the inputs."""
-    inputs = {name: array.copy() for name, array in case.inputs.items()}
+def copies(inputs):
+    return {name: array.copy() for name, array in inputs.items()}
+
+
+def run_in_place(session, inputs, outputs):
+    """Writes as many outputs as fit over the inputs."""
     free, out = list(inputs.values()), {}
-    for output in reversed(case.outputs):
+    for output in reversed(outputs):
         for position, array in enumerate(free):
             if (array.dtype, array.shape) == (output.dtype, output.shape):
                 out[output.name] = free.pop(position)
                 break
-    return session.run(inputs, out=out) | out
+    return session.run(inputs, [output.name for output in outputs], out=out) | out
+
+
+def check_in_place(session, case, label):
+    results = run_in_place(session, copies(case.inputs), case.outputs)
+    assert_expected(case.outputs, results, f"{label}, in place")
+
+
+def check_bad_index(session, case):
+    """A run that fails changes no input, however late the index is checked."""
+    values = {value.name: value for value in case.values}
+    for node in case.model.graph.node:
+        result = values.get(node.output[0])
+        if node.op_type == "Gather" and node.input[1] in case.inputs and result and result.size:
+            inputs = copies(case.inputs)
+            inputs[node.input[1]].flat[-1] = 2**30
+            before = copies(inputs)
+            with pytest.raises(tensmith.InputError, match=str(2**30)):
+                run_in_place(session, inputs, list(dict.fromkeys([result, *case.outputs])))
+            assert_same_bits(inputs, before, "the inputs of a failed run")
+
+
+def check_reuse(session, model, case):
+    """No plan, stage or constant that a session keeps from one run misleads the next."""
+    some = case.values[::2]
+    assert_expected(some, session.run(case.inputs, [x.name for x in some]), "other outputs")
+    other = {name: np.flip(~x if x.dtype == bool else x) for name, x in case.inputs.items()}
+    try:
+        expected = tensmith.Session(model).run(other)
+    except tensmith.Error as error:  # Other values may give other shapes, which need not fit.
+        with pytest.raises(type(error)):
+            session.run(other)
+    else:
+        assert_same_bits(session.run(other), expected, "other inputs")
 
 
 def check_as_variable(case):
@@ -64,26 +100,30 @@ def check_as_variable(case):
     model.graph.initializer.append(numpy_helper.from_array(first, name))
     session = tensmith.Session(model, variables={name: updates[-1].name})
     results = session.run({key: x for key, x in case.inputs.items() if key != name})
-    assert_expected(case, results, "with a variable")
-    assert_expected(case, results | {updates[-1].name: session.variables[name]}, "the variable")
+    assert_expected(case.outputs, results, "with a variable")
+    assert_expected(
+        case.outputs, results | {updates[-1].name: session.variables[name]}, "the variable"
+    )
 
 
 def check(case):
     model = tensmith.Model(case.model)
-    untouched = {name: array.copy() for name, array in case.inputs.items()}
+    untouched = copies(case.inputs)
     for engine in ("reference", "unoptimized"):
         session = tensmith.Session(model, engine=engine)
-        assert_expected(case, session.run(case.inputs), engine)
-        assert_expected(case, run_in_place(session, case), f"{engine}, in place")
+        assert_expected(case.outputs, session.run(case.inputs), engine)
+        check_in_place(session, case, engine)
     for instruction_set in tensmith.instruction_sets():
         session = tensmith.Session(model, threads=1, instruction_set=instruction_set)
         results = session.run(case.inputs)
-        assert_expected(case, results, instruction_set)
+        assert_expected(case.outputs, results, instruction_set)
         assert_same_bits(session.run(case.inputs), results, f"{instruction_set}, second run")
     for threads in (2, 5):  # On the best instruction set, which was the last.
         session = tensmith.Session(model, threads=threads)
         assert_same_bits(session.run(case.inputs), results, f"{threads} threads")
-        assert_expected(case, run_in_place(session, case), f"{threads} threads, in place")
+        check_in_place(session, case, f"{threads} threads")
+    check_bad_index(session, case)
+    check_reuse(session, model, case)
     assert_same_bits(case.inputs, untouched, "the inputs afterwards")
     check_as_variable(case)
 
@@ -94,5 +134,5 @@ def test_random_graphs_give_the_expected_results(first):
         case = generate(seed, large=seed % LARGE_EVERY == 0)
         try:
             check(case)
-        except (AssertionError, tensmith.Error) as error:
+        except (AssertionError, pytest.fail.Exception, tensmith.Error) as error:
             pytest.fail(f"seed {seed}: {error}\n{case.listing}", pytrace=False)

@@ -29,6 +29,7 @@ class Case(NamedTuple):
     model: onnx.ModelProto
     inputs: dict[str, np.ndarray]
     outputs: list[Value]
+    values: list[Value]  # Each step's result.
     listing: str
 
 
@@ -50,5 +51,6 @@ def generate(seed, *, large=False):
         outputs.append(conform(builder, builder.pick(), first))
     outputs = list({value.name: value for value in outputs}.values())
 
+    values = list(dict.fromkeys(builder.values))
     inputs = {value.name: value.data for value in builder.inputs}
-    return Case(builder.model(outputs), inputs, outputs, builder.listing(outputs))
+    return Case(builder.model(outputs), inputs, outputs, values, builder.listing(outputs))
