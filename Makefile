@@ -93,7 +93,7 @@ endif
 demo-c:
 	@echo "The Python packages could not be installed. Is this machine offline?"
 	@echo "Running $(if $(MODEL),your model,a small built-in model) from C instead."
-	@cmake -S . -B build/offline -DTENSMITH_TESTS=ON >/dev/null
+	@cmake -S . -B build/offline -DTENSMITH_TESTS=ON -DTENSMITH_WERROR=$(WERROR) >/dev/null
 	@cmake --build build/offline -j$(JOBS) --target run_model build_model >/dev/null
 	@build/offline/$(if $(MODEL),run_model "$$MODEL",build_model)
 
@@ -123,7 +123,7 @@ lint: configure $(call extra,lint)
 	$(python) -m ruff check
 	$(python) -m mypy
 	@echo clang-tidy; printf '%s\n' $(filter %.c,$(c_files)) | \
-	    xargs -n 4 -P $(JOBS) clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p build/dev
+	    xargs -n 1 -P $(JOBS) clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p build/dev
 
 format: $(call extra,lint)
 	@$(in_path) clang-format -i $(c_files)
