@@ -42,7 +42,20 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/kernels/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/kernels/")
 
-add_library(tensmith_core OBJECT ${core_sources})
+# Generated code includes these files, so the library carries their text.
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
+     src/base/common.h src/kernels/*.[ch])
+list(JOIN embedded "," embedded_argument)
+list(TRANSFORM embedded PREPEND src/)
+add_custom_command(
+  OUTPUT embedded_sources.c
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DFILES=${embedded_argument}
+          -DOUTPUT=embedded_sources.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS cmake/embed.cmake ${embedded}
+  COMMENT "Embedding the kernels' source"
+  VERBATIM)
+
+add_library(tensmith_core OBJECT ${core_sources} ${PROJECT_BINARY_DIR}/embedded_sources.c)
 target_link_libraries(tensmith_core PRIVATE tensmith_internal)
 set(objects $<TARGET_OBJECTS:tensmith_core>)
 
@@ -67,7 +80,7 @@ add_library(tensmith_shared SHARED ${objects})
 foreach(library tensmith_static tensmith_shared)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME tensmith)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE Threads::Threads m)
+  target_link_libraries(${library} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
 set_target_properties(tensmith_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})

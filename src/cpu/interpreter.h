@@ -8,12 +8,7 @@
 
 #include "cpu/executable.h"
 #include "graph/evaluate.h"
-
-/* An access within a block. Numbers count bytes, or positions if the access has no buffer. */
-typedef struct {
-    char *base;
-    int64_t offset, row_stride, column_stride;
-} tsm_cursor;
+#include "kernels/block.h"
 
 /* A run's status word. Of the threads that find a bad index, the first describes it. */
 typedef struct {

@@ -8,49 +8,68 @@
 #ifndef TSM_KERNELS_REDUCTION_H
 #define TSM_KERNELS_REDUCTION_H
 
+#include "kernels/block.h"
 #include "kernels/element.h"
 
 #define TSM_REDUCTION_LANES 32
 
 /* Compilers vectorise a short loop reliably only if they have not unrolled it first. */
 #define TSM_EACH_LANE(width) _Pragma("GCC unroll 1") for (int lane = 0; lane < (width); lane++)
+#define TSM_EACH_LANE_UNROLLED(width) TSM_UNROLL_FULLY for (int lane = 0; lane < (width); lane++)
 
-#define TSM_DEFINE_LANE_REDUCTION(name, t, identity)                                               \
-    /* Leaves `width` lanes that cover all but the last `count % width` elements. */               \
-    TSM_INLINE void tsm_fold_##name##_##t(tsm_##t lanes[], int width, const tsm_##t row[],         \
-                                          int64_t count) {                                         \
-        const tsm_##t *block = row + (count & -2 * width);                                         \
-        if (count >= 2 * width) {                                                                  \
-            TSM_EACH_LANE(width) lanes[lane] = tsm_##name##_##t(lanes[lane + width], lanes[lane]); \
-        }                                                                                          \
-        if (count & width) {                                                                       \
-            TSM_EACH_LANE(width) lanes[lane] = tsm_##name##_##t(block[lane], lanes[lane]);         \
-        }                                                                                          \
-    }                                                                                              \
-    TSM_INLINE tsm_##t tsm_reduce_##name##_##t(const tsm_##t row[], int64_t count) {               \
-        tsm_##t lanes[TSM_REDUCTION_LANES];                                                        \
-        /* -0 adds nothing too, and is not stored by way of a slow memset(). */                    \
-        const tsm_##t start = (identity) == 0 ? -0.0F : (identity);                                \
-        for (int lane = 0; lane < TSM_REDUCTION_LANES; lane++) lanes[lane] = start;                \
-        for (int64_t i = 0; i + TSM_REDUCTION_LANES <= count; i += TSM_REDUCTION_LANES) {          \
-            for (int lane = 0; lane < TSM_REDUCTION_LANES; lane++) {                               \
-                lanes[lane] = tsm_##name##_##t(row[i + lane], lanes[lane]);                        \
-            }                                                                                      \
-        }                                                                                          \
-        tsm_fold_##name##_##t(lanes, 16, row, count);                                              \
-        tsm_fold_##name##_##t(lanes, 8, row, count);                                               \
-        tsm_fold_##name##_##t(lanes, 4, row, count);                                               \
-        tsm_fold_##name##_##t(lanes, 2, row, count);                                               \
-        tsm_fold_##name##_##t(lanes, 1, row, count);                                               \
-        return tsm_##name##_##t(lanes[0], identity);                                               \
+/* `reduce` has `most` lanes, which is enough for any count if that is TSM_REDUCTION_LANES, and
+ * otherwise for counts up to `most`. */
+#define TSM_DEFINE_FOLDING(reduce, name, t, identity, most, each_lane)                         \
+    /* Leaves `width` lanes that cover all but the last `count % width` elements. */           \
+    TSM_INLINE void reduce##_fold(tsm_##t lanes[], int width, const tsm_##t row[],             \
+                                  int64_t count) {                                             \
+        const tsm_##t *block = row + (count & -2 * width);                                     \
+        if (2 * width > (most)) return;                                                        \
+        if (count >= 2 * width) {                                                              \
+            each_lane(width) lanes[lane] = tsm_##name##_##t(lanes[lane + width], lanes[lane]); \
+        }                                                                                      \
+        if (count & width) {                                                                   \
+            each_lane(width) lanes[lane] = tsm_##name##_##t(block[lane], lanes[lane]);         \
+        }                                                                                      \
+    }                                                                                          \
+    TSM_INLINE tsm_##t reduce(const tsm_##t row[], int64_t count) {                            \
+        tsm_##t lanes[most];                                                                   \
+        for (int lane = 0; lane < (most); lane++) lanes[lane] = tsm_start_##name##_##t();      \
+        for (int64_t i = 0; i + (most) <= count; i += (most)) {                                \
+            for (int lane = 0; lane < (most); lane++) {                                        \
+                lanes[lane] = tsm_##name##_##t(row[i + lane], lanes[lane]);                    \
+            }                                                                                  \
+        }                                                                                      \
+        reduce##_fold(lanes, 16, row, count);                                                  \
+        reduce##_fold(lanes, 8, row, count);                                                   \
+        reduce##_fold(lanes, 4, row, count);                                                   \
+        reduce##_fold(lanes, 2, row, count);                                                   \
+        reduce##_fold(lanes, 1, row, count);                                                   \
+        return tsm_##name##_##t(lanes[0], identity);                                           \
     }
 
+/* tsm_start() leaves whatever it is combined with as it was; for a sum that takes -0.
+ * tsm_reduce_few() gives tsm_reduce()'s result for a constant count up to TSM_FEW, as straight-line
+ * code, so that a loop over rows can vectorise around it. */
+#define TSM_DEFINE_LANE_REDUCTION(name, t, identity)                                    \
+    TSM_INLINE tsm_##t tsm_start_##name##_##t(void) {                                   \
+        return (identity) == 0 ? -0.0F : (identity);                                    \
+    }                                                                                   \
+    TSM_DEFINE_FOLDING(tsm_reduce_##name##_##t, name, t, identity, TSM_REDUCTION_LANES, \
+                       TSM_EACH_LANE)                                                   \
+    TSM_DEFINE_FOLDING(tsm_reduce_few_##name##_##t, name, t, identity, TSM_FEW,         \
+                       TSM_EACH_LANE_UNROLLED)
+
 /* Integers give the same result in any order, so the compiler may choose. */
-#define TSM_DEFINE_EXACT_REDUCTION(name, t, identity)                                  \
-    TSM_INLINE tsm_##t tsm_reduce_##name##_##t(const tsm_##t row[], int64_t count) {   \
-        tsm_##t result = identity;                                                     \
-        for (int64_t i = 0; i < count; i++) result = tsm_##name##_##t(row[i], result); \
-        return result;                                                                 \
+#define TSM_DEFINE_EXACT_REDUCTION(name, t, identity)                                    \
+    TSM_INLINE tsm_##t tsm_start_##name##_##t(void) { return identity; }                 \
+    TSM_INLINE tsm_##t tsm_reduce_##name##_##t(const tsm_##t row[], int64_t count) {     \
+        tsm_##t result = identity;                                                       \
+        for (int64_t i = 0; i < count; i++) result = tsm_##name##_##t(row[i], result);   \
+        return result;                                                                   \
+    }                                                                                    \
+    TSM_INLINE tsm_##t tsm_reduce_few_##name##_##t(const tsm_##t row[], int64_t count) { \
+        return tsm_reduce_##name##_##t(row, count);                                      \
     }
 
 #define TSM_DEFINE_REDUCTIONS(define, t, lowest, highest) \

@@ -15,6 +15,17 @@
 #define TSM_UNROLL_FULLY _Pragma("GCC unroll 32")
 #endif
 
+/* Says that a loop's iterations are independent even in place, where a compiler's own overlap check
+ * might give up on vectors. clang would also interleave, which leaves short rows to scalar code,
+ * and warn of each function that has no vector form. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define TSM_INDEPENDENT \
+    _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)")
+#else
+#define TSM_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 #define TSM_INFINITY __builtin_inff()
 #define TSM_NAN __builtin_nanf("")
 

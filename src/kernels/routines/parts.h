@@ -31,17 +31,7 @@ static inline tsm_dtype tsm_unsigned_twin(tsm_dtype dtype) {
 
 #define ROW(t, tile, r) ((tsm_##t *)((tile).data + (r) * (tile).stride))
 
-/* Columns are independent even in place, where a compiler's own overlap check might give up on
- * vectors. clang would also interleave, which leaves short rows to scalar code, and warn of each
- * function that has no vector form. */
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Wpass-failed"
-#define INDEPENDENT \
-    _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)")
-#else
-#define INDEPENDENT _Pragma("GCC ivdep")
-#endif
-#define EACH_COLUMN INDEPENDENT for (int64_t c = 0; c < columns; c++)
+#define EACH_COLUMN TSM_INDEPENDENT for (int64_t c = 0; c < columns; c++)
 
 /* Each of these defines the routine `name` over the element function tsm_`name`(). Tiles are copied
  * first, because a store of bytes might change them for all that the compiler knows. */

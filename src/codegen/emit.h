@@ -1,0 +1,16 @@
+/* Writes a loop as C: plain loops over the element functions, for the compiler to vectorise. */
+#ifndef TSM_CODEGEN_EMIT_H
+#define TSM_CODEGEN_EMIT_H
+
+#include "base/text.h"
+#include "codegen/form.h"
+
+/* What the code must include, and how it must be compiled to give the interpreter's bits. The flags
+ * of the instruction set come on top. */
+#define TSM_LOOPS_HEADER "kernels/loops.h"
+#define TSM_LOOPS_FLAGS "-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math"
+
+/* Appends `static void name(tsm_loop_block *block) {...}`. `name` is a C identifier. */
+void tsm_emit_loop(tsm_text *text, const char *name, const tsm_loop_form *form);
+
+#endif

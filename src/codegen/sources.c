@@ -1,0 +1,45 @@
+#include "codegen/sources.h"
+
+#include <string.h>
+
+/* Its number, or -1. */
+static int find_source(const char *path, size_t length) {
+    for (int i = 0; i < tsm_source_count; i++) {
+        const char *candidate = tsm_sources[i].path;
+        if (strncmp(candidate, path, length) == 0 && !candidate[length]) return i;
+    }
+    return -1;
+}
+
+static int included_by(const char *line) {
+    static const char directive[] = "#include \"";
+    if (strncmp(line, directive, sizeof directive - 1) != 0) return -1;
+    const char *path = line + sizeof directive - 1;
+    return find_source(path, strcspn(path, "\""));
+}
+
+/* It recurses at most once for each embedded file. */
+static void append_once(tsm_text *text, int source, bool *is_appended) {
+    if (is_appended[source]) return;
+    is_appended[source] = true;
+    for (const char *line = tsm_sources[source].text, *end; *line; line = end) {
+        end = line + strcspn(line, "\n");
+        end += *end == '\n';
+        int included = included_by(line);
+        if (included < 0) {
+            tsm_text_append(text, line, (size_t)(end - line));
+        } else {
+            append_once(text, included, is_appended);
+        }
+    }
+}
+
+void tsm_append_source(tsm_text *text, const char *path) {
+    bool *is_appended = tsm_allocate_zeroed(&text->allocator, (size_t)tsm_source_count);
+    if (is_appended) {
+        append_once(text, find_source(path, strlen(path)), is_appended);
+    } else {
+        text->failed = true;
+    }
+    tsm_free(is_appended);
+}

@@ -1,0 +1,184 @@
+/* All that generated loops call. Freestanding, and free of <immintrin.h>, which takes longer to
+ * parse than a model's loops take to compile. */
+#ifndef TSM_KERNELS_LOOPS_H
+#define TSM_KERNELS_LOOPS_H
+
+#include "kernels/block.h"
+#include "kernels/reduction.h"
+
+#define TSM_EACH_COLUMN(count) TSM_INDEPENDENT for (int64_t c = 0; c < (count); c++)
+#define TSM_FEW_COLUMNS(count) TSM_UNROLL_FULLY for (int64_t c = 0; c < (count); c++)
+
+#define TSM_BITCAST(from, to, x) \
+    ((union {                    \
+         tsm_##from given;       \
+         tsm_##to wanted;        \
+     }){x}                       \
+         .wanted)
+
+/* ---- Addresses and indices ------------------------------------------------------------------ */
+
+TSM_INLINE int64_t tsm_position(tsm_cursor cursor, int64_t row, int64_t column) {
+    return cursor.offset + row * cursor.row_stride + column * cursor.column_stride;
+}
+
+TSM_INLINE void *tsm_address(tsm_cursor cursor, int64_t row, int64_t column) {
+    return cursor.base + tsm_position(cursor, row, column);
+}
+
+TSM_INLINE void *tsm_take_scratch(char **scratch, int64_t bytes) {
+    char *taken = *scratch;
+    *scratch += tsm_scratch_span(bytes);
+    return taken;
+}
+
+TSM_INLINE int64_t tsm_check_index(tsm_loop_block *block, int instruction, int64_t index,
+                                   int64_t extent) {
+    if (__builtin_expect(!tsm_index_is_valid(index, extent), 0) && !block->has_bad_index) {
+        block->has_bad_index = true;
+        block->bad_instruction = instruction;
+        block->bad_index = index;
+    }
+    return tsm_wrap_index_i64(index, extent);
+}
+
+/* ---- Functions of whole rows ---------------------------------------------------------------- */
+
+/* A row that never needs the slow path runs the fast path alone, which vectorises. */
+#define TSM_GUARDED_ROW(name, t, is_fast, ...)                                     \
+    uint32_t slow = 0;                                                             \
+    for (int64_t c = 0; c < count; c++) slow |= !tsm_##is_fast##_##t(__VA_ARGS__); \
+    if (slow) {                                                                    \
+        for (int64_t c = 0; c < count; c++) y[c] = tsm_##name##_##t(__VA_ARGS__);  \
+    } else {                                                                       \
+        TSM_EACH_COLUMN(count) y[c] = tsm_##name##_fast_##t(__VA_ARGS__);          \
+    }
+
+#define TSM_ROW_FUNCTION static inline __attribute__((unused)) void
+
+#define TSM_DEFINE_GUARDED_ROWS(t)                                                              \
+    TSM_ROW_FUNCTION tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[], int64_t count){            \
+        TSM_GUARDED_ROW(sin, t, angle_is_fast,                                                  \
+                        x[c])} TSM_ROW_FUNCTION tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[], \
+                                                                int64_t count){TSM_GUARDED_ROW( \
+        cos, t, angle_is_fast,                                                                  \
+        x[c])} TSM_ROW_FUNCTION tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[],           \
+                                                      const tsm_##t b[], int64_t count) {       \
+        TSM_GUARDED_ROW(remainder, t, remainder_is_fast, a[c], b[c])                            \
+    }
+
+TSM_DEFINE_GUARDED_ROWS(f32)
+TSM_DEFINE_GUARDED_ROWS(f64)
+
+typedef short tsm_eight_halves __attribute__((vector_size(16), aligned(2), may_alias));
+typedef float tsm_eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
+
+/* No compiler finds x86's conversion instructions by itself. */
+TSM_ROW_FUNCTION tsm_row_cast_f16_to_f32(float *y, const tsm_f16 *x, int64_t count) {
+    int64_t done = 0;
+#ifdef __F16C__
+    for (; done + 8 <= count; done += 8) {
+        tsm_eight_halves halves = *(const tsm_eight_halves *)(x + done);
+        *(tsm_eight_floats *)(y + done) = __builtin_ia32_vcvtph2ps256(halves);
+    }
+#endif
+    TSM_EACH_COLUMN(count - done) y[done + c] = tsm_cast_f16_to_f32(x[done + c]);
+}
+
+TSM_ROW_FUNCTION tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_t count) {
+    int64_t done = 0;
+#ifdef __F16C__
+    for (; done + 8 <= count; done += 8) {
+        tsm_eight_floats floats = *(const tsm_eight_floats *)(x + done);
+        *(tsm_eight_halves *)(y + done) = __builtin_ia32_vcvtps2ph256(floats, /*to nearest*/ 0);
+    }
+#endif
+    TSM_EACH_COLUMN(count - done) y[done + c] = tsm_cast_f32_to_f16(x[done + c]);
+}
+
+/* ---- Transposing ---------------------------------------------------------------------------- */
+
+#ifdef __clang__
+#define TSM_PICK(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define TSM_PICK(a, b, ...) __builtin_shuffle(a, b, (tsm_four_words){__VA_ARGS__})
+#endif
+
+typedef uint32_t tsm_four_words __attribute__((vector_size(16), aligned(4), may_alias));
+
+TSM_INLINE void tsm_transpose_square(char *to, int64_t to_stride, const char *from,
+                                     int64_t from_stride) {
+    tsm_four_words x[4];
+    TSM_FEW_COLUMNS(4) x[c] = *(const tsm_four_words *)(from + c * from_stride);
+    tsm_four_words low[] = {TSM_PICK(x[0], x[1], 0, 4, 1, 5), TSM_PICK(x[2], x[3], 0, 4, 1, 5)};
+    tsm_four_words high[] = {TSM_PICK(x[0], x[1], 2, 6, 3, 7), TSM_PICK(x[2], x[3], 2, 6, 3, 7)};
+    *(tsm_four_words *)to = TSM_PICK(low[0], low[1], 0, 1, 4, 5);
+    *(tsm_four_words *)(to + to_stride) = TSM_PICK(low[0], low[1], 2, 3, 6, 7);
+    *(tsm_four_words *)(to + 2 * to_stride) = TSM_PICK(high[0], high[1], 0, 1, 4, 5);
+    *(tsm_four_words *)(to + 3 * to_stride) = TSM_PICK(high[0], high[1], 2, 3, 6, 7);
+}
+
+/* Element j of line i of `from` becomes element i of line j of `to`. Strides are in bytes. */
+TSM_INLINE void tsm_transpose_lines(void *to, int64_t to_stride, const void *from,
+                                    int64_t from_stride, int64_t lines, int64_t length,
+                                    int64_t size) {
+    int64_t square_lines = size == 4 ? lines & -4 : 0, square_length = length & -4;
+    for (int64_t i = 0; i < square_lines; i += 4) {
+        for (int64_t j = 0; j < square_length; j += 4) {
+            tsm_transpose_square((char *)to + j * to_stride + i * size, to_stride,
+                                 (const char *)from + i * from_stride + j * size, from_stride);
+        }
+    }
+    for (int64_t i = 0; i < lines; i++) {
+        for (int64_t j = i < square_lines ? square_length : 0; j < length; j++) {
+            __builtin_memcpy((char *)to + j * to_stride + i * size,
+                             (const char *)from + i * from_stride + j * size, (size_t)size);
+        }
+    }
+}
+
+TSM_INLINE void tsm_load_tile(void *tile, tsm_cursor from, int64_t top, int64_t left,
+                              int64_t height, int64_t count, int64_t size) {
+    tsm_transpose_lines(tile, TSM_TILE_PITCH * size, tsm_address(from, top, left),
+                        from.column_stride, count, height, size);
+}
+
+TSM_INLINE void tsm_store_tile(const void *tile, tsm_cursor to, int64_t top, int64_t left,
+                               int64_t height, int64_t count, int64_t size) {
+    tsm_transpose_lines(tsm_address(to, top, left), to.column_stride, tile, TSM_TILE_PITCH * size,
+                        height, count, size);
+}
+
+/* ---- Streaming ------------------------------------------------------------------------------ */
+
+typedef long long tsm_piece __attribute__((vector_size(16), may_alias));
+
+/* Copies without first reading the destination into the cache, as an ordinary store would. */
+TSM_ROW_FUNCTION tsm_stream(void *destination, const void *source, int64_t bytes) {
+    char *to = destination;
+    const char *from = source;
+    int64_t done = 0;
+#ifdef __SSE2__
+    for (; done < bytes && (uintptr_t)(to + done) % sizeof(tsm_piece); done++)
+        to[done] = from[done];
+    for (; done + (int64_t)sizeof(tsm_piece) <= bytes; done += sizeof(tsm_piece)) {
+        tsm_piece piece;
+        __builtin_memcpy(&piece, from + done, sizeof piece);
+#ifdef __clang__
+        __builtin_nontemporal_store(piece, (tsm_piece *)(to + done));
+#else
+        __builtin_ia32_movntdq((tsm_piece *)(to + done), piece);
+#endif
+    }
+#endif
+    if (done < bytes) __builtin_memcpy(to + done, from + done, (size_t)(bytes - done));
+}
+
+/* Orders the streamed stores before whatever tells another thread that the block is done. */
+TSM_INLINE void tsm_end_streaming(void) {
+#ifdef __SSE2__
+    __builtin_ia32_sfence();
+#endif
+}
+
+#endif
