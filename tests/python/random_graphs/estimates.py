@@ -97,6 +97,15 @@ def grid_of(x):
     return next((2.0**-bits for bits in range(0, 13, 2) if not np.any(wide * 2**bits % 1)), 0)
 
 
+def summing_error(terms, dtype):
+    """Relative to the sum of the terms' magnitudes.
+
+    For float64 this is the worst case. In float32 that would hide a missing term of a long sum, so
+    it counts on roundings going both ways, and their total growing as the root of their number.
+    """
+    return (2 + (terms if dtype == np.float64 else terms**0.5)) * epsilon(working(dtype))
+
+
 def sums(function, *operands, terms):
     """For a function whose elements are sums of `terms` products, one factor from each operand."""
     dtype = operands[0].dtype
@@ -109,8 +118,7 @@ def sums(function, *operands, terms):
     if is_exact and np.all(bound * unit < np.prod([grid_of(x) for x in operands])):
         return rounded(result, 0, dtype)
     carried = function(*(np.abs(x.wide) + x.error for x in operands)) - bound
-    # Roundings in a sum go both ways, so their total grows as the root of their number.
-    return rounded(result, np.abs(carried) + (2 + terms**0.5) * unit * bound, dtype)
+    return rounded(result, np.abs(carried) + summing_error(terms, dtype) * bound, dtype)
 
 
 def cast(x, dtype):
@@ -136,7 +144,7 @@ def softmax(x, axis):
     p = np.exp(shifted) / np.exp(shifted).sum(axis, keepdims=True)
     unit = epsilon(working(x.dtype))
     own = np.expm1(x.error + unit * (np.abs(shifted) + MATHS_ROUNDINGS))
-    of_total = (p * own).sum(axis, keepdims=True) + unit * (2 + x.shape[axis] ** 0.5)
+    of_total = (p * own).sum(axis, keepdims=True) + summing_error(x.shape[axis], x.dtype)
     return rounded(p, p * (own + of_total) + 2.0**-126, x.dtype)
 
 
