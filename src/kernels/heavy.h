@@ -5,7 +5,8 @@
  * Each is described by a problem, which holds sizes and strides and no pointer. `prepare` chooses
  * the blocking, keeps it in the problem, and says what the kernel needs. `run` then does one task.
  * Tasks may run in any order and at once. How the work is cut into tasks may depend on the machine,
- * but the bits of the result depend only on the problem and the instruction set.
+ * but the bits of the result depend only on the problem and the instruction set. A task takes up to
+ * 24 KiB of stack.
  *
  * Strides count elements, and may be zero or negative. No extent is zero. Results are dense and
  * overlap no operand. Operands are aligned only to their element, and nothing outside them is read.

@@ -46,7 +46,7 @@
 #define TSM_SIMD_NEON
 #endif
 
-#define TSM_LANES (TSM_VECTOR_BYTES / 4) /* Of float32. */
+#define TSM_LANES (TSM_VECTOR_BYTES >> 2) /* Of float32. */
 
 /* A build that only plans and packs, for the exporter, should be small rather than fast. */
 #ifdef TSM_PLANS_ONLY

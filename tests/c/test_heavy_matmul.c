@@ -52,7 +52,7 @@ static bool check_sizes(uint64_t *seed, tsm_matmul_problem problem) {
     problem.dtype = tsm_working_dtype(problem.b_dtype);
     problem.b_is_constant = one_in(seed, 3);
     int rank = problem.batch_rank;
-    int64_t a_extents[5], b_extents[5], a_strides[5], b_strides[5];
+    int64_t a_extents[5], b_extents[5], a_strides[5] = {0}, b_strides[5] = {0};
     for (int axis = 0; axis < rank; axis++) a_extents[axis] = b_extents[axis] = problem.batch[axis];
     a_extents[rank] = problem.m;
     a_extents[rank + 1] = b_extents[rank] = problem.k;

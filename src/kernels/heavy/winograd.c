@@ -74,7 +74,8 @@ static int64_t count_tiles(const tsm_windows *windows) {
 static double estimate_cost(const tsm_windows *windows) {
     double tiles = (double)count_tiles(windows);
     double channels = (double)windows->channels, features = (double)windows->features;
-    double products = (tiles + 3 + tiles / 16) * channels * features;
+    /* Fewer than four tiles take as long as four, and so does transforming the weights. */
+    double products = ((tiles < 4 ? 4 : tiles) * 17 / 16 + 4) * channels * features;
     return POINTS * (products + 8 * tiles * (channels + features)) / TSM_LANES;
 }
 
@@ -89,7 +90,7 @@ bool TSM_KERNEL(suits_winograd)(const tsm_windows *windows) {
     }
     double pixels = (double)(windows->batch * axes[1].output * axes[2].output);
     double sliding = 9 * pixels * (double)(windows->channels * windows->features) / TSM_LANES;
-    return estimate_cost(windows) < 0.7 * sliding;
+    return estimate_cost(windows) < 0.75 * sliding;
 }
 
 /* Offsets into scratch, and steps from one point to the next, all in bytes. */

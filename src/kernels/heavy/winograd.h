@@ -2,7 +2,7 @@
  * products of each channel and feature, where sliding the window takes 144.
  *
  * The weights are transformed as they are used, from the same packing that windows.h reads. That
- * costs about as much as three more tiles, but needs no more memory, and where the weights outweigh
+ * costs about as much as four more tiles, but needs no more memory, and where the weights outweigh
  * the image it is quicker than fetching four times their bytes. */
 #ifndef TSM_KERNELS_HEAVY_WINOGRAD_H
 #define TSM_KERNELS_HEAVY_WINOGRAD_H
