@@ -209,6 +209,13 @@ TSM_SIMD void tsm_prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Stops gcc for Arm from hoisting every load above this point, which would run out of registers. */
+TSM_SIMD void tsm_keep_order(void) {
+#if defined(TSM_SIMD_NEON) && !defined(__clang__)
+    __asm__ volatile("");
+#endif
+}
+
 /* ---- Arithmetic ---- */
 
 /* a * b + c. Floats are rounded once where the instruction set can fuse the two. Integers wrap. */

@@ -50,6 +50,7 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
         weights[v] = has_b ? load_b(kernel, columns, b, v) : (tsm_vector){0};
     }
     TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+        if (r == TSM_TILE_ROWS / 2) tsm_keep_order();
         TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
             tsm_vector x = kernel.operation == TSM_TILE_PRODUCT
                                ? tsm_vector_load_splat(kernel.dtype, a[r] + a_offset)
