@@ -124,7 +124,21 @@ TSM_SIMD void tsm_vector_store_first(void *to, tsm_vector x, int64_t bytes) {
 #if defined(TSM_SIMD_AVX512)
     _mm512_mask_storeu_ps(to, tsm_first_bytes(bytes), x);
 #elif defined(TSM_SIMD_AVX2)
-    _mm256_maskstore_ps(to, tsm_first_bytes(bytes), x);
+    /* AMD's masked store is slower than these pieces. */
+    if (bytes == TSM_VECTOR_BYTES) {
+        tsm_vector_store(to, x);
+        return;
+    }
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (bytes & 16) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(x, 1);
+    }
+    if (bytes & 8) {
+        _mm_storel_epi64((void *)((char *)to + (bytes & 16)), _mm_castps_si128(rest));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (bytes & 4) _mm_store_ss((void *)((char *)to + (bytes & 24)), rest);
 #else
     TSM_UNROLLED for (int64_t i = 0; i < TSM_LANES; i++) {
         uint32_t lane = ((tsm_vector_u32)x)[i];
