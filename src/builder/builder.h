@@ -11,7 +11,7 @@
 #include "lower/program.h"
 
 /* Symbolic shapes are followed under this many assignments of their symbols: see infer.c. */
-enum { TSM_PROBES = 6 };
+enum { TSM_PROBES = 8 };
 
 /* A tensor under one probe. */
 typedef struct {

@@ -14,14 +14,20 @@
 /* Bit p stands for probe p. */
 typedef unsigned probe_set;
 
-/* What a symbol is in each probe: a broadcast, small and odd extents, and two with many divisors,
- * of which one is past any likely bound. In DISTINCT_PROBE alone, different symbols differ. */
-static const int64_t probe_extents[TSM_PROBES] = {1, 2, 7, 840, 48, 720720};
+static const struct {
+    int64_t extents[2]; /* Of a symbol whose number is even, and odd. */
+    int64_t answers[2]; /* For a rule that reads run-time values: the first element, and others. */
+} probe_values[TSM_PROBES] = {
+    {{1, 1}, {1, 1}},           /* It broadcasts, and can be squeezed. */
+    {{2, 2}, {0, 0}},           /* Small. */
+    {{7, 7}, {2, 1}},           /* Odd. */
+    {{840, 840}, {-1, 1}},      /* It has many divisors. */
+    {{48, 48}, {0, 1}},         /* Times a factor that is each symbol's own. */
+    {{720720, 720720}, {2, 3}}, /* Past any likely bound. */
+    {{12, 5040}, {1, 0}},       /* These two are for an extent that follows a ratio of symbols. */
+    {{5040, 12}, {1, 2}},
+};
 enum { SMALL_PROBES = 3, DISTINCT_PROBE = 4 };
-
-/* What a rule is told when it reads run-time values: a first element, and the others. */
-static const int64_t probe_answers[TSM_PROBES][2] = {{1, 1},  {0, 0}, {2, 1},
-                                                     {-1, 1}, {0, 1}, {2, 3}};
 enum { MOST_ANSWERS = 16, MOST_GUESSES = 12, HIGHEST_GUESSED_RANK = 5 };
 
 typedef struct {
@@ -31,7 +37,8 @@ typedef struct {
     int *wanted;
     int output_count;
     bool has_bodies;
-    bool shapes_vary, elements_vary;
+    int symbolic_inputs;
+    bool elements_vary;
     bool is_staged; /* A rule has read run-time values. */
     int probe, answers;
     tsm_graph *graphs[TSM_PROBES];
@@ -44,11 +51,13 @@ static bool is_complete(const tsm_tensor_info *info) { return info->dtype && inf
 /* ---- Samples ---- */
 
 static int64_t symbol_number(tsm_workshop *workshop, const char *symbol) {
-    int64_t fresh = workshop->symbol_count++;
-    if (!symbol) return fresh;
+    if (!symbol) return workshop->symbol_count++;
     tsm_table_entry *entry =
         tsm_table_insert(&workshop->symbols, workshop->arena, symbol, strlen(symbol));
-    if (!entry->value) entry->value = tsm_arena_copy(workshop->arena, &fresh, sizeof fresh);
+    if (!entry->value) {
+        entry->value = tsm_arena_copy(workshop->arena, &workshop->symbol_count, sizeof(int64_t));
+        workshop->symbol_count++;
+    }
     return *(const int64_t *)entry->value;
 }
 
@@ -65,7 +74,8 @@ int64_t *tsm_sample_info(tsm_workshop *workshop, tsm_built_tensor *tensor, const
         int64_t number =
             is_static ? 0 : symbol_number(workshop, info->symbols ? info->symbols[axis] : NULL);
         for (int probe = 0; probe < TSM_PROBES; probe++) {
-            int64_t extent = probe_extents[probe] * (probe == DISTINCT_PROBE ? number + 1 : 1);
+            int64_t extent = probe_values[probe].extents[number % 2];
+            if (probe == DISTINCT_PROBE) extent *= number + 1;
             extents[probe * info->rank + axis] = is_static ? info->shape[axis] : extent;
         }
     }
@@ -87,7 +97,7 @@ static const void *answer(void *context, tsm_graph *graph, tsm_value value) {
     }
     void *elements = tsm_graph_array(graph, 1, tsm_bytes(value));
     for (int64_t i = 0; elements && i < value->count; i++) {
-        tsm_store_integer(value->dtype, elements, i, probe_answers[self->probe][i > 0]);
+        tsm_store_integer(value->dtype, elements, i, probe_values[self->probe].answers[i > 0]);
     }
     return elements;
 }
@@ -210,7 +220,7 @@ static bool was_exercised(const tsm_built_tensor *tensor, probe_set probes) {
     return true;
 }
 
-static bool varies(const inference *self) { return self->shapes_vary || self->elements_vary; }
+static bool varies(const inference *self) { return self->symbolic_inputs || self->elements_vary; }
 
 static bool trusts_extents(const inference *self) {
     if (self->is_staged) return false;
@@ -224,6 +234,20 @@ static bool trusts_extents(const inference *self) {
         if (!was_exercised(self->uses.items[i], self->succeeded)) return false;
     }
     return true;
+}
+
+/* Whether the static `extent` of an output's axis, counted from the end, can be believed. If the
+ * symbols of two inputs never differed, it may be their difference, unless an input has it there.
+ */
+static bool trusts_extent(const inference *self, int from_end, int64_t extent) {
+    /* An axis that is empty in every probe may have been cut past the end of them all. */
+    if (extent == 0 && varies(self)) return false;
+    if (self->symbolic_inputs < 2 || has(self->succeeded, DISTINCT_PROBE)) return true;
+    for (int i = 0; i < self->uses.count; i++) {
+        const tsm_tensor_info *info = &self->uses.items[i]->info;
+        if (info->rank >= from_end && info->shape[info->rank - from_end] == extent) return true;
+    }
+    return false;
 }
 
 /* A rank follows from the inputs' ranks, unless a body or the length of a shape decides it. */
@@ -302,9 +326,8 @@ static void conclude(const inference *self, int index, tsm_built_tensor *tensor)
     int64_t *shape = TSM_NEW(self->workshop->arena, int64_t, rank);
     for (int axis = 0; axis < rank; axis++) {
         int64_t extent = first->shape->extents[axis];
-        /* An axis that is empty in every probe may have been cut past the end of them all. */
-        bool agrees = !extent_differs(found, self->succeeded, axis) && (extent || !varies(self));
-        shape[axis] = has_extents && agrees ? extent : -1;
+        bool agrees = has_extents && !extent_differs(found, self->succeeded, axis);
+        shape[axis] = agrees && trusts_extent(self, rank - axis, extent) ? extent : -1;
     }
     tensor->info.shape = shape;
 
@@ -353,7 +376,7 @@ void tsm_infer_node(tsm_workshop *workshop, const tsm_model_node *node, tsm_mode
         const tsm_tensor_info *info = &uses.items[i]->info;
         if (!info->dtype) return;
         has_ranks &= info->rank >= 0;
-        self.shapes_vary |= tsm_checked_count(info->rank, info->shape) < 0;
+        self.symbolic_inputs += tsm_checked_count(info->rank, info->shape) < 0;
         self.elements_vary |= uses.items[i]->elements_vary;
     }
 
@@ -366,7 +389,7 @@ void tsm_infer_node(tsm_workshop *workshop, const tsm_model_node *node, tsm_mode
         const tsm_error *failure = &self.graphs[probe]->error;
         tsm_abandon(workshop, failure->status, "%s", failure->message);
     }
-    if (!self.succeeded && self.shapes_vary) {
+    if (!self.succeeded && self.symbolic_inputs) {
         run_guesses(&self, has_ranks);
         self.is_staged = true; /* The numbers were as made up as a stage's. */
     }

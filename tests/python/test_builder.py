@@ -95,7 +95,7 @@ def rebuild(graph, builder):
     for value in graph.input:
         declared = value.type.tensor_type
         shape = [d.dim_value or d.dim_param or None for d in declared.shape.dim]
-        dtype = helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        dtype = helper.tensor_dtype_to_np_dtype(declared.elem_type) if declared.elem_type else None
         builder.input(value.name, dtype, shape if declared.HasField("shape") else None)
     for node in graph.node:
         attributes = {a.name: attribute_value(a, builder) for a in node.attribute}
@@ -119,7 +119,7 @@ INTEGERS = {f"k{n}": np.int64([n]) for n in (0, 1, 2, 4, 42, 1000, 4096, 10**6)}
     "rest": np.int64([-1])
 }
 
-# The inputs, the nodes, and all that can be said about y for any values of the symbols.
+# The inputs, the nodes, and a shape for y that holds whatever the symbols are.
 SHAPES = [
     ("float[n, 8] x, float[?, 8] z", "y = Add(x, z)", (None, 8)),
     ("float[n, 8] x", "y = Concat <axis = 1> (x, x)", (None, 16)),
@@ -140,6 +140,13 @@ SHAPES = [
     ("float[n] x", "y = Slice(x, k0, rest, k0, k4096)", (None,)),
     ("float[n] x", "a = Slice(x, k1000000, rest)  y = Pad(a, pads)", (None,)),
     ("float[n, 1] x", "y = Squeeze(x)", None),
+    ("float[1, 3, ?, ?] x, float[1, 3, ?, ?] k", "y = Conv(x, k)", (1, None, None, None)),
+    (
+        "float[h, w] x",
+        """s = Concat <axis = 0> (k1, k4)
+        y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, "", "", s)""",
+        (None, None),
+    ),
     (
         "float[n] x",
         "s = Shape(x)  d = Div(s, k1000000)  t = Add(d, k1)  y = Expand(half, t)",
@@ -175,7 +182,7 @@ SHAPES = [
 def test_only_what_always_holds_is_inferred(inputs, nodes, shape):
     constants = INTEGERS | {"pads": np.int64([1, 1]), "half": np.float32(0.5)}
     graph = parse(f"({inputs}) => (y) {{ {nodes} }}", **constants).graph
-    info = rebuild(graph, tensmith.Builder(17)).info("y")
+    info = rebuild(graph, tensmith.Builder(18)).info("y")
     assert info.dtype is not None
     assert info.shape == shape
 
