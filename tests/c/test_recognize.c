@@ -135,6 +135,32 @@ static void lookalikes_stay(void) {
     CHECK(!is_recognized(softmax_of_rows(tsm_widen(graph, x))));
 }
 
+static void *refuse(void *context, size_t bytes, size_t alignment) {
+    (void)context, (void)bytes, (void)alignment;
+    return NULL;
+}
+
+/* The arena is given a little more room each time, so that each allocation is the first to fail. */
+static void both_passes_survive_running_out_of_memory(void) {
+    static _Alignas(16) char room[1 << 16];
+    tsm_status status = TSM_OUT_OF_MEMORY;
+    for (size_t bytes = 0; status == TSM_OUT_OF_MEMORY && bytes < sizeof room; bytes += 16) {
+        tsm_value scores = start_scores(M);
+        for (int kind = 2; kind <= 5; kind++) scores = add_step(scores, kind);
+        tsm_value weights = softmax_of_rows(scores);
+        tsm_value result = tsm_matmul(graph, weights, INPUT(BATCH, HEADS, N, WIDTH));
+        tsm_add_output(graph, tsm_power(graph, result, number(0.5)));
+        arena.allocator.allocate = refuse;
+        arena.next = room;
+        arena.end = room + bytes;
+        tsm_recognize(graph);
+        tsm_simplify(graph);
+        status = graph->error.status;
+        arena.allocator.allocate = NULL;
+    }
+    CHECK(status == TSM_OK && count_of(TSM_OP_ATTENTION) == 1);
+}
+
 int main(void) {
     RUN(the_transposes_around_it_cancel);
     RUN(steps_come_in_any_order);
@@ -144,6 +170,7 @@ int main(void) {
     RUN(narrow_keys_and_values_are_widened);
     RUN(values_that_are_needed_elsewhere_stay);
     RUN(lookalikes_stay);
+    RUN(both_passes_survive_running_out_of_memory);
     tsm_arena_release(&arena);
     return finish();
 }
