@@ -191,7 +191,7 @@ def cumulative_sum(builder):
     axis = random_axis(builder, x)
 
     def rule(x):
-        return sums(lambda data: data.cumsum(axis), x, terms=x.shape[axis])
+        return sums(lambda data: data.cumsum(axis), x, terms=x.shape[axis], is_serial=True)
 
     return builder.apply("CumSum", [x], rule, settings=[axis])
 

@@ -97,16 +97,17 @@ def grid_of(x):
     return next((2.0**-bits for bits in range(0, 13, 2) if not np.any(wide * 2**bits % 1)), 0)
 
 
-def summing_error(terms, dtype):
+def summing_error(terms, dtype, *, is_serial=False):
     """Relative to the sum of the terms' magnitudes.
 
-    For float64 this is the worst case. In float32 that would hide a missing term of a long sum, so
-    it counts on roundings going both ways, and their total growing as the root of their number.
+    One running total may round the same way at every term: a scan's does, and so does the scalar
+    evaluator's in float64. Other sums are trees or short, and stay below the root of that.
     """
-    return (2 + (terms if dtype == np.float64 else terms**0.5)) * epsilon(working(dtype))
+    roundings = terms if is_serial or dtype == np.float64 else terms**0.5
+    return (2 + roundings) * epsilon(working(dtype))
 
 
-def sums(function, *operands, terms):
+def sums(function, *operands, terms, is_serial=False):
     """For a function whose elements are sums of `terms` products, one factor from each operand."""
     dtype = operands[0].dtype
     if dtype not in FLOATS:
@@ -118,7 +119,8 @@ def sums(function, *operands, terms):
     if is_exact and np.all(bound * unit < np.prod([grid_of(x) for x in operands])):
         return rounded(result, 0, dtype)
     carried = function(*(np.abs(x.wide) + x.error for x in operands)) - bound
-    return rounded(result, np.abs(carried) + summing_error(terms, dtype) * bound, dtype)
+    own = summing_error(terms, dtype, is_serial=is_serial) * bound
+    return rounded(result, np.abs(carried) + own, dtype)
 
 
 def cast(x, dtype):
