@@ -25,7 +25,7 @@ typedef struct {
 struct tsm_runner {
     tsm_runner *next;
     tsm_session *session;
-    tsm_arena arena; /* For the lists, which keep their capacity from run to run. */
+    tsm_arena arena;  /* For the lists, which keep their capacity from run to run. */
     tsm_arena graphs; /* For lowering and planning, which would otherwise wait on fresh pages. */
     void *workspace;
     size_t workspace_bytes;
