@@ -84,13 +84,14 @@ static __attribute__((noinline)) void cast_twice(const tsm_rows *tiles, int64_t 
 }
 
 /* Source, the type that holds it exactly, target. */
-#define HALF_CASTS(X, half, other_half)                                                          \
-    X(half, f32, b8)                                                                             \
-    X(half, f32, f64)                                                                            \
-    X(half, f32, other_half)                                                                     \
-    X(half, f32, i8) X(half, f32, i16) X(half, f32, i32) X(half, f32, i64) X(half, f32, u8)      \
-        X(half, f32, u16) X(half, f32, u32) X(half, f32, u64) X(i8, f32, half) X(i16, f32, half) \
-            X(i32, f64, half) X(u8, f32, half) X(u16, f32, half) X(u32, f64, half)
+/* clang-format off */
+#define HALF_CASTS(X, half, other_half)                                    \
+    X(half, f32, b8) X(half, f32, f64) X(half, f32, other_half)            \
+    X(half, f32, i8) X(half, f32, i16) X(half, f32, i32) X(half, f32, i64) \
+    X(half, f32, u8) X(half, f32, u16) X(half, f32, u32) X(half, f32, u64) \
+    X(i8, f32, half) X(i16, f32, half) X(i32, f64, half)                   \
+    X(u8, f32, half) X(u16, f32, half) X(u32, f64, half)
+/* clang-format on */
 #define DOUBLE_CASTS(X) HALF_CASTS(X, f16, bf16) HALF_CASTS(X, bf16, f16)
 
 #define AS_DOUBLE(from, middle, to)                                                           \
