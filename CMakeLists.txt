@@ -44,7 +44,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/kernels/")
 
 # Generated code includes these files, so the library carries their text.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
-     src/base/common.h src/kernels/*.[ch])
+     src/base/common.h src/kernels/*.[ch] src/export/templates/*.in)
 list(JOIN embedded "," embedded_argument)
 list(TRANSFORM embedded PREPEND src/)
 add_custom_command(
@@ -74,6 +74,22 @@ foreach(target IN LISTS targets)
                          -fno-trapping-math $<IF:$<BOOL:${TENSMITH_SANITIZE}>,-O1,-O3>)
   list(APPEND objects $<TARGET_OBJECTS:tensmith_${target}>)
 endforeach()
+
+# The exporter plans and packs for any target, by a small portable build of the heavy kernels with
+# that target's vector bytes and registers. src/export/target.c lists the same numbers.
+file(GLOB heavy_sources CONFIGURE_DEPENDS src/kernels/heavy/*.c)
+function(add_export_target name bytes registers)
+  add_library(tensmith_like_${name} OBJECT ${heavy_sources})
+  target_link_libraries(tensmith_like_${name} PRIVATE tensmith_internal)
+  target_compile_definitions(tensmith_like_${name} PRIVATE TSM_TARGET=like_${name} TSM_PLANS_ONLY
+                             TSM_VECTOR_BYTES=${bytes} TSM_REGISTERS=${registers})
+  target_compile_options(tensmith_like_${name} PRIVATE -Os -fno-math-errno -Wno-psabi)
+  set(objects ${objects} $<TARGET_OBJECTS:tensmith_like_${name}> PARENT_SCOPE)
+endfunction()
+add_export_target(baseline 16 16)
+add_export_target(avx2 32 16)
+add_export_target(avx512 64 32)
+add_export_target(aarch64 16 32)
 
 add_library(tensmith_static STATIC ${objects})
 add_library(tensmith_shared SHARED ${objects})
@@ -112,8 +128,7 @@ if(TENSMITH_TESTS)
   endif()
 
   # AVX-512's widths and tiles in portable code, so that every CPU tests them.
-  list(FILTER kernel_sources INCLUDE REGEX "/src/kernels/heavy/")
-  add_library(tensmith_emulated OBJECT ${kernel_sources})
+  add_library(tensmith_emulated OBJECT ${heavy_sources})
   target_link_libraries(tensmith_emulated PRIVATE tensmith_internal)
   target_compile_definitions(tensmith_emulated PRIVATE TSM_TARGET=emulated TSM_VECTOR_BYTES=64
                                                        TSM_REGISTERS=32)

@@ -345,6 +345,32 @@ typedef struct {
 
 TSM_API void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics);
 
+/* ---- Exporting ------------------------------------------------------------------------------ */
+
+/* Start from TSM_EXPORT_OPTIONS_INIT. Zero is every field's default, and new ones are appended. */
+typedef struct {
+    size_t size;
+    /* Each names an input and gives its shape, or names a symbol and gives one extent. An input's
+     * shape also settles its symbols in the other inputs. A type is needed only if none is
+     * declared. */
+    const tsm_tensor_info *shapes;
+    size_t shape_count;
+    const char *target; /* "baseline", "avx2", "avx512" or "aarch64". NULL: this machine's. */
+    const char *prefix; /* Of the model's files, symbols and macros. NULL: "model". */
+    int embed_weights;  /* Link them into the program, instead of having it read them. */
+    const tsm_allocator *allocator;
+} tsm_export_options;
+
+#define TSM_EXPORT_OPTIONS_INIT \
+    { .size = sizeof(tsm_export_options) }
+
+/* Writes `model` into `folder` as C that needs only libm, with its weights, a program that runs it
+ * and a Makefile. `options` may be NULL. The folder is made if need be. Only files that an earlier
+ * export wrote are replaced, and none until all are complete. A shape that is left open is
+ * TSM_INVALID_INPUT, and one that depends on the inputs' values is TSM_UNSUPPORTED. */
+TSM_API tsm_status tsm_model_export(tsm_model *model, const char *folder,
+                                    const tsm_export_options *options, tsm_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -16,6 +16,7 @@ from tensmith.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from tensmith.exporter import export
 from tensmith.model import Model
 from tensmith.session import Session, Statistics, TensorInfo, instruction_sets
 
@@ -35,5 +36,6 @@ __all__ = [
     "Statistics",
     "TensorInfo",
     "UnsupportedError",
+    "export",
     "instruction_sets",
 ]

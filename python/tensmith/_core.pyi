@@ -27,6 +27,15 @@ class Model:
     def serialize(self) -> bytes: ...
     def describe(self) -> dict[str, Any]: ...
     def to_dot(self) -> str: ...
+    def export(
+        self,
+        folder: _Path,
+        shapes: tuple[tuple[str, tuple[int, ...]], ...],
+        target: str | None,
+        prefix: str,
+        embed_weights: bool,
+        /,
+    ) -> None: ...
 
 @final
 class Builder:

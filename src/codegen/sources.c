@@ -11,6 +11,8 @@ static int find_source(const char *path, size_t length) {
     return -1;
 }
 
+int tsm_find_source(const char *path) { return find_source(path, strlen(path)); }
+
 static int included_by(const char *line) {
     static const char directive[] = "#include \"";
     if (strncmp(line, directive, sizeof directive - 1) != 0) return -1;
@@ -19,7 +21,7 @@ static int included_by(const char *line) {
 }
 
 /* It recurses at most once for each embedded file. */
-static void append_once(tsm_text *text, int source, bool *is_appended) {
+void tsm_append_source_once(tsm_text *text, int source, bool *is_appended) {
     if (is_appended[source]) return;
     is_appended[source] = true;
     for (const char *line = tsm_sources[source].text, *end; *line; line = end) {
@@ -29,7 +31,7 @@ static void append_once(tsm_text *text, int source, bool *is_appended) {
         if (included < 0) {
             tsm_text_append(text, line, (size_t)(end - line));
         } else {
-            append_once(text, included, is_appended);
+            tsm_append_source_once(text, included, is_appended);
         }
     }
 }
@@ -37,7 +39,7 @@ static void append_once(tsm_text *text, int source, bool *is_appended) {
 void tsm_append_source(tsm_text *text, const char *path) {
     bool *is_appended = tsm_allocate_zeroed(&text->allocator, (size_t)tsm_source_count);
     if (is_appended) {
-        append_once(text, find_source(path, strlen(path)), is_appended);
+        tsm_append_source_once(text, tsm_find_source(path), is_appended);
     } else {
         text->failed = true;
     }

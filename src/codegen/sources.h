@@ -1,5 +1,5 @@
-/* The text of the files that generated code includes: src/kernels and base/common.h. The build
- * embeds them, by cmake/embed.cmake. */
+/* The text of src/kernels and base/common.h, which generated code includes, and of the exporter's
+ * templates. The build embeds them, by cmake/embed.cmake. */
 #ifndef TSM_CODEGEN_SOURCES_H
 #define TSM_CODEGEN_SOURCES_H
 
@@ -16,5 +16,12 @@ extern const int tsm_source_count;
 /* Appends the file, with each embedded file that it includes in place of the first #include that
  * names it, so the result needs only the system's headers. */
 void tsm_append_source(tsm_text *text, const char *path);
+
+/* The same for file number `source`, but it leaves out those that are flagged, and flags the rest.
+ */
+void tsm_append_source_once(tsm_text *text, int source, bool *is_appended);
+
+/* The file's number, or -1. */
+int tsm_find_source(const char *path);
 
 #endif

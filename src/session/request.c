@@ -76,7 +76,7 @@ tsm_status tsm_prepare_output(const tsm_session *session, tsm_tensor *tensor, co
                       name, type_of(tensor).text);
 }
 
-static void list_names(tsm_error *error, const char *lead, const tsm_ports *ports) {
+void tsm_list_ports(tsm_error *error, const char *lead, const tsm_ports *ports) {
     tsm_report_more(error, "; %s%s", lead, ports->count ? "" : " none");
     for (int i = 0; i < ports->count; i++) {
         tsm_report_more(error, "%s \"%s\"", i ? "," : "", ports->infos[i].name);
@@ -124,7 +124,7 @@ static tsm_slot *find_slot(tsm_runner *runner, const char *name, size_t position
 static tsm_status reject_input(const tsm_runner *runner, const char *name, const char *fault,
                                tsm_error *error) {
     tsm_report(error, TSM_INVALID_INPUT, "input \"%s\" %s", name ? name : "", fault);
-    list_names(error, "the model's inputs are", &runner->session->inputs);
+    tsm_list_ports(error, "the model's inputs are", &runner->session->inputs);
     return TSM_INVALID_INPUT;
 }
 
@@ -213,7 +213,7 @@ static tsm_status read_outputs(tsm_runner *runner, const tsm_tensor *outputs, si
         if (tensor < 0) {
             tsm_report(error, TSM_INVALID_INPUT, "the model has no tensor \"%s\"",
                        tsm_output_name(session, outputs, i));
-            list_names(error, "its outputs are", &session->outputs);
+            tsm_list_ports(error, "its outputs are", &session->outputs);
             return TSM_INVALID_INPUT;
         }
         tsm_status status =

@@ -73,7 +73,11 @@ typedef struct {
     uint64_t last_used;
 } tsm_stage;
 
-/* Runs the passes on `graph`, plans it and prepares the plan, as far as the engine does so. */
+/* Runs the engine's passes on `graph`, and plans it in its arena. NULL after failing the graph. */
+const tsm_plan *tsm_stage_plan(const tsm_session *session, tsm_graph *graph,
+                               tsm_plan_options options);
+
+/* Does that and prepares the plan, unless the engine runs graphs as they are. */
 tsm_status tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_options options,
                             tsm_stage **stage, tsm_error *error);
 void tsm_stage_destroy(tsm_session *session, tsm_stage *stage);
@@ -111,5 +115,8 @@ tsm_status tsm_prepare_output(const tsm_session *session, tsm_tensor *tensor, co
                               const tsm_type *type, tsm_error *error);
 
 size_t tsm_tensor_bytes(const tsm_tensor *tensor);
+
+/* Adds `lead` and the ports' names to the message. */
+void tsm_list_ports(tsm_error *error, const char *lead, const tsm_ports *ports);
 
 #endif

@@ -22,6 +22,19 @@ static tsm_status fetch(void *context, tsm_constant_request request, const void 
     return TSM_OK;
 }
 
+const tsm_plan *tsm_stage_plan(const tsm_session *session, tsm_graph *graph,
+                               tsm_plan_options options) {
+    options.fuse = session->engine == TSM_ENGINE_OPTIMIZED;
+    if (options.fuse) {
+        tsm_recognize(graph);
+        tsm_simplify(graph);
+    }
+    if (tsm_failed(graph)) return NULL;
+    const tsm_plan *plan = tsm_plan_graph(graph->arena, graph, options);
+    if (!plan) tsm_fail_allocation(graph);
+    return plan;
+}
+
 static tsm_status prepare(tsm_session *session, tsm_stage *stage, tsm_graph *graph,
                           tsm_plan_options options, tsm_error *error) {
     stage->output_count = graph->outputs.count;
@@ -35,14 +48,8 @@ static tsm_status prepare(tsm_session *session, tsm_stage *stage, tsm_graph *gra
         stage->graph = graph;
         return TSM_OK;
     }
-    options.fuse = session->engine == TSM_ENGINE_OPTIMIZED;
-    if (options.fuse) {
-        tsm_recognize(graph);
-        tsm_simplify(graph);
-    }
-    if (tsm_failed(graph)) return tsm_pass_on(error, &graph->error);
-    const tsm_plan *plan = tsm_plan_graph(graph->arena, graph, options);
-    if (!plan) return tsm_out_of_memory(error);
+    const tsm_plan *plan = tsm_stage_plan(session, graph, options);
+    if (!plan) return tsm_pass_on(error, &graph->error);
     constant_holder holder = {session, stage};
     return tsm_executable_create(&stage->arena, &session->cpu, plan,
                                  (tsm_constant_source){fetch, &holder}, &stage->executable, error);

@@ -25,6 +25,17 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, extents))
 
 
+def add_shapes(parser: argparse.ArgumentParser, subject: str) -> None:
+    parser.add_argument(
+        "--shape",
+        metavar="NAME=1,128",
+        type=_named_shape,
+        action="append",
+        default=[],
+        help=f"the shape of {subject}, or the extent of a symbol such as batch",
+    )
+
+
 def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file")
     parser.add_argument(
@@ -34,14 +45,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="an input in a .npy file, or a .npz file of inputs; the default is random inputs",
     )
-    parser.add_argument(
-        "--shape",
-        metavar="NAME=1,128",
-        type=_named_shape,
-        action="append",
-        default=[],
-        help="the shape of a random input, or the extent of a symbol such as batch",
-    )
+    add_shapes(parser, "a random input")
     parser.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
     parser.add_argument("--threads", type=positive, help="default: one for each available CPU")
     parser.add_argument(

@@ -86,6 +86,10 @@ extern PyTypeObject tsm_py_model_type;
 /* A Model that takes over the caller's share of `model`, which is closed on failure. */
 PyObject *tsm_py_take_model(tsm_model *model);
 
+/* ---- export.c ------------------------------------------------------------------------------- */
+
+PyObject *tsm_py_model_export(tsm_py_model *self, PyObject *arguments);
+
 /* ---- builder.c ------------------------------------------------------------------------------ */
 
 extern PyTypeObject tsm_py_builder_type;

@@ -88,6 +88,7 @@ static PyMethodDef methods[] = {
     {"serialize", TSM_PY_METHOD(serialize), METH_NOARGS, NULL},
     {"describe", TSM_PY_METHOD(describe), METH_NOARGS, NULL},
     {"to_dot", TSM_PY_METHOD(to_dot), METH_NOARGS, NULL},
+    {"export", TSM_PY_METHOD(tsm_py_model_export), METH_VARARGS, NULL},
     {0},
 };
 

@@ -1,0 +1,130 @@
+/* Exports a model: lowers and plans it as a session would, for one set of shapes, and has the plan
+ * written out. The session is its own, so none of that needs a lock. */
+#include "export/export.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+
+enum { LONGEST_PREFIX = 40 };
+
+/* Reads as much of the struct as the caller's version has. */
+static tsm_status read_options(const tsm_export_options *given, tsm_export_options *options,
+                               tsm_error *error) {
+    *options = (tsm_export_options)TSM_EXPORT_OPTIONS_INIT;
+    if (given && given->size < sizeof given->size) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT,
+                          "options must start from TSM_EXPORT_OPTIONS_INIT");
+    }
+    if (given)
+        memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
+    if (!options->prefix) options->prefix = "model";
+    if (options->shapes || !options->shape_count) return TSM_OK;
+    return tsm_report(error, TSM_INVALID_ARGUMENT, "the array of shapes is NULL");
+}
+
+/* The prefix becomes file names and identifiers. Those of run.c and of the kernels are taken. */
+static tsm_status check_prefix(const char *prefix, tsm_error *error) {
+    size_t length =
+        strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    bool starts_with_letter = length && !strspn(prefix, "0123456789_");
+    if (!starts_with_letter || prefix[length] || length > LONGEST_PREFIX) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT,
+                          "the prefix is \"%.100s\"; it must be a letter and then at most %d ASCII "
+                          "letters, digits and underscores",
+                          prefix, LONGEST_PREFIX - 1);
+    }
+    if (!strcasecmp(prefix, "run") || !strcasecmp(prefix, "tsm") ||
+        !strncasecmp(prefix, "tsm_", 4)) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT,
+                          "the prefix \"%s\" is taken by the exported code itself", prefix);
+    }
+    return TSM_OK;
+}
+
+static tsm_status open_session(tsm_exporter *exporter, tsm_model *model) {
+    tsm_options options = TSM_OPTIONS_INIT;
+    options.threads = 1;
+    options.compile = TSM_COMPILE_NEVER;
+    options.allocator = &exporter->arena.allocator;
+    /* Constants are then computed to the same bits as a session on the target has. */
+    if (tsm_isa_available(exporter->target->isa)) options.isa = exporter->target->isa;
+    return tsm_session_create(model, &options, &exporter->session, exporter->error);
+}
+
+static const void *refuse_stage(void *context, tsm_graph *graph, tsm_value value) {
+    (void)context, (void)value;
+    tsm_fail(graph, TSM_UNSUPPORTED,
+             "a shape depends on the inputs' values, but an export's shapes are fixed.");
+    return NULL;
+}
+
+static const tsm_plan *make_plan(tsm_graph *graph, const tsm_session *session,
+                                 const tsm_export_options *options) {
+    const tsm_binding *bindings = tsm_fix_inputs(graph, &session->inputs, options);
+    if (tsm_failed(graph)) return NULL;
+    graph->stager = refuse_stage;
+    tsm_lowering *lowering =
+        tsm_lowering_create(graph, session->program, bindings, session->inputs.count);
+    if (lowering) tsm_lower(lowering, session->outputs.tensors, session->outputs.count);
+    /* Shapes that do not fit together may be the caller's fault. */
+    if (graph->error.status == TSM_INVALID_MODEL && options->shape_count) {
+        graph->error.status = TSM_INVALID_INPUT;
+    }
+    return tsm_stage_plan(session, graph, (tsm_plan_options){.hoist_constants = true});
+}
+
+static tsm_status make_files(tsm_exporter *exporter, const tsm_plan *plan) {
+    jmp_buf escape;
+    if (setjmp(escape)) {
+        exporter->arena.escape = NULL;
+        return exporter->status != TSM_OK ? exporter->status : tsm_out_of_memory(exporter->error);
+    }
+    exporter->arena.escape = &escape;
+    exporter->macro_prefix = tsm_upper_case(exporter, exporter->prefix);
+    tsm_start_weights(exporter);
+    tsm_write_plan(exporter, plan);
+    tsm_finish_weights(exporter);
+    tsm_add_sources(exporter, plan, tsm_take_text(exporter, 0));
+    exporter->arena.escape = NULL;
+    return TSM_OK;
+}
+
+static tsm_status compile(tsm_exporter *exporter, const tsm_export_options *options) {
+    tsm_arena arena = tsm_arena_make(options->allocator);
+    tsm_graph *graph = tsm_graph_create(&arena);
+    const tsm_plan *plan = graph ? make_plan(graph, exporter->session, options) : NULL;
+    exporter->graph = graph;
+    tsm_status status = plan    ? make_files(exporter, plan)
+                        : graph ? tsm_pass_on(exporter->error, &graph->error)
+                                : tsm_out_of_memory(exporter->error);
+    tsm_arena_release(&arena);
+    return status;
+}
+
+tsm_status tsm_model_export(tsm_model *model, const char *folder, const tsm_export_options *options,
+                            tsm_error *error) {
+    if (!folder || !*folder) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "the folder to export into has no name");
+    }
+    tsm_export_options chosen;
+    tsm_status status = read_options(options, &chosen, error);
+    if (status != TSM_OK) return status;
+    tsm_exporter exporter = {.arena = tsm_arena_make(chosen.allocator),
+                             .error = error,
+                             .prefix = chosen.prefix,
+                             .embeds_weights = chosen.embed_weights != 0,
+                             .text = tsm_text_make(chosen.allocator)};
+    status = check_prefix(chosen.prefix, error);
+    if (status == TSM_OK) status = tsm_choose_target(&exporter, chosen.target);
+    if (status == TSM_OK) status = open_session(&exporter, model);
+    if (status == TSM_OK) status = compile(&exporter, &chosen);
+    if (status == TSM_OK) {
+        status = tsm_write_folder(folder, &exporter.files, &exporter.arena, error);
+    }
+    tsm_session_close(exporter.session);
+    tsm_free(exporter.text.data);
+    tsm_arena_release(&exporter.arena);
+    return status;
+}
