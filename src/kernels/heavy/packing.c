@@ -2,6 +2,8 @@
  * their contiguous axis, a cache line at a time. */
 #include "kernels/heavy/packing.h"
 
+#include "kernels/heavy/entries.h"
+
 #define TASK_BYTES ((int64_t)128 << 10)
 
 /* Rows that are copied together: few enough to stay in cache whatever their stride. */

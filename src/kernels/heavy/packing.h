@@ -30,6 +30,4 @@ tsm_panels TSM_KERNEL(pack_matrix)(char *to, int64_t panel_columns, tsm_matrix f
 /* Sets `bytes`, `tasks` and `matrix_bytes` from the other fields. */
 void TSM_KERNEL(measure_packing)(tsm_packing *packing);
 
-void TSM_KERNEL(pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
-
 #endif

@@ -1,6 +1,5 @@
 /* This instruction set's table of heavy kernels. */
 #include "kernels/heavy/entries.h"
-#include "kernels/heavy/packing.h"
 
 const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
     .matmul = {TSM_KERNEL(prepare_matmul), TSM_KERNEL(run_matmul)},

@@ -74,8 +74,8 @@ TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *c
     int64_t b_step = sweep->b_step, end = a_offset + sweep->count * a_step;
     uintptr_t ahead = columns->ahead, ahead_step = columns->ahead_step;
     for (; a_offset != end; a_offset += a_step, b += b_step) {
-        TSM_UNROLLED for (int i = 0; is_product && i < PREFETCHES; i++) {
-            tsm_prefetch(ahead += ahead_step);
+        TSM_UNROLLED for (int i = 0; i < PREFETCHES; i++) {
+            if (is_product) tsm_prefetch(ahead += ahead_step);
         }
         add_term(kernel, columns, sums, a, a_offset, b);
     }
