@@ -127,6 +127,12 @@ static void lower_swish(tsm_graph *graph, tsm_onnx_node *node) {
     set_gated(graph, node, x, tsm_logistic(graph, scaled));
 }
 
+static void lower_quick_gelu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value scaled = tsm_times(graph, x, tsm_onnx_float(node, "alpha", 1.702F));
+    set_gated(graph, node, x, tsm_logistic(graph, scaled));
+}
+
 static tsm_value normal_distribution(tsm_graph *graph, tsm_value x) {
     tsm_value area = tsm_erf(graph, tsm_times(graph, x, M_SQRT1_2));
     return tsm_times(graph, tsm_plus(graph, area, 1), 0.5);
@@ -144,6 +150,20 @@ static void lower_gelu(tsm_graph *graph, tsm_onnx_node *node) {
     bool exact = tsm_onnx_choice(graph, node, "approximate", "none, tanh") == 0;
     set_gated(graph, node, x,
               exact ? normal_distribution(graph, x) : approximate_normal_distribution(graph, x));
+}
+
+enum { EXACT, APPROXIMATE };
+
+/* In com.microsoft, a second input is a bias on the first. */
+static void lower_biased_gelu(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value bias = tsm_onnx_matching_input(graph, node, 1);
+    if (bias && tsm_require_shape(graph, bias, "the bias", TSM_SHAPE(tsm_extent(x, -1)))) {
+        x = tsm_add(graph, x, bias);
+    }
+    tsm_value gate = tsm_onnx_variant(node) == EXACT ? normal_distribution(graph, x)
+                                                     : approximate_normal_distribution(graph, x);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
 }
 
 static bool drops_anything(tsm_graph *graph, const tsm_onnx_node *node) {
@@ -188,5 +208,9 @@ const tsm_operator tsm_activation_operators[] = {
     {"SwiGLU", 28, lower_swish, 2, 2, 1, "alpha:f"},
     {"Swish", 24, lower_swish, 1, 1, 1, "alpha:f"},
     {"ThresholdedRelu", 10, lower_thresholded_relu, 1, 1, 1, "alpha:f"},
+    {"com.microsoft:BiasGelu", 1, lower_biased_gelu, 2, 2, 1, "", EXACT},
+    {"com.microsoft:FastGelu", 1, lower_biased_gelu, 1, 2, 1, "", APPROXIMATE},
+    {"com.microsoft:Gelu", 1, lower_biased_gelu, 1, 1, 1, "", EXACT},
+    {"com.microsoft:QuickGelu", 1, lower_quick_gelu, 1, 1, 1, "alpha:f"},
     {0},
 };

@@ -11,6 +11,7 @@
     X(control)                   \
     X(convolution)               \
     X(einsum)                    \
+    X(fused_attention)           \
     X(indexing)                  \
     X(loss)                      \
     X(normalization)             \

@@ -12,8 +12,12 @@ static moments measure(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     return (moments){mean, centered, tsm_mean(graph, tsm_square(graph, centered), axes)};
 }
 
+/* The variants of com.microsoft's fused operators, whose default epsilon is BERT's. */
+enum { FUSED = 1, FUSED_UNCENTERED };
+
 static tsm_value deviation(tsm_graph *graph, const tsm_onnx_node *node, tsm_value variance) {
-    return tsm_sqrt(graph, tsm_plus(graph, variance, tsm_onnx_float(node, "epsilon", 1e-5F)));
+    float epsilon = tsm_onnx_float(node, "epsilon", tsm_onnx_variant(node) ? 1e-12F : 1e-5F);
+    return tsm_sqrt(graph, tsm_plus(graph, variance, epsilon));
 }
 
 /* Multiplies by a reciprocal, so that there is one division a row and not one an element. */
@@ -50,28 +54,96 @@ static tsm_value channel_parameter(tsm_graph *graph, const tsm_onnx_node *node, 
     return tsm_align(graph, values, 1, tsm_rank(x));
 }
 
+static moments measure_about_zero(tsm_graph *graph, tsm_value x, tsm_axes axes) {
+    tsm_value variance = tsm_mean(graph, tsm_square(graph, x), axes);
+    return (moments){tsm_full(graph, x->dtype, variance->shape, 0), x, variance};
+}
+
+/* Standardised rows, times input `scale`. */
+static tsm_value scale_rows(tsm_graph *graph, const tsm_onnx_node *node, moments row, int scale) {
+    tsm_value y = standardize(graph, node, row.centered, row.variance);
+    return tsm_multiply(graph, y, tsm_broadcast(graph, parameter(graph, node, scale, y), y->shape));
+}
+
+/* `x` plus input `index`, if there is one. */
+static tsm_value shift(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x, int index) {
+    if (!tsm_onnx_optional_input(node, index)) return x;
+    return tsm_add(graph, x, tsm_broadcast(graph, parameter(graph, node, index, x), x->shape));
+}
+
+static void set_stashed(tsm_graph *graph, tsm_onnx_node *node, int index, tsm_value statistic) {
+    tsm_dtype stash = tsm_onnx_dtype(graph, node, "stash_type", TSM_FLOAT32);
+    tsm_onnx_set_output(graph, node, index, tsm_cast(graph, statistic, stash));
+}
+
+static void set_statistics(tsm_graph *graph, tsm_onnx_node *node, moments row) {
+    set_stashed(graph, node, 1, row.mean);
+    set_stashed(graph, node, 2, tsm_reciprocal(graph, deviation(graph, node, row.variance)));
+}
+
 static void lower_layer_normalization(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = stashed_input(graph, node);
     moments row = measure(graph, x, tsm_axes_from(tsm_onnx_axis(graph, node, -1, x), tsm_rank(x)));
-    tsm_value factor = tsm_reciprocal(graph, deviation(graph, node, row.variance));
-    tsm_value y = tsm_multiply(graph, row.centered, factor);
-    y = tsm_multiply(graph, y, tsm_broadcast(graph, parameter(graph, node, 1, x), x->shape));
-    if (tsm_onnx_optional_input(node, 2)) {
-        y = tsm_add(graph, y, tsm_broadcast(graph, parameter(graph, node, 2, x), x->shape));
-    }
-    tsm_onnx_set_rounded(graph, node, 0, y);
-    tsm_dtype stash = tsm_onnx_dtype(graph, node, "stash_type", TSM_FLOAT32);
-    tsm_onnx_set_output(graph, node, 1, tsm_cast(graph, row.mean, stash));
-    tsm_onnx_set_output(graph, node, 2, tsm_cast(graph, factor, stash));
+    tsm_onnx_set_rounded(graph, node, 0, shift(graph, node, scale_rows(graph, node, row, 1), 2));
+    set_statistics(graph, node, row);
 }
 
-/* The result has the type of the scale. */
+/* The result has the type of the scale. Only SimplifiedLayerNormalization has the second output. */
 static void lower_rms_normalization(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = stashed_input(graph, node);
     tsm_axes axes = tsm_axes_from(tsm_onnx_axis(graph, node, -1, x), tsm_rank(x));
-    tsm_value y = standardize(graph, node, x, tsm_mean(graph, tsm_square(graph, x), axes));
-    y = tsm_multiply(graph, y, tsm_broadcast(graph, parameter(graph, node, 1, x), x->shape));
+    moments row = measure_about_zero(graph, x, axes);
+    tsm_value y = scale_rows(graph, node, row, 1);
     tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, y, tsm_onnx_input(graph, node, 1)->dtype));
+    set_stashed(graph, node, 1, tsm_reciprocal(graph, deviation(graph, node, row.variance)));
+}
+
+/* Normalises input + skip + bias. The simplified form has no beta, so its bias comes one sooner. */
+static void lower_skip_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    enum { SKIP = 1, GAMMA, BETA };
+    bool is_centered = tsm_onnx_variant(node) == FUSED;
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    if (!tsm_require_rank(graph, x, "input", 2, 3)) return;
+    x = shift(graph, node, shift(graph, node, x, SKIP), BETA + is_centered);
+    moments row =
+        (is_centered ? measure : measure_about_zero)(graph, x, tsm_axis_bit(tsm_rank(x) - 1));
+    tsm_value y = scale_rows(graph, node, row, GAMMA);
+    tsm_onnx_set_rounded(graph, node, 0, is_centered ? shift(graph, node, y, BETA) : y);
+    set_statistics(graph, node, row);
+    tsm_onnx_set_rounded(graph, node, 3, x);
+}
+
+/* The rows `ids` of the table that is input `index`. */
+static tsm_value embed(tsm_graph *graph, const tsm_onnx_node *node, int index, tsm_value ids) {
+    tsm_value table = tsm_onnx_typed_input(graph, node, index, TSM_FLOAT);
+    tsm_require_rank(graph, table, "an embedding", 2, 2);
+    ids = tsm_wrap_natural_index(graph, ids, tsm_extent(table, 0));
+    return tsm_widen(graph, tsm_gather(graph, table, ids, 0));
+}
+
+/* BERT's first layer. It also counts the tokens of each row that the mask keeps. */
+static void lower_embed_normalization(tsm_graph *graph, tsm_onnx_node *node) {
+    enum { SEGMENT_IDS = 1, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
+    tsm_value ids = tsm_onnx_typed_input(graph, node, 0, TSM_INTEGER);
+    if (!tsm_require_rank(graph, ids, "input_ids", 2, 2)) return;
+    tsm_value x = embed(graph, node, WORDS, ids);
+    tsm_value positions = tsm_onnx_optional_input(node, POSITION_IDS);
+    if (!positions) positions = tsm_iota(graph, tsm_extent(ids, 1));
+    x = tsm_add(graph, x, tsm_broadcast(graph, embed(graph, node, POSITIONS, positions), x->shape));
+    tsm_value segments = tsm_onnx_optional_input(node, SEGMENT_IDS);
+    if (segments && tsm_require_shape(graph, segments, "segment_ids", ids->shape)) {
+        x = tsm_add(graph, x, embed(graph, node, SEGMENTS, segments));
+    }
+    tsm_value y = scale_rows(graph, node, measure(graph, x, tsm_axis_bit(2)), GAMMA);
+    tsm_dtype dtype = tsm_onnx_input(graph, node, WORDS)->dtype;
+    tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, shift(graph, node, y, BETA), dtype));
+    tsm_onnx_set_output(graph, node, 2, tsm_cast(graph, x, dtype));
+
+    tsm_value mask = tsm_onnx_optional_input(node, MASK);
+    if (!mask) mask = tsm_full(graph, TSM_INT32, ids->shape, 0);
+    tsm_require_shape(graph, mask, "mask", ids->shape);
+    tsm_value kept = tsm_cast(graph, tsm_is_exactly(graph, mask, 1), TSM_INT32);
+    tsm_onnx_set_output(graph, node, 1, tsm_ravel(graph, tsm_sum(graph, kept, tsm_axis_bit(1))));
 }
 
 /* Sets the output to centered / deviation * scale + B, where the last two are per channel. */
@@ -179,6 +251,7 @@ static void lower_lrn(tsm_graph *graph, tsm_onnx_node *node) {
 }
 
 #define BATCH "epsilon:f momentum:f"
+#define LAYER "axis:i epsilon:f stash_type:i"
 
 const tsm_operator tsm_normalization_operators[] = {
     {"BatchNormalization", 6, lower_batch_normalization, 5, 5, 5, BATCH " is_test:i spatial:i"},
@@ -190,11 +263,20 @@ const tsm_operator tsm_normalization_operators[] = {
      "epsilon:f num_groups:i! stash_type:i"},
     {"InstanceNormalization", 6, lower_instance_normalization, 3, 3, 1, "epsilon:f"},
     {"LRN", 1, lower_lrn, 1, 1, 1, "alpha:f beta:f bias:f size:i!"},
-    {"LayerNormalization", 17, lower_layer_normalization, 2, 3, 3, "axis:i epsilon:f stash_type:i"},
+    /* ONNX Runtime wrote this into the default domain long before opset 17 adopted it. */
+    {"LayerNormalization", 1, lower_layer_normalization, 2, 3, 3, LAYER},
     {"LpNormalization", 1, lower_lp_normalization, 1, 1, 1, "axis:i p:i"},
     {"MeanVarianceNormalization", 9, lower_mean_variance_normalization, 1, 1, 1, "axes:I"},
     {"MeanVarianceNormalization", 29, lower_mean_variance_normalization, 1, 1, 1,
      "axes:I epsilon:f"},
-    {"RMSNormalization", 23, lower_rms_normalization, 2, 2, 1, "axis:i epsilon:f stash_type:i"},
+    {"RMSNormalization", 23, lower_rms_normalization, 2, 2, 1, LAYER},
+    {"SimplifiedLayerNormalization", 1, lower_rms_normalization, 2, 2, 2, LAYER},
+    {"com.microsoft:EmbedLayerNormalization", 1, lower_embed_normalization, 1, 9, 3,
+     "epsilon:f mask_index_type:i", FUSED},
+    {"com.microsoft:SimplifiedLayerNormalization", 1, lower_rms_normalization, 2, 2, 2, LAYER},
+    {"com.microsoft:SkipLayerNormalization", 1, lower_skip_normalization, 3, 5, 4, "epsilon:f",
+     FUSED},
+    {"com.microsoft:SkipSimplifiedLayerNormalization", 1, lower_skip_normalization, 3, 4, 4,
+     "epsilon:f", FUSED_UNCENTERED},
     {0},
 };

@@ -7,6 +7,23 @@ static void lower_matmul(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, tsm_numpy_matmul(graph, a, b));
 }
 
+/* With the flag `batch`, the first axis is the rows', and moves behind the batch's axes. */
+static tsm_value fused_factor(tsm_graph *graph, const tsm_onnx_node *node, int index,
+                              const char *batch, const char *matrix) {
+    tsm_value x = tsm_onnx_same_type_input(graph, node, index);
+    int last = tsm_rank(x) - 1;
+    if (last < 1) return x;
+    if (tsm_onnx_flag(node, batch, false)) x = tsm_move_axis(graph, x, 0, last - 1);
+    return tsm_onnx_flag(node, matrix, false) ? tsm_move_axis(graph, x, last - 1, last) : x;
+}
+
+static void lower_fused_matmul(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT);
+    tsm_value a = tsm_widen(graph, fused_factor(graph, node, 0, "transBatchA", "transA"));
+    tsm_value y = tsm_numpy_matmul(graph, a, fused_factor(graph, node, 1, "transBatchB", "transB"));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_times(graph, y, tsm_onnx_float(node, "alpha", 1)));
+}
+
 /* From opset 29 on, A may have any number of axes, and its last two are the matrix. */
 static tsm_value gemm_factor(tsm_graph *graph, const tsm_onnx_node *node, int index) {
     tsm_value x = tsm_onnx_same_type_input(graph, node, index);
@@ -68,5 +85,7 @@ const tsm_operator tsm_product_operators[] = {
     {"Gemm", 11, lower_gemm, 2, 3, 1, "alpha:f beta:f transA:i transB:i"},
     {"GroupedMatMul", 29, lower_grouped_matmul, 3, 4, 1, "transB:i"},
     {"MatMul", 1, lower_matmul, 2, 2, 1, ""},
+    {"com.microsoft:FusedMatMul", 1, lower_fused_matmul, 2, 2, 1,
+     "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
     {0},
 };

@@ -84,16 +84,17 @@ def by_formula(formula):
 
 
 class Case:
-    """One node. Further keywords are its attributes.
+    """One node, of an operator that may be "domain:Name". Further keywords are its attributes.
 
     An input is an array, a Random, None if it is left out, a tuple (the shape of random float32
     values), or an int or a list of them (int64).
     """
 
     def __init__(self, name, operator, *inputs, opset=22, outputs=1, reference=by_onnx, **keywords):
-        self.operator, self.inputs, self.attributes = operator, inputs, keywords
+        self.domain, _, self.operator = operator.rpartition(":")
+        self.inputs, self.attributes = inputs, keywords
         self.opset, self.outputs, self.reference = opset, outputs, reference
-        self.id = f"{operator}-{name}"
+        self.id = f"{self.operator}-{name}"
         if inputs and isinstance(inputs[0], Random) and inputs[0].dtype != np.float32:
             self.id += f"-{np.dtype(inputs[0].dtype).name}"
 
@@ -114,8 +115,11 @@ class Case:
     def model(self, feeds, constants):
         inputs = ["" if given is None else f"x{index}" for index, given in enumerate(self.inputs)]
         outputs = [f"y{index}" for index in range(self.outputs)]
+        node = helper.make_node(
+            self.operator, inputs, outputs, "subject", domain=self.domain, **self.attributes
+        )
         graph = helper.make_graph(
-            [helper.make_node(self.operator, inputs, outputs, name="subject", **self.attributes)],
+            [node],
             self.id,
             [
                 helper.make_tensor_value_info(
@@ -127,6 +131,8 @@ class Case:
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
         )
         opsets = [helper.make_opsetid("", self.opset)]
+        if self.domain:
+            opsets.append(helper.make_opsetid(self.domain, 1))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def expected(self, arrays):
