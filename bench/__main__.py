@@ -12,11 +12,11 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import tensmith
-from bench import engines, inference, new_shapes
+from bench import engines, exported, inference, new_shapes
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, new_shapes]
+SUITES = [inference, new_shapes, exported]
 
 
 def parse() -> argparse.Namespace:

@@ -27,7 +27,7 @@ TOLERANCE = 1e-4  # Of the largest value in the output.
 PEERS = [engine for engine in ENGINES if engine != OURS]
 
 
-def _checked_error(engine: str, run: Run, expected: list[np.ndarray]) -> float:
+def checked_error(engine: str, run: Run, expected: list[np.ndarray]) -> float:
     errors = []
     for result, reference in zip(run(), expected, strict=True):
         if (result.dtype, result.shape) != (reference.dtype, reference.shape):
@@ -53,7 +53,7 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
     _check_same_bits(model, inputs)
     runs = {engine: start(model, inputs, settings.threads) for engine, start in ENGINES.items()}
     expected = list(runs[REFERENCE]())
-    errors = {engine: _checked_error(engine, run, expected) for engine, run in runs.items()}
+    errors = {engine: checked_error(engine, run, expected) for engine, run in runs.items()}
     seconds = timing.take_turns(runs, settings.rounds)
     return {
         "errors": errors,
