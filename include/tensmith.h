@@ -31,7 +31,8 @@ typedef enum {
     TSM_UNSUPPORTED,      /* Valid, but beyond what tensmith or this machine offers. */
     TSM_INVALID_INPUT,    /* A tensor given to a run is missing, misshapen or out of range. */
     TSM_INVALID_ARGUMENT, /* Any other argument is wrong. */
-    TSM_OUT_OF_MEMORY
+    TSM_OUT_OF_MEMORY,
+    TSM_CANCELLED /* The run was told to stop. */
 } tsm_status;
 
 typedef struct {
@@ -55,7 +56,8 @@ TSM_API void tsm_free(void *memory);
 
 /* ---- Tensors -------------------------------------------------------------------------------- */
 
-/* Element types, numbered as in ONNX. A bool is one byte, 0 or 1. */
+/* Element types, numbered as in ONNX. A bool is one byte, 0 or 1. A string is a `const char *` to
+ * NUL-terminated text; in an input, NULL stands for "". */
 typedef enum {
     TSM_UNDEFINED = 0,
     TSM_FLOAT32 = 1,
@@ -65,6 +67,7 @@ typedef enum {
     TSM_INT16 = 5,
     TSM_INT32 = 6,
     TSM_INT64 = 7,
+    TSM_STRING = 8,
     TSM_BOOL = 9,
     TSM_FLOAT16 = 10,
     TSM_FLOAT64 = 11,
@@ -267,6 +270,13 @@ typedef struct {
     const char *update;
 } tsm_variable;
 
+/* Asked about ten times a second, on a run's own thread, while that run is in a Loop or a Scan. An
+ * answer other than 0 cancels the run. It must not run the session. */
+typedef struct {
+    int (*should_stop)(void *context); /* May be NULL. */
+    void *context;
+} tsm_watcher;
+
 /* Start from TSM_OPTIONS_INIT. Zero is every field's default, and new fields are only appended. */
 typedef struct {
     size_t size;             /* sizeof(tsm_options), as the caller was compiled. */
@@ -278,6 +288,7 @@ typedef struct {
     const tsm_allocator *allocator;
     const tsm_variable *variables;
     size_t variable_count;
+    tsm_watcher watcher;
 } tsm_options;
 
 #define TSM_OPTIONS_INIT \
@@ -312,12 +323,17 @@ TSM_API const tsm_model *tsm_session_model(const tsm_session *session);
  * An output whose `data` is NULL is allocated: the call fills in its type, shape and data, and the
  * caller releases the data with tsm_free(). Otherwise the result is written to `data`, and the type
  * and shape must be the result's. Such an output may be exactly an input's memory, which is then
- * updated in place; any other overlap is an error.
+ * updated in place; any other overlap is an error. Strings are always allocated, in one block with
+ * their text, and a run that gives strings can update no variable and no input.
  *
  * A run that fails changes no variable and no input. Runs that update variables take turns. */
 TSM_API tsm_status tsm_session_run(tsm_session *session, const tsm_tensor *inputs,
                                    size_t input_count, tsm_tensor *outputs, size_t output_count,
                                    tsm_error *error);
+
+/* Makes each run that is now in progress fail with TSM_CANCELLED, at the next iteration of a Loop
+ * or a Scan, if it has one. Later runs are not affected. Safe to call from a signal handler. */
+TSM_API void tsm_session_cancel(tsm_session *session);
 
 /* Copies the variable named `tensor->name` out, as tsm_session_run() fills an output, or in. */
 TSM_API tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor,

@@ -8,6 +8,7 @@ from tensmith import _core
 from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
+    CancelledError,
     Error,
     FileError,
     InputError,
@@ -25,6 +26,7 @@ __version__ = _core.version
 __all__ = [
     "ArgumentError",
     "Builder",
+    "CancelledError",
     "Error",
     "FileError",
     "InputError",

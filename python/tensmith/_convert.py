@@ -16,6 +16,7 @@ from tensmith.errors import InputError
 
 DType: TypeAlias = np.dtype[Any]
 
+STRING_KINDS = "OSTU"
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
@@ -70,8 +71,13 @@ def _same_values(value: object, target: DType) -> NDArray[Any] | None:
 
 
 def to_array(value: object, target: DType | None, name: str) -> NDArray[Any]:
-    """A dense, aligned, native array of `target`, or of the value's own type if that is None."""
+    """A dense, aligned, native array of `target`, or of the value's own type if that is None.
+
+    Strings become a new array of objects, which the extension checks one by one.
+    """
     try:
+        if (_as_is(value).dtype if target is None else target).kind in STRING_KINDS:
+            return np.array(value, dtype=object, order="C")
         array = _as_is(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f'input "{name}" cannot be read as an array: {error}') from error

@@ -29,5 +29,9 @@ class ArgumentError(Error, ValueError):
     """An argument other than a tensor is wrong."""
 
 
+class CancelledError(Error):
+    """Session.cancel() stopped the run. The session is still usable."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """An allocation failed. The session is still usable."""

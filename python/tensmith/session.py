@@ -141,6 +141,10 @@ class Session:
         """
         return self._handle.run(inputs, outputs, out)
 
+    def cancel(self) -> None:
+        """Make the runs now in progress raise CancelledError at their next iteration of a loop."""
+        self._handle.cancel()
+
     def profile(self, inputs: Mapping[str, TensorLike], runs: int = 1) -> dict[str, Any]:
         """The plan for `inputs`, with each kernel's mean time over `runs`. Updates no variable."""
         return self._handle.profile(inputs, _count("runs", runs))

@@ -5,15 +5,15 @@
 
 typedef struct {
     const char *name;
-    unsigned char size, class;
+    unsigned short size, class;
 } dtype_info;
 
 #define AS_INFO(id, name, short_name, storage, class) [TSM_##id] = {#name, sizeof(storage), class},
 static const dtype_info dtypes[] = {
+    [TSM_STRING] = {"string", sizeof(const char *), TSM_TEXT},
     TSM_DTYPES(AS_INFO)
         /* The rest of ONNX's types have names, so that an error can say what it found. */
         [0] = {"undefined", 0, 0},
-    [8] = {"string", 0, 0},
     [14] = {"complex64", 0, 0},
     [15] = {"complex128", 0, 0},
     [17] = {"float8_e4m3fn", 0, 0},
@@ -65,6 +65,8 @@ static uint16_t narrow_half(double value, int fraction_width) {
 
 /* Every supported machine is little-endian, so an element is the low bytes of a word. */
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensmith needs a little-endian machine");
+
+_Static_assert(sizeof(const char *) == sizeof(uint64_t), "a string is moved as a 64-bit word");
 
 typedef union {
     uint64_t bits;

@@ -31,11 +31,13 @@ enum {
     TSM_UNSIGNED = 4,
     TSM_HALF = 8,
     TSM_FULL_FLOAT = 16,
+    TSM_TEXT = 256, /* Strings, which primitives only move: see graph/host.h. */
     TSM_INTEGER = TSM_SIGNED | TSM_UNSIGNED,
     TSM_FLOAT = TSM_HALF | TSM_FULL_FLOAT,
     TSM_NUMBER = TSM_INTEGER | TSM_FLOAT,
     TSM_BITS = TSM_BOOLEAN | TSM_INTEGER,
-    TSM_ANY = TSM_BOOLEAN | TSM_NUMBER
+    TSM_ORDERED = TSM_BOOLEAN | TSM_NUMBER,
+    TSM_ANY = TSM_ORDERED | TSM_TEXT
 };
 
 /* Whether `dtype` is in one of `classes`. An unsupported type is in none. */
@@ -53,5 +55,11 @@ double tsm_load_float(tsm_dtype dtype, const void *array, int64_t index);
 int64_t tsm_load_integer(tsm_dtype dtype, const void *array, int64_t index);
 void tsm_store_float(tsm_dtype dtype, void *array, int64_t index, double value);
 void tsm_store_integer(tsm_dtype dtype, void *array, int64_t index, int64_t value);
+
+/* Never NULL. */
+static inline const char *tsm_load_string(const void *array, int64_t index) {
+    const char *text = ((const char *const *)array)[index];
+    return text ? text : "";
+}
 
 #endif

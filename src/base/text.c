@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/utf8.h"
 
 /* Makes room for `count` more bytes and a NUL. */
 static bool reserve(tsm_text *text, size_t count) {
@@ -42,33 +43,18 @@ void tsm_text_print(tsm_text *text, const char *format, ...) {
     text->length += (size_t)count;
 }
 
-/* The length of the well-formed UTF-8 sequence at `s`, or 0. */
-static size_t sequence_length(const unsigned char *s) {
-    if (s[0] < 0x80) return 1;
-    if (s[0] < 0xC2 || s[0] > 0xF4) return 0;
-    size_t length = s[0] < 0xE0 ? 2 : s[0] < 0xF0 ? 3 : 4;
-    /* The second byte's range excludes overlong forms, surrogates and what lies past U+10FFFF. */
-    unsigned low = s[0] == 0xE0 ? 0xA0 : s[0] == 0xF0 ? 0x90 : 0x80;
-    unsigned high = s[0] == 0xED ? 0x9F : s[0] == 0xF4 ? 0x8F : 0xBF;
-    if (s[1] < low || s[1] > high) return 0;
-    for (size_t i = 2; i < length; i++) {
-        if ((s[i] & 0xC0) != 0x80) return 0;
-    }
-    return length;
-}
-
 void tsm_text_json(tsm_text *text, const char *string) {
     tsm_text_append(text, "\"", 1);
-    for (const unsigned char *s = (const unsigned char *)string; *s;) {
-        size_t length = sequence_length(s);
-        if (*s == '"' || *s == '\\') {
-            tsm_text_print(text, "\\%c", *s);
-        } else if (*s < 0x20 || !length) {
-            tsm_text_print(text, "\\u%04x", length ? *s : 0xFFFDU);
+    while (*string) {
+        const char *start = string;
+        int32_t character = tsm_utf8_next(&string);
+        if (character == '"' || character == '\\') {
+            tsm_text_print(text, "\\%c", character);
+        } else if (character < 0x20) {
+            tsm_text_print(text, "\\u%04x", character < 0 ? 0xFFFDU : (unsigned)character);
         } else {
-            tsm_text_append(text, s, length);
+            tsm_text_append(text, start, (size_t)(string - start));
         }
-        s += length ? length : 1;
     }
     tsm_text_append(text, "\"", 1);
 }

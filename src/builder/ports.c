@@ -33,6 +33,10 @@ tsm_model_tensor tsm_keep_tensor(tsm_workshop *workshop, const tsm_tensor *tenso
     kept.bytes = count * tsm_dtype_size(tensor->dtype);
     uint8_t *data = tsm_arena_copy(workshop->arena, tensor->data, kept.bytes);
     for (size_t i = 0; kept.dtype == TSM_BOOL && i < count; i++) data[i] = data[i] != 0;
+    for (size_t i = 0; kept.dtype == TSM_STRING && i < count; i++) {
+        const char **element = (const char **)data + i;
+        *element = tsm_keep_string(workshop, *element);
+    }
     kept.data = data;
     return kept;
 }

@@ -35,6 +35,7 @@ static void run_if(const tsm_cpu_step *step, const tsm_frame *frame) {
 /* The states live in the results, which hold their first values already. */
 static void run_loop(const tsm_cpu_step *step, const tsm_frame *frame) {
     const control *details = step->details;
+    tsm_run *run = frame->run;
     int64_t iteration = 0, limit = *(const int64_t *)tsm_locate(frame, &step->operands[0]);
     char condition = *tsm_locate(frame, &step->operands[1]);
     void **inputs, **outputs;
@@ -43,7 +44,8 @@ static void run_loop(const tsm_cpu_step *step, const tsm_frame *frame) {
     for (int i = 0; i < step->result_count; i++) inputs[1 + i] = outputs[i];
     outputs[-1] = &condition;
     inner.outputs = outputs - 1;
-    for (; iteration < limit && condition && !frame->run->status.fault.raised; iteration++) {
+    for (; iteration < limit && condition && !tsm_has_stopped(run); iteration++) {
+        run->failure = tsm_check_cancelled(run->context, run->error);
         tsm_run_steps(&details->bodies[0], &inner);
     }
     inputs[0] = outputs[-1] = NULL;

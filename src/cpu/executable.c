@@ -102,6 +102,8 @@ static void prepare_step(tsm_preparer *preparer, const tsm_step *planned, tsm_cp
     tsm_primitive primitive = planned->kernel->primitive;
     if (planned->bodies[0]) {
         tsm_prepare_control(preparer, planned, step);
+    } else if (primitive == TSM_OP_HOST) {
+        tsm_prepare_host(preparer, planned, step);
     } else if (primitive == TSM_OP_SCATTER || primitive == TSM_OP_SCAN) {
         tsm_prepare_slices(preparer, planned, step);
     } else {
@@ -158,7 +160,7 @@ int64_t tsm_executable_arena_bytes(const tsm_executable *executable) {
 int tsm_executable_step_count(const tsm_executable *executable) { return executable->steps.count; }
 
 void tsm_run_steps(const tsm_cpu_steps *steps, const tsm_frame *frame) {
-    for (int i = 0; i < steps->count && !frame->run->status.fault.raised; i++) {
+    for (int i = 0; i < steps->count && !tsm_has_stopped(frame->run); i++) {
         steps->items[i].run(&steps->items[i], frame);
     }
 }
@@ -174,10 +176,11 @@ static void time_steps(const tsm_cpu_steps *steps, const tsm_frame *frame, doubl
 }
 
 tsm_status tsm_executable_run(const tsm_executable *executable, void *const *inputs,
-                              void *const *outputs, void *workspace, double *seconds,
-                              tsm_error *error) {
+                              void *const *outputs, void *workspace, tsm_run_context *context,
+                              double *seconds, tsm_error *error) {
     const tsm_cpu *cpu = executable->cpu;
-    tsm_run run = {cpu, .scratch_bytes = executable->scratch_bytes, .status = {ATOMIC_FLAG_INIT}};
+    tsm_run run = {cpu, .scratch_bytes = executable->scratch_bytes, .status = {ATOMIC_FLAG_INIT},
+                   .context = context, .error = error};
     run.packed = (char *)workspace + executable->arena_bytes;
     run.scratch = run.packed + executable->packed_bytes;
     run.bindings = (void **)(run.scratch + run.scratch_bytes * cpu->machine.threads);
@@ -187,5 +190,5 @@ tsm_status tsm_executable_run(const tsm_executable *executable, void *const *inp
     } else {
         tsm_run_steps(&executable->steps, &frame);
     }
-    return run.status.fault.raised ? tsm_report_fault(error, &run.status.fault) : TSM_OK;
+    return run.status.fault.raised ? tsm_report_fault(error, &run.status.fault) : run.failure;
 }

@@ -50,10 +50,10 @@ int tsm_executable_step_count(const tsm_executable *executable);
 
 /* Inputs and outputs are dense, and apart unless the plan overwrites one with the other. The
  * workspace is aligned to TSM_ALIGNMENT. If `seconds` is not NULL, each step adds its time there.
- * It allocates nothing, and only a bad index makes it fail. */
+ * Only host functions allocate. It fails in one of those, on a bad index, or by being cancelled. */
 tsm_status tsm_executable_run(const tsm_executable *executable, void *const *inputs,
-                              void *const *outputs, void *workspace, double *seconds,
-                              tsm_error *error);
+                              void *const *outputs, void *workspace, tsm_run_context *context,
+                              double *seconds, tsm_error *error);
 
 /* Appends the JSON object that tsm_session_profile() gives for a step. */
 void tsm_executable_report(const tsm_executable *executable, int index, double seconds,

@@ -2,6 +2,7 @@
  *   nests.c      fused loops
  *   kernels.c    matmul, convolution, pooling and attention
  *   slices.c     scatter and scan
+ *   host.c       host functions
  *   control.c    if and loop */
 #ifndef TSM_CPU_STEP_H
 #define TSM_CPU_STEP_H
@@ -23,7 +24,14 @@ typedef struct {
     char *scratch;
     int64_t scratch_bytes; /* For each worker. */
     tsm_status_word status;
+    tsm_run_context *context;
+    tsm_status failure; /* One that is no bad index. `error` has its explanation. */
+    tsm_error *error;
 } tsm_run;
+
+static inline bool tsm_has_stopped(const tsm_run *run) {
+    return run->status.fault.raised || run->failure != TSM_OK;
+}
 
 typedef struct {
     tsm_run *run;
@@ -95,6 +103,7 @@ tsm_cpu_steps tsm_prepare_steps(tsm_preparer *preparer, const tsm_plan *plan);
 /* Each of these finds `step->nest` and `step->results` ready, and fills in the rest. */
 void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_slices(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+void tsm_prepare_host(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 
 /* Locates the planned step's operands, but for those in the set `skipped`. */
@@ -110,7 +119,7 @@ void tsm_run_nest(const tsm_cpu_step *step, const tsm_frame *frame);
 void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_block block,
                        void *scratch);
 
-/* Stops after a step that raises a fault. */
+/* Stops after a step that fails. */
 void tsm_run_steps(const tsm_cpu_steps *steps, const tsm_frame *frame);
 
 /* How many tasks to cut work into, given its cost in cheap operations on one element. Waking a

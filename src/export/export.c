@@ -60,6 +60,24 @@ static const void *refuse_stage(void *context, tsm_graph *graph, tsm_value value
     return NULL;
 }
 
+/* Exported code has neither strings nor host functions. */
+static void refuse_host_work(tsm_graph *graph) {
+    const bool *live = tsm_find_live(graph);
+    for (int id = 0; live && id < graph->nodes.count; id++) {
+        tsm_value node = graph->nodes.items[id];
+        if (!live[id] && node->primitive != TSM_OP_INPUT) continue;
+        if (node->dtype == TSM_STRING || node->primitive == TSM_OP_HOST) {
+            graph->origin = node->origin;
+            tsm_fail(graph, TSM_UNSUPPORTED, "%s cannot be exported; only the library runs them",
+                     node->dtype == TSM_STRING ? "strings" : "operators of this kind");
+        }
+        for (int i = 0; i < tsm_body_count(node); i++) {
+            refuse_host_work(node->bodies->graphs[i]);
+            if (tsm_failed(node->bodies->graphs[i])) tsm_fail_as(graph, node->bodies->graphs[i]);
+        }
+    }
+}
+
 static const tsm_plan *make_plan(tsm_graph *graph, const tsm_session *session,
                                  const tsm_export_options *options) {
     const tsm_binding *bindings = tsm_fix_inputs(graph, &session->inputs, options);
@@ -68,6 +86,7 @@ static const tsm_plan *make_plan(tsm_graph *graph, const tsm_session *session,
     tsm_lowering *lowering =
         tsm_lowering_create(graph, session->program, bindings, session->inputs.count);
     if (lowering) tsm_lower(lowering, session->outputs.tensors, session->outputs.count);
+    refuse_host_work(graph);
     /* Shapes that do not fit together may be the caller's fault. */
     if (graph->error.status == TSM_INVALID_MODEL && options->shape_count) {
         graph->error.status = TSM_INVALID_INPUT;

@@ -192,7 +192,7 @@ int tsm_write_plan(tsm_exporter *exporter, const tsm_plan *plan) {
     TSM_WRITE(exporter, "\nstatic void plan_%d(frame *f) {\n", exporter->plan_count);
     for (int i = 0; i < count; i++) {
         TSM_WRITE(exporter, "    step_%d(f);\n", steps[i]);
-        if (plan->steps.items[i].checks_indices && i + 1 < count) {
+        if (plan->steps.items[i].may_fail && i + 1 < count) {
             TSM_WRITE(exporter, "    if (f->fault->node) return;\n");
         }
     }

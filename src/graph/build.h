@@ -175,7 +175,7 @@ tsm_value tsm_if(tsm_graph *graph, tsm_value condition, tsm_graph *then_body, ts
 tsm_value tsm_loop(tsm_graph *graph, tsm_value limit, tsm_value condition, const tsm_value *states,
                    int state_count, tsm_graph *body);
 
-/* Result `index` of attention, if or loop. */
+/* Result `index` of a tuple. */
 tsm_value tsm_project(tsm_graph *graph, tsm_value tuple, int index);
 
 #endif

@@ -11,6 +11,10 @@ tsm_value tsm_input(tsm_graph *graph, tsm_dtype dtype, const tsm_shape *shape) {
 }
 
 tsm_value tsm_weight(tsm_graph *graph, const tsm_model_tensor *tensor) {
+    if (tensor->dtype == TSM_STRING && !tensor->data) {
+        return tsm_fail(graph, TSM_UNSUPPORTED, "one of the strings of \"%s\" holds a NUL",
+                        tensor->name);
+    }
     tsm_shape shape = tsm_shape_of(tensor->rank, tensor->extents);
     if (tsm_shape_product(&shape, 0, shape.rank) <= TSM_FOLD_LIMIT) {
         return tsm_literal(graph, tensor->dtype, &shape, tensor->data);
@@ -22,18 +26,24 @@ tsm_value tsm_literal(tsm_graph *graph, tsm_dtype dtype, const tsm_shape *shape,
     return tsm_emit(graph, (tsm_node){TSM_OP_LITERAL, dtype, shape, .data = data});
 }
 
-static const tsm_shape scalar_shape = {0};
+static tsm_value scalar_of_bits(tsm_graph *graph, tsm_dtype dtype, int64_t element) {
+    static const tsm_shape scalar_shape = {0};
+    if (dtype == TSM_STRING && element) { /* Zero is the empty string. */
+        return tsm_fail(graph, TSM_INVALID_MODEL, "it computes with numbers, not with strings");
+    }
+    return tsm_literal(graph, dtype, &scalar_shape, &element);
+}
 
 tsm_value tsm_scalar(tsm_graph *graph, tsm_dtype dtype, double value) {
     int64_t element = 0;
     tsm_store_float(dtype, &element, 0, value);
-    return tsm_literal(graph, dtype, &scalar_shape, &element);
+    return scalar_of_bits(graph, dtype, element);
 }
 
 tsm_value tsm_integer(tsm_graph *graph, tsm_dtype dtype, int64_t value) {
     int64_t element = 0;
     tsm_store_integer(dtype, &element, 0, value);
-    return tsm_literal(graph, dtype, &scalar_shape, &element);
+    return scalar_of_bits(graph, dtype, element);
 }
 
 tsm_value tsm_full(tsm_graph *graph, tsm_dtype dtype, const tsm_shape *shape, double value) {

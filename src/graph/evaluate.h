@@ -23,6 +23,10 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
 
 /* Computes all of the graph's outputs from dense inputs. Outputs are written only once everything
  * has succeeded, so they may share memory with inputs. */
+tsm_status tsm_evaluate_in(tsm_run_context *context, const tsm_graph *graph,
+                           const void *const *inputs, void *const *outputs, tsm_error *error);
+
+/* The same as a run of its own, so no output may be a string that the graph makes. */
 tsm_status tsm_evaluate_graph(const tsm_graph *graph, const void *const *inputs,
                               void *const *outputs, const tsm_allocator *allocator,
                               tsm_error *error);

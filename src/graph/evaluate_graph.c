@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "graph/build.h"
 #include "graph/evaluate.h"
-#include "graph/type.h"
+#include "graph/host.h"
 
 enum { UNUSED = 0, OUTPUT = INT_MAX }; /* No node uses another before id 1. */
 
@@ -20,6 +20,7 @@ typedef struct {
 } value_slot;
 
 typedef struct {
+    tsm_run_context *context;
     const tsm_allocator *allocator;
     tsm_error *error;
     const void *const *inputs;
@@ -91,8 +92,8 @@ static tsm_status evaluate_if(const evaluation *run, tsm_value node, void *const
     const tsm_graph *then_body = node->bodies->graphs[0], *else_body = node->bodies->graphs[1];
     bool condition = *(const uint8_t *)run->operands[0];
     const void *const *captures = run->operands + 1 + (condition ? 0 : then_body->inputs.count);
-    return tsm_evaluate_graph(condition ? then_body : else_body, captures, results, run->allocator,
-                              run->error);
+    return tsm_evaluate_in(run->context, condition ? then_body : else_body, captures, results,
+                           run->error);
 }
 
 /* The states live in the results, which each turn of the body reads and then overwrites. */
@@ -114,7 +115,9 @@ static tsm_status evaluate_loop(const evaluation *run, tsm_value node, void *con
     }
     tsm_status status = TSM_OK;
     for (; status == TSM_OK && condition && iteration < limit; iteration++) {
-        status = tsm_evaluate_graph(body, inputs, outputs, run->allocator, run->error);
+        status = tsm_check_cancelled(run->context, run->error);
+        if (status == TSM_OK)
+            status = tsm_evaluate_in(run->context, body, inputs, outputs, run->error);
     }
     inputs[0] = NULL;
     tsm_free((void *)outputs);
@@ -122,6 +125,14 @@ static tsm_status evaluate_loop(const evaluation *run, tsm_value node, void *con
 }
 
 /* ---- Values ---- */
+
+static tsm_status evaluate_host(const evaluation *run, tsm_value node, void *const *results) {
+    tsm_host_call call;
+    tsm_describe_host_call(node, &call);
+    for (int i = 0; i < call.operand_count; i++) call.operands[i].data = (void *)run->operands[i];
+    for (int i = 0; i < call.result_count; i++) call.results[i].data = results[i];
+    return tsm_call_host(&call, run->context, run->error);
+}
 
 static tsm_status evaluate_tuple(const evaluation *run, tsm_value node, value_slot *slot) {
     int count = tsm_result_count(node);
@@ -133,6 +144,7 @@ static tsm_status evaluate_tuple(const evaluation *run, tsm_value node, value_sl
         slot->results[i] = tsm_allocate(run->allocator, elements * tsm_dtype_size(type.dtype));
         if (!slot->results[i]) return tsm_out_of_memory(run->error);
     }
+    if (node->primitive == TSM_OP_HOST) return evaluate_host(run, node, slot->results);
     if (node->primitive == TSM_OP_IF) return evaluate_if(run, node, slot->results);
     if (node->primitive == TSM_OP_LOOP) return evaluate_loop(run, node, slot->results);
     return evaluate_attention(run, node, slot->results);
@@ -214,10 +226,10 @@ static tsm_status evaluate_nodes(const evaluation *run, const tsm_graph *graph) 
     return TSM_OK;
 }
 
-tsm_status tsm_evaluate_graph(const tsm_graph *graph, const void *const *inputs,
-                              void *const *outputs, const tsm_allocator *allocator,
-                              tsm_error *error) {
-    evaluation run = {allocator, error, inputs};
+tsm_status tsm_evaluate_in(tsm_run_context *context, const tsm_graph *graph,
+                           const void *const *inputs, void *const *outputs, tsm_error *error) {
+    const tsm_allocator *allocator = &context->text.allocator;
+    evaluation run = {context, allocator, error, inputs};
     run.slots = tsm_allocate_zeroed(allocator, (size_t)graph->nodes.count * sizeof *run.slots);
     if (!run.slots) return tsm_out_of_memory(error);
     size_t widest = (size_t)find_last_uses(graph, run.slots);
@@ -230,5 +242,14 @@ tsm_status tsm_evaluate_graph(const tsm_graph *graph, const void *const *inputs,
     for (int id = 0; id < graph->nodes.count; id++) release(&run, graph->nodes.items[id]);
     tsm_free((void *)run.operands);
     tsm_free(run.slots);
+    return status;
+}
+
+tsm_status tsm_evaluate_graph(const tsm_graph *graph, const void *const *inputs,
+                              void *const *outputs, const tsm_allocator *allocator,
+                              tsm_error *error) {
+    tsm_run_context context = tsm_run_context_make(allocator);
+    tsm_status status = tsm_evaluate_in(&context, graph, inputs, outputs, error);
+    tsm_arena_release(&context.text);
     return status;
 }

@@ -91,6 +91,10 @@ static const void *evaluate_constant(tsm_graph *graph, tsm_value x) {
 
 const void *tsm_read(tsm_graph *graph, tsm_value x) {
     x = tsm_capture(graph, x);
+    if (x->dtype == TSM_STRING) { /* The guard would be on addresses. */
+        tsm_fail(graph, TSM_INVALID_MODEL, "%s is given where numbers are needed",
+                 tsm_type_of(x).text);
+    }
     if (tsm_failed(graph)) return NULL;
     if (x->count == 0) return TSM_POISON->data;
     if (is_at_hand(x)) return elements_at_hand(graph, x);
@@ -103,7 +107,7 @@ const void *tsm_read(tsm_graph *graph, tsm_value x) {
 
 bool tsm_is_uniform(tsm_value x, double *value) {
     x = tsm_unmoved(x);
-    if (x->primitive != TSM_OP_LITERAL || x->count == 0) return false;
+    if (x->primitive != TSM_OP_LITERAL || x->count == 0 || x->dtype == TSM_STRING) return false;
     size_t size = tsm_dtype_size(x->dtype);
     if (memcmp(x->data, (const char *)x->data + size, tsm_bytes(x) - size) != 0) return false;
     *value = tsm_load_float(x->dtype, x->data, 0);

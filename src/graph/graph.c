@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "graph/build.h"
 #include "graph/fold.h"
-#include "graph/type.h"
+#include "graph/host.h"
 
 static const tsm_shape poison_shape = {0};
 static const double poison_element = 0;
@@ -83,6 +83,7 @@ size_t tsm_attribute_bytes(tsm_value node) {
     case TSM_OP_CONVOLUTION:
     case TSM_OP_POOL: return sizeof(tsm_window);
     case TSM_OP_ATTENTION: return sizeof(tsm_attention_options);
+    case TSM_OP_HOST: return sizeof(tsm_host_signature);
     case TSM_OP_IF:
     case TSM_OP_LOOP: return sizeof(tsm_bodies);
     default: return 0;
@@ -166,6 +167,13 @@ static bool reserve_slot(tsm_graph *graph) {
     return true;
 }
 
+static bool is_constant_if_operands_are(const tsm_node *node) {
+    for (int i = 0; node->primitive == TSM_OP_HOST && i < tsm_result_count(node); i++) {
+        if (node->host->results[i].dtype == TSM_STRING) return false;
+    }
+    return node->primitive != TSM_OP_INPUT && !tsm_body_count(node);
+}
+
 /* Appends a copy of the draft, with its operands stored right behind it. NULL if memory ran out. */
 static tsm_value append_node(tsm_graph *graph, const tsm_node *draft) {
     size_t bytes = sizeof(tsm_node) + (size_t)draft->operand_count * sizeof(tsm_value);
@@ -177,8 +185,7 @@ static tsm_value append_node(tsm_graph *graph, const tsm_node *draft) {
     node->graph = graph;
     node->origin = graph->origin;
     node->id = graph->nodes.count;
-    node->is_constant = draft->primitive != TSM_OP_INPUT && draft->primitive != TSM_OP_IF &&
-                        draft->primitive != TSM_OP_LOOP;
+    node->is_constant = is_constant_if_operands_are(draft);
     for (int i = 0; i < draft->operand_count; i++) {
         operands[i] = draft->operands[i];
         node->is_constant &= operands[i]->is_constant;

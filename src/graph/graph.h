@@ -7,6 +7,7 @@
 #ifndef TSM_GRAPH_GRAPH_H
 #define TSM_GRAPH_GRAPH_H
 
+#include "base/context.h"
 #include "base/table.h"
 #include "graph/primitive.h"
 #include "model/model.h"
@@ -58,6 +59,8 @@ typedef struct {
     tsm_graph *graphs[2]; /* if: then and else. loop: the body and NULL. */
 } tsm_bodies;
 
+typedef struct tsm_host_signature tsm_host_signature;
+
 struct tsm_node {
     tsm_primitive primitive;
     tsm_dtype dtype;
@@ -80,13 +83,14 @@ struct tsm_node {
         const tsm_window *window;   /* convolution, pool */
         const tsm_attention_options *attention;
         const tsm_bodies *bodies;
+        const tsm_host_signature *host;
     };
     /* The rest is filled in by tsm_emit(), and is no part of the node's identity. */
     tsm_graph *graph;
     const tsm_origin *origin; /* May be NULL. */
     uint32_t hash;
     int id;
-    bool is_constant; /* It depends on no input, and runs no body. */
+    bool is_constant; /* It depends on no input, runs no body and makes no string. */
 };
 
 /* Computes `value` for the run that is being planned, and returns its elements in the graph's
@@ -111,6 +115,7 @@ struct tsm_graph {
     const tsm_origin *origin; /* Given to new nodes, and named by tsm_fail(). */
     tsm_stager *stager;       /* May be NULL. */
     void *stager_context;
+    tsm_run_context *run; /* May be NULL. If it is cancelled, lowering stops. */
     tsm_error error;
 };
 

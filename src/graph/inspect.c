@@ -68,7 +68,10 @@ enum { PRINTED_ELEMENTS = 8, INDENT = 4 };
 
 static void print_elements(tsm_text *text, tsm_value node) {
     for (int64_t i = 0; i < tsm_min(node->count, PRINTED_ELEMENTS); i++) {
-        if (tsm_dtype_is(node->dtype, TSM_FLOAT)) {
+        if (node->dtype == TSM_STRING) {
+            tsm_text_print(text, " ");
+            tsm_text_json(text, tsm_load_string(node->data, i));
+        } else if (tsm_dtype_is(node->dtype, TSM_FLOAT)) {
             tsm_text_print(text, " %.9g", tsm_load_float(node->dtype, node->data, i));
         } else if (node->dtype == TSM_UINT64) {
             tsm_text_print(text, " %" PRIu64, ((const uint64_t *)node->data)[i]);

@@ -13,7 +13,7 @@
  *     rounds to nearest even into a float, and makes anything but zero true.
  *   - wrap_index takes int64 indices in [-extent, extent) to [0, extent). Any other is clamped, and
  *     fails the run through its status word.
- * build.h describes the others, beside their builders. */
+ * build.h describes the others, beside their builders, and host.h the host primitive. */
 #ifndef TSM_GRAPH_PRIMITIVE_H
 #define TSM_GRAPH_PRIMITIVE_H
 
@@ -59,16 +59,16 @@ enum {
     X(REMAINDER, remainder, 2, TSM_NUMBER, TSM_ELEMENTWISE | TSM_COSTLY) \
     X(POWER, power, 2, TSM_NUMBER, TSM_ELEMENTWISE | TSM_COSTLY)         \
     X(ATAN2, atan2, 2, TSM_FLOAT, TSM_ELEMENTWISE | TSM_COSTLY)          \
-    X(MAXIMUM, maximum, 2, TSM_ANY, TSM_ELEMENTWISE)                     \
-    X(MINIMUM, minimum, 2, TSM_ANY, TSM_ELEMENTWISE)                     \
+    X(MAXIMUM, maximum, 2, TSM_ORDERED, TSM_ELEMENTWISE)                 \
+    X(MINIMUM, minimum, 2, TSM_ORDERED, TSM_ELEMENTWISE)                 \
     X(AND, and, 2, TSM_BITS, TSM_ELEMENTWISE)                            \
     X(OR, or, 2, TSM_BITS, TSM_ELEMENTWISE)                              \
     X(XOR, xor, 2, TSM_BITS, TSM_ELEMENTWISE)                            \
     X(SHIFT_LEFT, shift_left, 2, TSM_INTEGER, TSM_ELEMENTWISE)           \
     X(SHIFT_RIGHT, shift_right, 2, TSM_INTEGER, TSM_ELEMENTWISE)         \
-    X(EQUAL, equal, 2, TSM_ANY, TSM_ELEMENTWISE | TSM_PREDICATE)         \
-    X(LESS, less, 2, TSM_ANY, TSM_ELEMENTWISE | TSM_PREDICATE)           \
-    X(LESS_EQUAL, less_equal, 2, TSM_ANY, TSM_ELEMENTWISE | TSM_PREDICATE)
+    X(EQUAL, equal, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)     \
+    X(LESS, less, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)       \
+    X(LESS_EQUAL, less_equal, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)
 
 #define TSM_PRIMITIVES(X)                                        \
     X(INPUT, input, 0, TSM_ANY, TSM_LEAF)                        \
@@ -78,7 +78,7 @@ enum {
     TSM_UNARY_PRIMITIVES(X)                                      \
     TSM_BINARY_PRIMITIVES(X)                                     \
     X(SELECT, select, 3, TSM_ANY, TSM_ELEMENTWISE)               \
-    X(CAST, cast, 1, TSM_ANY, TSM_ELEMENTWISE)                   \
+    X(CAST, cast, 1, TSM_ORDERED, TSM_ELEMENTWISE)               \
     X(BITCAST, bitcast, 1, TSM_NUMBER, TSM_ELEMENTWISE)          \
     X(WRAP_INDEX, wrap_index, 1, TSM_SIGNED, TSM_ELEMENTWISE)    \
     X(RESHAPE, reshape, 1, TSM_ANY, TSM_MOVEMENT)                \
@@ -88,15 +88,16 @@ enum {
     X(CONCAT, concat, TSM_VARIADIC, TSM_ANY, 0)                  \
     X(UPDATE, update, 2, TSM_ANY, 0)                             \
     X(GATHER, gather, 2, TSM_ANY, 0)                             \
-    X(REDUCE, reduce, 1, TSM_ANY, 0)                             \
+    X(REDUCE, reduce, 1, TSM_ORDERED, 0)                         \
     X(SCATTER, scatter, 3, TSM_ANY, TSM_HEAVY)                   \
-    X(SCAN, scan, 1, TSM_ANY, TSM_HEAVY)                         \
+    X(SCAN, scan, 1, TSM_ORDERED, TSM_HEAVY)                     \
     X(MATMUL, matmul, 2, TSM_NUMBER, TSM_HEAVY)                  \
     X(CONVOLUTION, convolution, 2, TSM_FLOAT, TSM_HEAVY)         \
     X(POOL, pool, 1, TSM_FLOAT, TSM_HEAVY)                       \
     X(ATTENTION, attention, 6, TSM_FLOAT, TSM_HEAVY | TSM_TUPLE) \
     X(IF, if, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                  \
     X(LOOP, loop, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)              \
+    X(HOST, host, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)              \
     X(PROJECT, project, 1, TSM_ANY, 0)
 
 #define TSM_AS_ENUM(id, name, arity, classes, flags) TSM_OP_##id,

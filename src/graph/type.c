@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "graph/build.h"
+#include "graph/host.h"
 
 /* Fails the graph with a model's fault, and is false. */
 #define REJECT(graph, ...) (tsm_fail(graph, TSM_INVALID_MODEL, __VA_ARGS__), false)
@@ -351,13 +352,29 @@ static bool infer_loop(tsm_graph *graph, const tsm_node *draft) {
            check_alike(graph, draft, inputs + 1, outputs + 1, body->outputs.count - 1);
 }
 
+static bool infer_host(tsm_graph *graph, const tsm_node *draft) {
+    const tsm_host_signature *host = draft->host;
+    if (draft->operand_count > TSM_MAX_HOST_OPERANDS || host->result_count > TSM_MAX_HOST_RESULTS) {
+        return REJECT(graph, "a host function has too many operands or results");
+    }
+    for (int i = 0; i < host->result_count; i++) {
+        const tsm_shape *shape = &host->results[i].shape;
+        if (tsm_checked_count(shape->rank, shape->extents) >= 0) continue;
+        return REJECT(graph, "a result would have the shape %s, which is too large",
+                      tsm_format_extents(shape->rank, shape->extents).text);
+    }
+    return true;
+}
+
 int tsm_result_count(tsm_value tuple) {
+    if (tuple->primitive == TSM_OP_HOST) return (int)tuple->host->result_count;
     if (tuple->primitive == TSM_OP_ATTENTION) return 2;
     if (!tsm_is(tuple, TSM_TUPLE)) return 0;
     return tuple->bodies->graphs[0]->outputs.count - (tuple->primitive == TSM_OP_LOOP);
 }
 
 tsm_type tsm_result_type(tsm_value tuple, int index) {
+    if (tuple->primitive == TSM_OP_HOST) return tuple->host->results[index];
     if (tuple->primitive == TSM_OP_ATTENTION) {
         tsm_type type = {TSM_FLOAT32, *tuple->operands[TSM_QUERY]->shape};
         type.shape.rank -= index;
@@ -421,6 +438,7 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
     case TSM_OP_ATTENTION: return infer_attention(graph, draft);
     case TSM_OP_IF: return infer_if(graph, draft);
     case TSM_OP_LOOP: return infer_loop(graph, draft);
+    case TSM_OP_HOST: return infer_host(graph, draft);
     case TSM_OP_PROJECT: return infer_project(graph, draft, shape);
     }
     return false;

@@ -7,6 +7,8 @@ static const char *describe_classes(unsigned classes) {
     case TSM_BOOLEAN: return "type bool";
     case TSM_INTEGER: return "an integer type";
     case TSM_FLOAT: return "a floating-point type";
+    case TSM_TEXT: return "type string";
+    case TSM_TEXT | TSM_SIGNED: return "type string, or of a signed integer type";
     default: return "a numeric type";
     }
 }

@@ -4,6 +4,7 @@
 
 #include "lower/families.h"
 #include "lower/formulas.h"
+#include "lower/strings.h"
 
 static tsm_primitive primitive_of(const tsm_onnx_node *node) {
     return (tsm_primitive)tsm_onnx_variant(node);
@@ -24,6 +25,12 @@ static void lower_unary(tsm_graph *graph, tsm_onnx_node *node) {
 static void lower_binary(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value a = tsm_onnx_input(graph, node, 0), b = second_operand(graph, node, a);
     tsm_onnx_set_output(graph, node, 0, tsm_binary(graph, primitive_of(node), a, b));
+}
+
+static void lower_equal(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value a = tsm_onnx_input(graph, node, 0), b = second_operand(graph, node, a);
+    tsm_value equal = (a->dtype == TSM_STRING ? tsm_equal_strings : tsm_equal)(graph, a, b);
+    tsm_onnx_set_output(graph, node, 0, equal);
 }
 
 static void lower_swapped(tsm_graph *graph, tsm_onnx_node *node) {
@@ -152,6 +159,8 @@ static void lower_where(tsm_graph *graph, tsm_onnx_node *node) {
 static void lower_cast(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_input(graph, node, 0), model = tsm_onnx_optional_input(node, 1);
     tsm_dtype dtype = model ? model->dtype : tsm_onnx_dtype(graph, node, "to", TSM_UNDEFINED);
+    if (x->dtype != TSM_STRING && dtype == TSM_STRING) x = tsm_print_numbers(graph, x);
+    if (x->dtype == TSM_STRING && dtype != TSM_STRING) x = tsm_parse_numbers(graph, x, dtype);
     tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, x, dtype));
 }
 
@@ -191,7 +200,7 @@ const tsm_operator tsm_arithmetic_operators[] = {
     {"Div", 6, lower_binary, 2, 2, 1, LEGACY, TSM_OP_DIVIDE},
     {"Div", 7, lower_binary, 2, 2, 1, "", TSM_OP_DIVIDE},
     {"Equal", 1, lower_binary, 2, 2, 1, LEGACY, TSM_OP_EQUAL},
-    {"Equal", 7, lower_binary, 2, 2, 1, "", TSM_OP_EQUAL},
+    {"Equal", 7, lower_equal, 2, 2, 1, ""},
     {"Exp", 6, lower_unary, 1, 1, 1, "", TSM_OP_EXP},
     {"Expm1", 29, lower_unary, 1, 1, 1, "", TSM_OP_EXPM1},
     {"Floor", 6, lower_unary, 1, 1, 1, "", TSM_OP_FLOOR},

@@ -14,6 +14,7 @@
     X(fused_attention)           \
     X(indexing)                  \
     X(loss)                      \
+    X(ngrams)                    \
     X(normalization)             \
     X(pattern)                   \
     X(pooling)                   \
@@ -25,6 +26,7 @@
     X(resize)                    \
     X(sampling)                  \
     X(slicing)                   \
+    X(strings)                   \
     X(transcendental)
 
 #define TSM_AS_FAMILY_DECLARATION(family) extern const tsm_operator tsm_##family##_operators[];

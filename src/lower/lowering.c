@@ -55,11 +55,15 @@ void tsm_onnx_set_output(tsm_graph *graph, tsm_onnx_node *node, int index, tsm_v
     node->lowering->values[node->step->outputs[index]] = value;
 }
 
+static bool is_no_fault_of_model(const tsm_graph *graph) {
+    return graph->error.status == TSM_OUT_OF_MEMORY || graph->error.status == TSM_CANCELLED;
+}
+
 /* The innermost node that failed lists its inputs, and those around it add where it was. */
 static void explain_failure(tsm_graph *graph, const tsm_onnx_node *node) {
     tsm_lowering *lowering = node->lowering;
     const tsm_step *step = node->step;
-    if (graph->error.status == TSM_OUT_OF_MEMORY) return;
+    if (is_no_fault_of_model(graph)) return;
     if (lowering->is_explained) {
         tsm_report_more(&graph->error, "\n  inside %s node \"%.300s\"", step->origin.operator_name,
                         step->origin.name);
@@ -142,6 +146,8 @@ tsm_value *tsm_lower_block(tsm_graph *graph, const tsm_onnx_node *node, const ts
         tsm_fail(graph, TSM_UNSUPPORTED, "the model's loops expand to more than %d nodes",
                  BODY_STEP_LIMIT);
     }
+    tsm_run_context *run = lowering->graph->run;
+    if (run && !tsm_failed(graph)) tsm_check_cancelled(run, &graph->error);
     if (!bind_arguments(graph, lowering, block, arguments, argument_count)) return NULL;
     lower_steps(graph, lowering, (frame){.block = block, .results = &block->outputs});
     tsm_value *results = TSM_GRAPH_NEW(graph, tsm_value, block->outputs.count);
@@ -152,7 +158,7 @@ tsm_value *tsm_lower_block(tsm_graph *graph, const tsm_onnx_node *node, const ts
 }
 
 bool tsm_drop_body(tsm_graph *graph, const tsm_onnx_node *node, const tsm_graph *body) {
-    if (body->error.status == TSM_OUT_OF_MEMORY) tsm_fail_as(graph, body);
+    if (is_no_fault_of_model(body)) tsm_fail_as(graph, body);
     if (tsm_failed(graph)) return false;
     node->lowering->is_explained = false;
     return true;

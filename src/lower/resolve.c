@@ -110,6 +110,35 @@ static void substitute(tsm_resolver *resolver, scope *names, const tsm_model_att
     }
 }
 
+/* NULL if one holds a NUL. */
+static const void *list_strings(tsm_resolver *resolver, const tsm_model_attribute *value) {
+    const char **strings = TSM_NEW(resolver->arena, const char *, value->count);
+    for (int i = 0; i < value->count; i++) {
+        strings[i] = value->strings[i].data;
+        if (strlen(strings[i]) != value->strings[i].size) return NULL;
+    }
+    return (const void *)strings;
+}
+
+static const tsm_model_tensor *as_tensor(tsm_resolver *resolver, const tsm_model_attribute *value) {
+    if (tsm_attribute_tensor_count(value)) return value->tensors;
+    int64_t count = value->count;
+    tsm_model_tensor tensor = {value->name, .rank = value->kind >= TSM_KIND_FLOATS,
+                               .extents = tsm_arena_copy(resolver->arena, &count, sizeof count)};
+    if (value->kind == TSM_KIND_FLOAT || value->kind == TSM_KIND_FLOATS) {
+        tensor.dtype = TSM_FLOAT32;
+        tensor.data = value->floats;
+    } else if (value->kind == TSM_KIND_INTEGER || value->kind == TSM_KIND_INTEGERS) {
+        tensor.dtype = TSM_INT64;
+        tensor.data = value->integers;
+    } else {
+        tensor.dtype = TSM_STRING;
+        tensor.data = list_strings(resolver, value);
+    }
+    tensor.bytes = (size_t)count * tsm_dtype_size(tensor.dtype);
+    return tsm_arena_copy(resolver->arena, &tensor, sizeof tensor);
+}
+
 static void resolve_attributes(tsm_resolver *resolver, const argument_list *given, tsm_step *step) {
     tsm_step_attribute *attributes = TSM_NEW(resolver->arena, tsm_step_attribute, given->count);
     for (int i = 0; i < given->count; i++) {
@@ -120,8 +149,11 @@ static void resolve_attributes(tsm_resolver *resolver, const argument_list *give
     tsm_check_step(resolver, step);
     for (int i = 0; i < given->count; i++) {
         const argument *attribute = &given->items[i];
-        if (attribute->value->kind != TSM_KIND_GRAPH) continue;
-        attributes[i].body = resolve_graph(resolver, attribute->value->graphs, attribute->home);
+        if (attribute->value->kind == TSM_KIND_GRAPH) {
+            attributes[i].body = resolve_graph(resolver, attribute->value->graphs, attribute->home);
+        } else {
+            attributes[i].tensor = as_tensor(resolver, attribute->value);
+        }
     }
 }
 
@@ -130,22 +162,7 @@ static const tsm_model_tensor *constant_value(tsm_resolver *resolver, const tsm_
         tsm_refuse(resolver, TSM_INVALID_MODEL, "it has %d values, but needs one",
                    step->attribute_count);
     }
-    const tsm_model_attribute *value = step->attributes->value;
-    if (tsm_attribute_tensor_count(value)) return value->tensors;
-    if (value->kind == TSM_KIND_STRING || value->kind == TSM_KIND_STRINGS) {
-        tsm_refuse(resolver, TSM_UNSUPPORTED, "its value has type string, which is unsupported");
-    }
-    bool is_float = value->kind == TSM_KIND_FLOAT || value->kind == TSM_KIND_FLOATS;
-    int64_t count = value->count;
-    tsm_model_tensor tensor = {
-        .name = step->origin.name,
-        .dtype = is_float ? TSM_FLOAT32 : TSM_INT64,
-        .rank = value->kind == TSM_KIND_FLOATS || value->kind == TSM_KIND_INTEGERS,
-        .extents = tsm_arena_copy(resolver->arena, &count, sizeof count),
-        .data = is_float ? (const void *)value->floats : (const void *)value->integers,
-        .bytes = (size_t)count * (is_float ? sizeof(float) : sizeof(int64_t)),
-    };
-    return tsm_arena_copy(resolver->arena, &tensor, sizeof tensor);
+    return step->attributes->tensor;
 }
 
 /* ---- Blocks ---- */

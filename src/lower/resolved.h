@@ -22,7 +22,8 @@ typedef struct {
 typedef struct {
     const tsm_model_attribute *value; /* Its own name may be the one that a caller gave it. */
     const char *name;
-    const tsm_block *body; /* Of a graph. */
+    const tsm_block *body;          /* Of a graph. */
+    const tsm_model_tensor *tensor; /* The value as one, unless it is a graph. */
 } tsm_step_attribute;
 
 /* A node, resolved. */

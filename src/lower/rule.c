@@ -66,8 +66,7 @@ const char *tsm_onnx_string_at(const tsm_onnx_node *node, const char *name, int 
 }
 
 const tsm_model_tensor *tsm_onnx_tensor(const tsm_onnx_node *node, const char *name) {
-    const tsm_model_attribute *value = find(node, name).value;
-    return value ? value->tensors : NULL;
+    return find(node, name).tensor;
 }
 
 const tsm_block *tsm_onnx_body(const tsm_onnx_node *node, const char *name) {

@@ -70,7 +70,8 @@ tsm_floats tsm_onnx_floats(const tsm_onnx_node *node, const char *name);
 /* One of a list of strings, or NULL past its end. */
 const char *tsm_onnx_string_at(const tsm_onnx_node *node, const char *name, int index);
 
-/* NULL if absent. The tensor is ready for tsm_weight(). */
+/* NULL if absent. The tensor is ready for tsm_weight(). A number or a string is given as a scalar,
+ * and a list of them as a vector. */
 const tsm_model_tensor *tsm_onnx_tensor(const tsm_onnx_node *node, const char *name);
 
 #endif

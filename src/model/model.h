@@ -32,7 +32,8 @@ typedef struct tsm_model_sparse tsm_model_sparse;
 
 /* A stored tensor. If tensmith supports its type, `data` holds exactly its elements, dense and
  * little-endian, whichever field or file they came from. They may be unaligned. Otherwise `data` is
- * the raw or external data, or NULL if the elements are among the `rest`. */
+ * the raw or external data, or NULL if the elements are among the `rest`. So are strings, if one of
+ * them holds a NUL; otherwise they are aligned pointers, of which NULL stands for "". */
 typedef struct {
     const char *name;
     tsm_dtype dtype;

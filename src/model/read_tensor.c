@@ -108,7 +108,7 @@ static void set_external_data(tsm_reader *reader, tsm_model_tensor *tensor,
 
 static bool is_typed_field(int number) {
     return number == TENSOR_FLOATS || number == TENSOR_INT32S || number == TENSOR_INT64S ||
-           number == TENSOR_DOUBLES || number == TENSOR_UINT64S;
+           number == TENSOR_DOUBLES || number == TENSOR_UINT64S || number == TENSOR_STRINGS;
 }
 
 static int typed_field_for(tsm_dtype dtype) {
@@ -127,6 +127,29 @@ static tsm_wire_type wire_type_for(tsm_dtype dtype) {
     return dtype == TSM_FLOAT64 ? WIRE_FIXED64 : WIRE_VARINT;
 }
 
+static void check_element_count(tsm_reader *reader, const tsm_model_tensor *tensor, size_t found) {
+    if (found == count_of(tensor)) return;
+    tsm_reject(reader, TSM_INVALID_MODEL,
+               "tensor \"%s\" is %s, which has %zu elements, but its data has %zu", tensor->name,
+               type_of(tensor).text, count_of(tensor), found);
+}
+
+/* False if one holds a NUL. */
+static bool decode_strings(tsm_reader *reader, tsm_model_tensor *tensor, tsm_span message) {
+    tsm_names strings = {0};
+    for (tsm_field field; tsm_next_field(reader, &message, &field);) {
+        if (field.number != TENSOR_STRINGS) continue;
+        tsm_span text = tsm_field_string(reader, &field);
+        if (strlen(text.data) != text.size) return false;
+        TSM_APPEND(reader->arena, &strings, text.data);
+    }
+    check_element_count(reader, tensor, (size_t)strings.count);
+    tensor->data =
+        strings.count ? (const void *)strings.items : tsm_arena_allocate(reader->arena, 0);
+    tensor->bytes = dense_bytes(tensor);
+    return true;
+}
+
 static void decode_typed_fields(tsm_reader *reader, tsm_model_tensor *tensor, tsm_span message) {
     size_t width = tsm_dtype_size(tensor->dtype), count = count_of(tensor), found = 0;
     size_t room = count <= message.size ? count : 0; /* An element takes at least a byte. */
@@ -139,11 +162,7 @@ static void decode_typed_fields(tsm_reader *reader, tsm_model_tensor *tensor, ts
             found++;
         }
     }
-    if (found != count) {
-        tsm_reject(reader, TSM_INVALID_MODEL,
-                   "tensor \"%s\" is %s, which has %zu elements, but its data has %zu",
-                   tensor->name, type_of(tensor).text, count, found);
-    }
+    check_element_count(reader, tensor, found);
     tensor->data = data;
     tensor->bytes = count * width;
 }
@@ -151,7 +170,8 @@ static void decode_typed_fields(tsm_reader *reader, tsm_model_tensor *tensor, ts
 /* `only` is the tensor's typed field if it has exactly one, and otherwise NULL. */
 static void set_typed_data(tsm_reader *reader, tsm_model_tensor *tensor, tsm_span message,
                            const tsm_field *only) {
-    if (!tsm_dtype_size(tensor->dtype)) {
+    if (tensor->dtype == TSM_STRING && decode_strings(reader, tensor, message)) return;
+    if (tensor->dtype == TSM_STRING || !tsm_dtype_size(tensor->dtype)) {
         for (tsm_field field; tsm_next_field(reader, &message, &field);) {
             if (is_typed_field(field.number)) tsm_keep_field(reader, &field, &tensor->rest);
         }
@@ -191,6 +211,11 @@ tsm_model_tensor tsm_read_tensor(tsm_reader *reader, const tsm_field *source) {
         }
     }
     set_extents(reader, &tensor, extents);
+    if (tensor.dtype == TSM_STRING && (is_external || raw.size)) {
+        tsm_reject(reader, TSM_INVALID_MODEL,
+                   "tensor \"%s\" holds strings, which cannot be raw or external data",
+                   tensor.name);
+    }
     if (is_external) {
         set_external_data(reader, &tensor, &external);
     } else if (raw.size) {
@@ -267,6 +292,6 @@ tsm_model_tensor tsm_read_sparse_tensor(tsm_reader *reader, const tsm_field *sou
                    tensor.name, type_of(&tensor).text, type_of(&sparse->values).text,
                    type_of(&sparse->indices).text);
     }
-    if (tsm_dtype_size(tensor.dtype)) densify(reader, &tensor);
+    if (tsm_dtype_size(tensor.dtype) && sparse->values.data) densify(reader, &tensor);
     return tensor;
 }

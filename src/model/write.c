@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/dtype.h"
 #include "model/schema.h"
 #include "model/writer.h"
 
@@ -110,7 +111,12 @@ static void put_tensor(tsm_writer *writer, int number, const tsm_model_tensor *t
     put_integers(writer, TENSOR_EXTENTS, tensor->extents, tensor->rank);
     put_integer(writer, TENSOR_DTYPE, tensor->dtype);
     put_name(writer, TENSOR_NAME, tensor->name);
-    if (may_be_external && writer->data_location && tensor->bytes >= SMALLEST_EXTERNAL_BYTES) {
+    if (tensor->dtype == TSM_STRING) {
+        for (size_t i = 0; i < tensor->bytes / sizeof(const char *); i++) {
+            put_span(writer, TENSOR_STRINGS, span_of(tsm_load_string(tensor->data, (int64_t)i)));
+        }
+    } else if (may_be_external && writer->data_location &&
+               tensor->bytes >= SMALLEST_EXTERNAL_BYTES) {
         put_external_data(writer, tensor);
     } else if (tensor->bytes) {
         put_span(writer, TENSOR_RAW_DATA, (tsm_span){tensor->data, tensor->bytes});

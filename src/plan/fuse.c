@@ -67,6 +67,8 @@ static bool is_left_to_backend(const tsm_planner *planner, tsm_value node) {
     if (node->primitive == TSM_OP_LITERAL || node->primitive == TSM_OP_WEIGHT) return true;
     if (!node->is_constant || !planner->options.hoist_constants) return false;
     if (state->is_packed) return true;
+    if (node->primitive == TSM_OP_PROJECT && node->operands[0]->primitive == TSM_OP_HOST)
+        return true;
     return state->is_worked_on && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE) &&
            (int64_t)tsm_bytes(node) <= state->weight_bytes;
 }
@@ -233,6 +235,7 @@ static void add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
     bool is_product = node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_CONVOLUTION;
     state_of(planner, node)->is_stored = true;
     step->node = step->kernel = node;
+    step->may_fail = node->primitive == TSM_OP_HOST || node->primitive == TSM_OP_LOOP;
     step->operands = TSM_NEW(planner->arena, tsm_access, node->operand_count);
     set_results(planner, step, node);
     for (int i = 0; i < node->operand_count; i++) {

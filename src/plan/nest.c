@@ -14,6 +14,9 @@ typedef struct {
 
 /* ---- Instructions ---- */
 
+/* A nest only moves strings, so to it they are the words that point to their text. */
+static tsm_dtype as_stored(tsm_dtype dtype) { return dtype == TSM_STRING ? TSM_UINT64 : dtype; }
+
 static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
                       const tsm_map *map) {
     tsm_nest *nest = writer->nest;
@@ -28,7 +31,7 @@ static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
     memcpy(strides, map->strides, (size_t)rank * sizeof *strides);
     writer->maps[nest->accesses.count] = map;
     TSM_APPEND(writer->planner->arena, &nest->accesses,
-               (tsm_access){buffer, dtype, map->offset, strides});
+               (tsm_access){buffer, as_stored(dtype), map->offset, strides});
     return nest->accesses.count - 1;
 }
 
@@ -40,6 +43,7 @@ static bool is_same_instruction(const tsm_instruction *a, const tsm_instruction 
 
 static int add_instruction(nest_writer *writer, tsm_instruction instruction) {
     tsm_nest *nest = writer->nest;
+    instruction.dtype = as_stored(instruction.dtype);
     for (int i = 0; i < nest->instructions.count; i++) {
         if (is_same_instruction(&nest->instructions.items[i], &instruction)) return i;
     }
@@ -61,7 +65,7 @@ static int read_edge(nest_writer *writer, tsm_edge edge) {
 }
 
 static int convert(nest_writer *writer, int value, tsm_dtype dtype) {
-    if (writer->nest->instructions.items[value].dtype == dtype) return value;
+    if (writer->nest->instructions.items[value].dtype == as_stored(dtype)) return value;
     return add_instruction(writer, (tsm_instruction){TSM_COMPUTE, TSM_OP_CAST, dtype,
                                                      .operand_count = 1, .operands = {value}});
 }
@@ -208,7 +212,7 @@ static void find_variation(tsm_nest *nest) {
 static void append_step(tsm_planner *planner, tsm_step step) {
     if (step.nest) find_variation(step.nest);
     for (int i = 0; step.nest && i < step.nest->instructions.count; i++) {
-        step.checks_indices |= tsm_checks_index(&step.nest->instructions.items[i]);
+        step.may_fail |= tsm_checks_index(&step.nest->instructions.items[i]);
     }
     TSM_APPEND(planner->arena, &planner->plan->steps, step);
 }

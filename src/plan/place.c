@@ -84,7 +84,7 @@ static void place_overwriting_outputs(tsm_planner *planner) {
     tsm_plan *plan = planner->plan;
     int last_check = -1;
     for (int i = 0; i < plan->steps.count && !planner->is_body; i++) {
-        if (plan->steps.items[i].checks_indices) last_check = i;
+        if (plan->steps.items[i].may_fail) last_check = i;
     }
     for (int i = 0; i < plan->output_count; i++) {
         tsm_value output = planner->graph->outputs.items[i];

@@ -37,7 +37,7 @@ static void plan_bodies(tsm_planner *planner, tsm_step *step) {
         const tsm_plan *plan = step->bodies[i] = make_plan(planner->arena, body, options, true);
         step->body_arena->bytes = tsm_max(step->body_arena->bytes, plan->arena_bytes);
         for (int j = 0; j < plan->steps.count; j++) {
-            step->checks_indices |= plan->steps.items[j].checks_indices;
+            step->may_fail |= plan->steps.items[j].may_fail;
         }
     }
 }

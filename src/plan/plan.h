@@ -29,8 +29,8 @@ typedef struct {
     tsm_value node; /* What the step is named after in reports. */
     tsm_nest *nest; /* May be NULL. */
 
-    /* A heavy primitive, if or loop; or NULL. Operands have their node's axes, and are dense except
-     * for matmul's, attention's and a convolution's weights. An operand that the kernel does
+    /* A heavy primitive, if, loop or host; or NULL. Operands have their node's axes, and are dense
+     * except for matmul's, attention's and a convolution's weights. An operand that the kernel does
      * without has no buffer: attention's absent bias and mask, and the first value of a scatter or
      * of a loop's state, which an earlier step has put in the result. So has a result that is not
      * wanted. */
@@ -41,7 +41,8 @@ typedef struct {
 
     tsm_plan *bodies[2];
     tsm_buffer *body_arena;
-    bool checks_indices; /* It may raise a fault, and the run must then stop after it. */
+    bool may_fail; /* By a bad index, in a host function, or by being cancelled. The run then stops.
+                    */
 } tsm_step;
 
 struct tsm_plan {
@@ -52,7 +53,7 @@ struct tsm_plan {
 
 typedef struct {
     /* NULL, or for each output the input that has the same memory, or -1. No such input is written
-     * before its last reader has run, or before the last step that checks indices. */
+     * before its last reader has run, or before the last step that may fail. */
     const int *overwrites;
     bool fuse;
     bool hoist_constants; /* Whether a constant that is worth keeping is left to the backend. */

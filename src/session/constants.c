@@ -76,9 +76,10 @@ static tsm_status compute(tsm_session *session, tsm_value value, void *result, t
     if (status != TSM_OK) return status;
     void *workspace =
         tsm_allocate(&session->allocator, tsm_executable_workspace_bytes(stage->executable));
-    status = workspace
-                 ? tsm_executable_run(stage->executable, NULL, &result, workspace, NULL, error)
-                 : tsm_out_of_memory(error);
+    tsm_run_context context = tsm_run_context_make(&session->allocator); /* It makes no text. */
+    status = workspace ? tsm_executable_run(stage->executable, NULL, &result, workspace, &context,
+                                            NULL, error)
+                       : tsm_out_of_memory(error);
     tsm_free(workspace);
     tsm_stage_destroy(session, stage);
     return status;

@@ -22,6 +22,7 @@ static void return_runner(tsm_runner *runner) {
     tsm_session *session = runner->session;
     for (int i = runner->given_count; i < runner->inputs.count; i++)
         tsm_free(runner->inputs.items[i]);
+    tsm_arena_release(&runner->context.text);
     pthread_mutex_lock(&session->cache_lock);
     runner->next = session->idle_runners;
     session->idle_runners = runner;
@@ -56,16 +57,16 @@ static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *out
                           tsm_error *error) {
     void *const *inputs = runner->inputs.items;
     if (stage->graph) {
-        return tsm_evaluate_graph(stage->graph, (const void *const *)inputs, outputs,
-                                  &runner->session->allocator, error);
+        return tsm_evaluate_in(&runner->context, stage->graph, (const void *const *)inputs, outputs,
+                               error);
     }
     double *seconds = runner->profile ? tsm_profile_stage(runner, stage) : NULL;
     if (runner->profile && !seconds) return tsm_out_of_memory(error);
     tsm_status status =
         reserve_workspace(runner, tsm_executable_workspace_bytes(stage->executable), error);
     if (status != TSM_OK) return status;
-    return tsm_executable_run(stage->executable, inputs, outputs, runner->workspace, seconds,
-                              error);
+    return tsm_executable_run(stage->executable, inputs, outputs, runner->workspace,
+                              &runner->context, seconds, error);
 }
 
 static bool allocate_stage_outputs(tsm_runner *runner, const tsm_stage *stage) {
@@ -92,6 +93,19 @@ tsm_status tsm_advance(tsm_runner *runner, tsm_stage *stage, tsm_error *error) {
     return status;
 }
 
+/* Copying strings out can fail, which must not happen once anything has been overwritten. */
+static tsm_status check_string_output(const tsm_runner *runner, const tsm_tensor *output,
+                                      const char *name, tsm_error *error) {
+    bool overwrites = false;
+    for (int i = 0; i < runner->overwrites.count; i++)
+        overwrites |= runner->overwrites.items[i] >= 0;
+    if (!output->data && !overwrites) return TSM_OK;
+    return tsm_report(error, TSM_UNSUPPORTED,
+                      "output \"%s\" holds strings, so it cannot be given memory, and its run can "
+                      "update no variable and no input",
+                      name);
+}
+
 static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outputs, size_t count,
                          tsm_error *error) {
     /* The list holds the memory that the caller gave, if any, and then where each output goes. */
@@ -104,6 +118,9 @@ static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outpu
     tsm_status status = TSM_OK;
     for (size_t i = 0; i < count && status == TSM_OK; i++) {
         const char *name = tsm_output_name(runner->session, outputs, i);
+        if (stage->outputs[i].dtype == TSM_STRING)
+            status = check_string_output(runner, &outputs[i], name, error);
+        if (status != TSM_OK) break;
         status = tsm_prepare_output(runner->session, &outputs[i], name, &stage->outputs[i], error);
         addresses[i] = outputs[i].data;
     }
@@ -111,6 +128,10 @@ static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outpu
         addresses[i] = runner->inputs.items[runner->overwrites.items[i]];
     }
     if (status == TSM_OK) status = execute(runner, stage, addresses, error);
+    for (size_t i = 0; i < count && status == TSM_OK; i++) {
+        if (outputs[i].dtype == TSM_STRING)
+            status = tsm_own_strings(runner->session, &outputs[i], error);
+    }
     for (size_t i = 0; i < count && status != TSM_OK; i++) {
         if (!given[i]) tsm_free(outputs[i].data);
         outputs[i].data = given[i];
@@ -141,6 +162,9 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
     tsm_runner *runner = take_runner(session);
     if (!runner) return tsm_out_of_memory(error);
     runner->profile = profile;
+    runner->context =
+        (tsm_run_context){tsm_arena_make(&session->allocator), &session->cancellations,
+                          atomic_load(&session->cancellations), session->watcher};
     if (session->variable_count) pthread_mutex_lock(&session->variables_lock);
     tsm_status status =
         tsm_read_request(runner, inputs, input_count, outputs, output_count, !profile, error);

@@ -37,6 +37,7 @@ struct tsm_runner {
     int given_count;
 
     /* How far the run has come. */
+    tsm_run_context context;
     tsm_text key;
     TSM_LIST(void *) inputs; /* The given ones, and then the outputs of stages, which it owns. */
     TSM_LIST(void *) outputs;
@@ -70,6 +71,11 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
                            tsm_error *error);
 
 void tsm_free_runners(tsm_session *session);
+
+/* ---- strings.c ---- */
+
+/* Replaces the data of a tensor of strings with one block that has their text too. */
+tsm_status tsm_own_strings(const tsm_session *session, tsm_tensor *tensor, tsm_error *error);
 
 /* ---- profile.c ---- */
 

@@ -62,6 +62,7 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
         .engine = chosen.engine,
         .capacity =
             chosen.plan_cache_capacity ? (size_t)chosen.plan_cache_capacity : DEFAULT_CAPACITY,
+        .watcher = chosen.watcher,
         .variables_lock = PTHREAD_MUTEX_INITIALIZER,
         .planning_lock = PTHREAD_MUTEX_INITIALIZER,
         .cache_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -102,6 +103,8 @@ void tsm_session_close(tsm_session *session) {
     pthread_mutex_destroy(&session->cache_lock);
     tsm_free(session);
 }
+
+void tsm_session_cancel(tsm_session *session) { atomic_fetch_add(&session->cancellations, 1); }
 
 static const tsm_tensor_info *list_ports(const tsm_ports *ports, size_t *count) {
     *count = (size_t)ports->count;

@@ -32,6 +32,8 @@ struct tsm_session {
     tsm_cpu cpu;
     tsm_engine engine;
     size_t capacity;
+    tsm_watcher watcher;
+    atomic_uint cancellations;
 
     pthread_mutex_t variables_lock;
     tsm_session_variable *variables;

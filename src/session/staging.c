@@ -134,6 +134,7 @@ static bool is_shaped_by_caller(const tsm_runner *runner) {
 static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **last,
                             tsm_error *error) {
     stager s = {runner};
+    graph->run = &runner->context;
     graph->stager = read_value;
     graph->stager_context = &s;
     s.lowering = bind_inputs(&s, graph);

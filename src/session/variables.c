@@ -22,6 +22,8 @@ static tsm_status add(tsm_session *session, tsm_variable wanted, tsm_error *erro
     int update = wanted.update ? tsm_program_find(program, wanted.update) : -1;
     const tsm_model_tensor *first = tensor < 0 ? NULL : tsm_program_initializer(program, tensor);
     if (!first) return reject(wanted.name, "is no initializer, so it cannot be a variable", error);
+    if (first->dtype == TSM_STRING)
+        return reject(wanted.name, "holds strings, so it cannot be a variable", error);
     if (find(session, wanted.name)) return reject(wanted.name, "is made a variable twice", error);
     if (wanted.update && update < 0) {
         return reject(wanted.update, "is no tensor of the model, so it cannot be an update", error);

@@ -79,7 +79,7 @@ static void state_waits_for_a_later_check(void) {
     const tsm_step *last = &plan->steps.items[plan->steps.count - 1];
     CHECK(plan->arena_bytes >= STATE_BYTES);
     CHECK(last->nest->accesses.items[0].buffer->space == TSM_IN_OUTPUT);
-    CHECK(!last->checks_indices && last[-1].checks_indices);
+    CHECK(!last->may_fail && last[-1].may_fail);
 }
 
 static void loop_updates_its_state_in_place(void) {

@@ -42,11 +42,13 @@ static PyObject *convert(PyObject *value, tsm_dtype wanted, PyObject *name) {
 
 PyObject *tsm_py_to_input(PyObject *value, tsm_dtype wanted, PyObject *name, tsm_tensor *tensor) {
     tsm_dtype dtype = readable_dtype(value);
-    bool ready = dtype != TSM_UNDEFINED && dtype == wanted;
+    bool ready = dtype != TSM_UNDEFINED && dtype != TSM_STRING && dtype == wanted;
     PyObject *array = ready ? Py_NewRef(value) : convert(value, wanted, name);
     if (!array) return NULL;
     if (!ready) dtype = readable_dtype(array);
-    if (!describe_array((PyArrayObject *)array, dtype, name, tensor)) Py_CLEAR(array);
+    if (dtype == TSM_STRING)
+        Py_SETREF(array, tsm_py_point_at_strings((PyArrayObject *)array, name));
+    if (array && !describe_array((PyArrayObject *)array, dtype, name, tensor)) Py_CLEAR(array);
     return array;
 }
 
@@ -112,10 +114,12 @@ static PyObject *view_tensor(const tsm_tensor *tensor) {
 }
 
 PyObject *tsm_py_take_tensor(tsm_tensor *tensor) {
-    PyObject *array = view_tensor(tensor);
+    bool is_copied = tensor->dtype == TSM_STRING;
+    PyObject *array = is_copied ? tsm_py_from_strings(tensor) : view_tensor(tensor);
     void *data = tensor->data;
     tensor->data = NULL;
-    if (!data) return array;
+    if (is_copied) tsm_free(data);
+    if (is_copied || !data) return array;
     memory *owner = array ? PyObject_New(memory, &tsm_py_memory_type) : NULL;
     if (!owner) {
         Py_XDECREF(array);

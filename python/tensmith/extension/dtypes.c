@@ -30,6 +30,7 @@ static PyArray_Descr *bfloat16(void) {
 
 PyObject *tsm_py_from_dtype(tsm_dtype dtype) {
     if (dtype == TSM_BFLOAT16) return Py_XNewRef((PyObject *)bfloat16());
+    if (dtype == TSM_STRING) return (PyObject *)PyArray_DescrFromType(NPY_OBJECT);
     if ((unsigned)dtype >= NUMPY_TYPE_COUNT || !numpy_types[dtype].size) Py_RETURN_NONE;
     return (PyObject *)PyArray_DescrFromType(numpy_types[dtype].number);
 }
@@ -40,6 +41,7 @@ tsm_dtype tsm_py_to_dtype(PyArray_Descr *descriptor) {
         if (!known) PyErr_Clear(); /* Without ml_dtypes, this is some other type. */
         return known && known->type_num == descriptor->type_num ? TSM_BFLOAT16 : TSM_UNDEFINED;
     }
+    if (descriptor->kind && strchr("OSTU", descriptor->kind)) return TSM_STRING;
     for (int dtype = 1; dtype < NUMPY_TYPE_COUNT; dtype++) {
         if (numpy_types[dtype].kind == descriptor->kind &&
             numpy_types[dtype].size == PyDataType_ELSIZE(descriptor)) {

@@ -48,7 +48,8 @@ PyObject *tsm_py_take_json(char *json);
 /* The np.dtype for `dtype`, or None for one that tensmith cannot compute with. */
 PyObject *tsm_py_from_dtype(tsm_dtype dtype);
 
-/* TSM_UNDEFINED if tensmith has no such type. Ignores the byte order, and never raises. */
+/* TSM_UNDEFINED if tensmith has no such type; objects are taken for strings. Ignores the byte
+ * order, and never raises. */
 tsm_dtype tsm_py_to_dtype(PyArray_Descr *descriptor);
 
 /* ---- arrays.c ------------------------------------------------------------------------------- */
@@ -69,6 +70,15 @@ PyObject *tsm_py_take_tensor(tsm_tensor *tensor);
 
 /* The tuple (name, dtype, shape), with a str or None for an extent chosen at run time. */
 PyObject *tsm_py_from_info(const tsm_tensor_info *info);
+
+/* ---- strings.c ------------------------------------------------------------------------------ */
+
+/* An array of pointers to the text of `objects`, a dense array that nothing else can change. It
+ * keeps them alive. `name` is for messages. */
+PyObject *tsm_py_point_at_strings(PyArrayObject *objects, PyObject *name);
+
+/* An array of str objects. It borrows nothing from `tensor`. */
+PyObject *tsm_py_from_strings(const tsm_tensor *tensor);
 
 /* ---- dlpack.c ------------------------------------------------------------------------------- */
 

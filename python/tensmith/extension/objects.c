@@ -17,6 +17,7 @@ static const char *exception_name(tsm_status status) {
     case TSM_INVALID_INPUT: return "InputError";
     case TSM_INVALID_ARGUMENT: return "ArgumentError";
     case TSM_OUT_OF_MEMORY: return "OutOfMemoryError";
+    case TSM_CANCELLED: return "CancelledError";
     case TSM_OK: break;
     }
     return "Error";
@@ -35,6 +36,8 @@ PyObject *tsm_py_fail(tsm_status status, const char *format, ...) {
 
 /* CPython's %s replaces bytes that are not UTF-8, as where a long message was cut short. */
 PyObject *tsm_py_raise(const tsm_error *error) {
+    if (error->status == TSM_CANCELLED && PyErr_Occurred())
+        return NULL; /* By a signal's handler. */
     return tsm_py_fail(error->status, "%s", error->message);
 }
 

@@ -73,6 +73,15 @@ static tsm_variable *read_variables(PyObject *pairs) {
     return variables;
 }
 
+/* Runs the handlers of any signals that have come, as the interpreter would between instructions.
+ * An exception that one raises, such as KeyboardInterrupt, stays set for the run to pass on. */
+static int handle_signals(void *Py_UNUSED(context)) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool has_raised = PyErr_CheckSignals() < 0;
+    PyGILState_Release(state);
+    return has_raised;
+}
+
 static PyObject *open_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments,
                               PyObject *keywords) {
     static char *names[] = {"model", "threads", "plan_cache_capacity", "compile",
@@ -88,6 +97,7 @@ static PyObject *open_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments
     }
     tsm_variable *variables = read_variables(pairs);
     if (!variables) return NULL;
+    options.watcher.should_stop = handle_signals;
     options.variables = variables;
     options.variable_count = (size_t)PyTuple_GET_SIZE(pairs);
 
@@ -156,9 +166,15 @@ static PyObject *set_variable(tsm_py_session *self, PyObject *arguments) {
     return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
 }
 
+static PyObject *cancel(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {
+    tsm_session_cancel(self->session);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"run", TSM_PY_METHOD(tsm_py_session_run), METH_FASTCALL, NULL},
     {"profile", TSM_PY_METHOD(tsm_py_session_profile), METH_VARARGS, NULL},
+    {"cancel", TSM_PY_METHOD(cancel), METH_NOARGS, NULL},
     {"inputs", TSM_PY_METHOD(inputs), METH_NOARGS, NULL},
     {"optional_inputs", TSM_PY_METHOD(optional_inputs), METH_NOARGS, NULL},
     {"outputs", TSM_PY_METHOD(outputs), METH_NOARGS, NULL},
