@@ -5,8 +5,7 @@
 
 enum { LONGEST_LIST = 1 << 30 };
 
-_Static_assert((int)TSM_ATTRIBUTE_FLOAT == TSM_KIND_FLOAT &&
-                   (int)TSM_ATTRIBUTE_STRINGS == TSM_KIND_STRINGS,
+_Static_assert(+TSM_ATTRIBUTE_FLOAT == TSM_KIND_FLOAT && +TSM_ATTRIBUTE_STRINGS == TSM_KIND_STRINGS,
                "both are numbered as in ONNX");
 
 /* A node on its way into a builder. */

@@ -53,11 +53,11 @@ static void run_loop(const tsm_cpu_step *step, const tsm_frame *frame) {
 
 void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step) {
     control *details = TSM_NEW(preparer->arena, control, 1);
+    details->first_input_count = planned->bodies[0]->input_count;
     tsm_prepare_operands(preparer, planned, step, 0);
     for (int i = 0; i < TSM_COUNT_OF(planned->bodies) && planned->bodies[i]; i++) {
         details->bodies[i] = tsm_prepare_steps(preparer, planned->bodies[i]);
     }
-    details->first_input_count = planned->bodies[0]->input_count;
     details->arena = tsm_prepare_location(preparer, &(tsm_access){planned->body_arena});
     details->bindings = preparer->executable->binding_count;
     preparer->executable->binding_count += step->operand_count + 1 + step->result_count;

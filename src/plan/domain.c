@@ -76,7 +76,7 @@ const tsm_map *tsm_map_through(tsm_domain *domain, const tsm_map *map, const tsm
         int64_t scale = runs.rank ? runs.strides[0] : 0;
         return scale == 1 && !view->offset ? map : add_map(domain, map, scale, view->offset);
     }
-    run_stride strides[TSM_MAX_RANK];
+    run_stride strides[TSM_MAX_RANK] = {{0}};
     if (!line_up(domain, map, &runs, strides)) return NULL;
 
     tsm_map *through = add_map(domain, map, 0, view->offset);

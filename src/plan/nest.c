@@ -7,9 +7,7 @@
 
 typedef struct {
     tsm_planner *planner;
-    const tsm_domain *domain;
     tsm_nest *nest;
-    const tsm_map *maps[TSM_MAX_ACCESSES]; /* Of each access. */
 } nest_writer;
 
 /* ---- Instructions ---- */
@@ -20,16 +18,16 @@ static tsm_dtype as_stored(tsm_dtype dtype) { return dtype == TSM_STRING ? TSM_U
 static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
                       const tsm_map *map) {
     tsm_nest *nest = writer->nest;
+    size_t bytes = (size_t)nest->rank * sizeof *map->strides;
     for (int i = 1; i < nest->accesses.count; i++) {
-        if (nest->accesses.items[i].buffer == buffer &&
-            tsm_same_map(writer->domain, writer->maps[i], map)) {
+        const tsm_access *known = &nest->accesses.items[i];
+        if (known->buffer == buffer && known->offset == map->offset &&
+            memcmp(known->strides, map->strides, bytes) == 0) {
             return i;
         }
     }
-    int rank = writer->domain->rank;
-    int64_t *strides = TSM_NEW(writer->planner->arena, int64_t, rank + 1); /* Room for rank 2. */
-    memcpy(strides, map->strides, (size_t)rank * sizeof *strides);
-    writer->maps[nest->accesses.count] = map;
+    int64_t *strides = TSM_NEW(writer->planner->arena, int64_t, nest->rank + 1); /* Or rank 2. */
+    memcpy(strides, map->strides, bytes);
     TSM_APPEND(writer->planner->arena, &nest->accesses,
                (tsm_access){buffer, as_stored(dtype), map->offset, strides});
     return nest->accesses.count - 1;
@@ -114,7 +112,6 @@ static int write_member(nest_writer *writer, const tsm_member *member) {
 
 static void start_nest(nest_writer *writer, tsm_planner *planner, const tsm_domain *domain) {
     writer->planner = planner;
-    writer->domain = domain;
     writer->nest = TSM_NEW(planner->arena, tsm_nest, 1);
     writer->nest->rank = domain->rank;
     memcpy(writer->nest->extents, domain->extents, sizeof domain->extents);
