@@ -116,6 +116,8 @@ if(TENSMITH_TESTS)
     add_executable(${test} ${source})
     target_link_libraries(${test} PRIVATE tensmith_static tensmith_internal Threads::Threads m)
     add_test(NAME ${test} COMMAND ${test})
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
+                 TENSMITH_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
   endforeach()
 
   foreach(example build_model run_model)

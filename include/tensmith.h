@@ -253,7 +253,9 @@ TSM_API const char *tsm_isa_name(tsm_isa isa);
 /* Whether this CPU and this build can run the kernels for `isa`. */
 TSM_API int tsm_isa_available(tsm_isa isa);
 
-/* When fused loops are compiled to machine code instead of being interpreted. */
+/* When fused loops are compiled to machine code instead of being interpreted; the results are the
+ * same. AUTO compiles in the background, once a loop is hot and if there is a C compiler. ALWAYS
+ * compiles before a plan first runs, and it is an error if that fails. */
 typedef enum { TSM_COMPILE_AUTO = 0, TSM_COMPILE_ALWAYS, TSM_COMPILE_NEVER } tsm_compile;
 
 /* The slower engines exist to check the first. */
@@ -343,11 +345,16 @@ TSM_API tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tens
 
 /* Runs the model `runs` times (at least once) for its own outputs, without updating variables, and
  * reports on its plans in JSON. The caller releases `*json` with tsm_free(). The object has
- * "instruction_set", "threads", "stages", "arena_bytes" and "kernels": a list, in running order, of
- * objects with "kind", "operations", "node", "dtype", "shape", "flops", "bytes" and "seconds" (the
- * mean of the runs). */
+ * "instruction_set", "threads", "stages", "arena_bytes", "tier", "tier_reason" and "kernels": a
+ * list, in running order, of objects with "kind", "operations", "tier", "node", "dtype", "shape",
+ * "flops", "bytes" and "seconds" (the mean of the runs). A tier is "compiled", "interpreted",
+ * "built-in" if there is nothing to compile or, for the whole, "mixed". */
 TSM_API tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs,
                                        size_t input_count, int runs, char **json, tsm_error *error);
+
+/* Compiles the loops of all plans made so far, hot or not, and waits. Does nothing under
+ * TSM_COMPILE_NEVER. If it fails, the error says why and the loops stay interpreted. */
+TSM_API tsm_status tsm_session_compile(tsm_session *session, tsm_error *error);
 
 /* Counters since the session was opened. Set `size` before asking; new fields are only appended. */
 typedef struct {
@@ -357,6 +364,9 @@ typedef struct {
     uint64_t weights_packed; /* Constants rearranged for a kernel. */
     uint64_t constant_bytes; /* Now: copied, computed and packed constants. */
     double planning_seconds;
+    uint64_t loops_compiled; /* Distinct ones: plans share them. */
+    uint64_t compiler_starts;
+    uint64_t disk_cache_hits; /* Compiles that the disk cache saved. */
 } tsm_statistics;
 
 TSM_API void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics);
@@ -386,6 +396,16 @@ typedef struct {
  * TSM_INVALID_INPUT, and one that depends on the inputs' values is TSM_UNSUPPORTED. */
 TSM_API tsm_status tsm_model_export(tsm_model *model, const char *folder,
                                     const tsm_export_options *options, tsm_error *error);
+
+/* ---- The disk cache ------------------------------------------------------------------------- */
+
+/* Describes the user's cache of compiled loops in JSON: "folder", "entries", "bytes", "limit_bytes"
+ * and "problem", which is null or says why it is not used. The caller releases `*json` with
+ * tsm_free(). */
+TSM_API tsm_status tsm_disk_cache_describe(char **json, tsm_error *error);
+
+/* Removes every entry. Sessions, in this process or another, are not disturbed. */
+TSM_API tsm_status tsm_disk_cache_clear(tsm_error *error);
 
 #ifdef __cplusplus
 }

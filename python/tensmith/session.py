@@ -43,6 +43,9 @@ class Statistics(NamedTuple):
     weights_packed: int
     constant_bytes: int
     planning_seconds: float
+    loops_compiled: int
+    compiler_starts: int
+    disk_cache_hits: int
 
 
 def instruction_sets() -> list[str]:
@@ -85,7 +88,8 @@ class Session:
         model: A path, a serialised model, an onnx.ModelProto or a Model.
         threads: By default, as many as the affinity mask and the cgroup's quota allow.
         device: Where the model runs.
-        compile: When fused loops are compiled to machine code instead of being interpreted.
+        compile: When fused loops are compiled to machine code instead of being interpreted:
+            "auto" does so in the background once they are hot, and "always" before they first run.
         instruction_set: One of instruction_sets(); by default the best.
         engine: The slower engines exist to check the first.
         plan_cache_capacity: How many plans are kept, one for each set of input shapes.
@@ -145,6 +149,13 @@ class Session:
         """Make the runs now in progress raise CancelledError at their next iteration of a loop."""
         self._handle.cancel()
 
+    def compile(self) -> None:
+        """Compile the loops of all plans made so far, hot or not, unless `compile` is "never".
+
+        Raises UnsupportedError or FileError if that fails, and the loops then stay interpreted.
+        """
+        self._handle.compile()
+
     def profile(self, inputs: Mapping[str, TensorLike], runs: int = 1) -> dict[str, Any]:
         """The plan for `inputs`, with each kernel's mean time over `runs`. Updates no variable."""
         return self._handle.profile(inputs, _count("runs", runs))
@@ -171,7 +182,7 @@ class Session:
 
     @property
     def statistics(self) -> Statistics:
-        """How much planning and packing the session has done."""
+        """How much planning, packing and compiling the session has done."""
         return Statistics(*self._handle.statistics())
 
 

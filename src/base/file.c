@@ -24,7 +24,7 @@ tsm_status tsm_report_errno(tsm_error *error, const char *action, const char *pa
     return tsm_report(error, TSM_IO, "cannot %s \"%s\": %s", action, path, cause);
 }
 
-static int64_t modified_nanoseconds(const struct stat *status) {
+int64_t tsm_modified_nanoseconds(const struct stat *status) {
 #ifdef __APPLE__
     struct timespec time = status->st_mtimespec;
 #else
@@ -62,7 +62,7 @@ static tsm_status load_contents(tsm_file *file, int descriptor, const tsm_alloca
     if (fstat(descriptor, &status) != 0) return tsm_report_errno(error, "read", file->path, errno);
     if (S_ISDIR(status.st_mode)) return tsm_report_errno(error, "read", file->path, EISDIR);
     size_t size = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
-    file->modified_nanoseconds = modified_nanoseconds(&status);
+    file->modified_nanoseconds = tsm_modified_nanoseconds(&status);
     void *mapping = MAP_FAILED;
     if (size > LARGEST_COPY) mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (mapping == MAP_FAILED) return read_contents(file, descriptor, size, allocator, error);
@@ -116,7 +116,7 @@ tsm_status tsm_file_check(const tsm_file *file, tsm_error *error) {
         return tsm_report_errno(error, "read", file->path, errno);
     }
     if ((size_t)status.st_size == file->size &&
-        modified_nanoseconds(&status) == file->modified_nanoseconds) {
+        tsm_modified_nanoseconds(&status) == file->modified_nanoseconds) {
         return TSM_OK;
     }
     return tsm_report(error, TSM_IO, "\"%s\" has changed since it was opened; open it again",

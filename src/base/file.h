@@ -26,6 +26,9 @@ tsm_status tsm_file_check(const tsm_file *file, tsm_error *error);
  * process's memory. They stay readable. `file` may be NULL. */
 void tsm_file_drop_pages(const tsm_file *file, const void *start, size_t bytes);
 
+struct stat;
+int64_t tsm_modified_nanoseconds(const struct stat *status);
+
 /* TSM_IO, with a message such as `cannot open "model.onnx": Permission denied`. */
 tsm_status tsm_report_errno(tsm_error *error, const char *action, const char *path, int number);
 

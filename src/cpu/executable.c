@@ -93,7 +93,7 @@ static void name_step(tsm_arena *arena, tsm_cpu_step *step, const tsm_step *plan
 
 static void prepare_step(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step) {
     name_step(preparer->arena, step, planned);
-    if (planned->nest) step->nest = tsm_prepare_nest(preparer, planned->nest);
+    if (planned->nest) step->nest = tsm_prepare_nest(preparer, planned);
     if (!planned->kernel) {
         step->run = tsm_run_nest;
         return;
@@ -144,6 +144,14 @@ tsm_status tsm_executable_create(tsm_arena *arena, const tsm_cpu *cpu, const tsm
     return TSM_OK;
 }
 
+bool tsm_executable_enlist(tsm_executable *executable, tsm_tier *tier) {
+    for (int i = 0; i < executable->nests.count; i++) {
+        tsm_cpu_nest *nest = executable->nests.items[i];
+        if (nest->gains && !(nest->loop = tsm_tier_enlist(tier, nest->form))) return false;
+    }
+    return true;
+}
+
 /* ---- Running ----
  * The workspace holds the arena, the packed operand, the workers' scratch and the bindings. */
 
@@ -161,7 +169,10 @@ int tsm_executable_step_count(const tsm_executable *executable) { return executa
 
 void tsm_run_steps(const tsm_cpu_steps *steps, const tsm_frame *frame) {
     for (int i = 0; i < steps->count && !tsm_has_stopped(frame->run); i++) {
-        steps->items[i].run(&steps->items[i], frame);
+        const tsm_cpu_step *step = &steps->items[i];
+        step->run(step, frame);
+        const tsm_cpu_nest *nest = step->nest;
+        if (nest && nest->loop && !tsm_compiled(nest)) tsm_loop_warm(nest->loop, nest->cost);
     }
 }
 

@@ -5,6 +5,7 @@
 #define TSM_CPU_EXECUTABLE_H
 
 #include "base/text.h"
+#include "codegen/tier.h"
 #include "kernels/heavy.h"
 #include "kernels/routines.h"
 #include "plan/plan.h"
@@ -43,6 +44,13 @@ typedef struct tsm_executable tsm_executable;
 tsm_status tsm_executable_create(tsm_arena *arena, const tsm_cpu *cpu, const tsm_plan *plan,
                                  tsm_constant_source constants, tsm_executable **executable,
                                  tsm_error *error);
+
+/* Makes its loops known to `tier`, whose code it runs once there is any. Do so before it is shared.
+ * False if memory ran out. */
+bool tsm_executable_enlist(tsm_executable *executable, tsm_tier *tier);
+
+/* Adds those of its loops that compiling would speed up to one count or the other. */
+void tsm_executable_count_loops(const tsm_executable *executable, int *compiled, int *interpreted);
 
 size_t tsm_executable_workspace_bytes(const tsm_executable *executable);
 int64_t tsm_executable_arena_bytes(const tsm_executable *executable);

@@ -31,7 +31,7 @@ typedef struct {
 
 /* A worker's scratch holds the consumer's, and then the kernel's. */
 static int64_t consumer_scratch_bytes(const tsm_cpu_step *step) {
-    return step->nest ? step->nest->program.scratch_bytes : 0;
+    return step->nest ? step->nest->scratch_bytes : 0;
 }
 
 static void consume(void *context, tsm_block block) {

@@ -2,6 +2,9 @@
 #include "base/pool.h"
 #include "cpu/step.h"
 
+/* A result this large would leave the last cache before anything read it. */
+enum { STREAMED_BYTES = 32 << 20 };
+
 static int64_t count_outer(const tsm_nest *nest) {
     int64_t count = 1;
     for (int axis = 0; axis < nest->rank - 2; axis++) count *= nest->extents[axis];
@@ -24,7 +27,9 @@ static void choose_blocks(tsm_cpu_nest *nest, const tsm_cpu *cpu) {
     const tsm_tile_program *program = &nest->program;
     int64_t outer = count_outer(shape), rows = tsm_nest_rows(shape);
     int64_t columns = tsm_nest_columns(shape), count = outer * rows * columns;
-    int64_t tasks = tsm_task_count(cpu, (double)count * cost_of_iteration(shape));
+    double cost = (double)count * cost_of_iteration(shape);
+    nest->cost = cost < 0x1p62 ? (int64_t)cost : INT64_MAX;
+    int64_t tasks = tsm_task_count(cpu, cost);
     int64_t share = tsm_divide_up(count, tasks);
 
     /* Blocks are whole tiles, and as wide as they can be, since memory is read along the rows. */
@@ -42,7 +47,20 @@ static void choose_blocks(tsm_cpu_nest *nest, const tsm_cpu *cpu) {
     nest->tasks = tsm_min(tasks, nest->blocks);
 }
 
-tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_nest *planned) {
+static void prepare_loop(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_step *step) {
+    const tsm_nest *planned = step->nest;
+    int64_t count = count_outer(planned) * tsm_nest_rows(planned) * tsm_nest_columns(planned);
+    int64_t size = (int64_t)tsm_dtype_size(planned->accesses.items[0].dtype);
+    nest->form = tsm_describe_loop(arena, planned, /*has_whole_rows=*/!step->kernel);
+    nest->bounds = tsm_loop_bounds(arena, planned);
+    nest->gains = tsm_loop_gains(nest->form, planned);
+    nest->streams = !step->kernel && count >= STREAMED_BYTES / size;
+    nest->scratch_bytes =
+        tsm_max(nest->program.scratch_bytes, tsm_loop_scratch_bytes(nest->form, planned));
+}
+
+tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *step) {
+    const tsm_nest *planned = step->nest;
     tsm_arena *arena = preparer->arena;
     const tsm_cpu *cpu = preparer->executable->cpu;
     tsm_cpu_nest *nest = TSM_NEW(arena, tsm_cpu_nest, 1);
@@ -63,10 +81,26 @@ tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_nest *planned) 
         nest->locations[i] = tsm_prepare_location(preparer, access);
     }
     tsm_translate_nest(&nest->program, arena, cpu, planned);
+    prepare_loop(nest, arena, step);
     choose_blocks(nest, cpu);
     tsm_executable *executable = preparer->executable;
-    executable->scratch_bytes = tsm_max(executable->scratch_bytes, nest->program.scratch_bytes);
+    executable->scratch_bytes = tsm_max(executable->scratch_bytes, nest->scratch_bytes);
+    TSM_APPEND(arena, &executable->nests, nest);
     return nest;
+}
+
+static void run_either_tier(const tsm_cpu_nest *nest, const tsm_nest_block *work) {
+    tsm_loop_function *compiled = tsm_compiled(nest);
+    if (!compiled) {
+        tsm_interpret(&nest->program, work);
+        return;
+    }
+    tsm_loop_block block = {work->cursors, nest->bounds,  work->rows,
+                            work->columns, work->scratch, nest->streams};
+    compiled(&block);
+    if (!block.has_bad_index) return;
+    const tsm_instruction *check = &nest->shape.instructions.items[block.bad_instruction];
+    tsm_raise(work->status, (tsm_fault){true, check->origin, block.bad_index, check->extent});
 }
 
 /* `outer` numbers the positions along the axes before the rows. */
@@ -94,7 +128,7 @@ static void run_block(const tsm_cpu_nest *nest, const tsm_frame *frame, int64_t 
                                   strides[rank - 2], strides[rank - 1]};
     }
     tsm_nest_block work = {cursors, block.rows, block.columns, scratch, &frame->run->status};
-    tsm_interpret(&nest->program, &work);
+    run_either_tier(nest, &work);
 }
 
 void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_block block,

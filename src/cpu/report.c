@@ -44,6 +44,18 @@ static bool reads_result(const tsm_cpu_step *step, const tsm_instruction *instru
            read->offset == step->results->offset;
 }
 
+void tsm_executable_count_loops(const tsm_executable *executable, int *compiled, int *interpreted) {
+    for (int i = 0; i < executable->nests.count; i++) {
+        const tsm_cpu_nest *nest = executable->nests.items[i];
+        if (nest->gains) ++*(tsm_compiled(nest) ? compiled : interpreted);
+    }
+}
+
+static const char *tier_of(const tsm_cpu_nest *nest) {
+    if (!nest || !nest->gains) return "built-in";
+    return tsm_compiled(nest) ? "compiled" : "interpreted";
+}
+
 void tsm_executable_report(const tsm_executable *executable, int index, double seconds,
                            tsm_text *json) {
     const tsm_cpu_step *step = &executable->steps.items[index];
@@ -62,7 +74,7 @@ void tsm_executable_report(const tsm_executable *executable, int index, double s
         tsm_text_print(json, "%s\"%s%s\"", separator, prefix, name);
         separator = ", ";
     }
-    tsm_text_print(json, "], \"node\": ");
+    tsm_text_print(json, "], \"tier\": \"%s\", \"node\": ", tier_of(step->nest));
     tsm_text_json(json, step->origin ? step->origin->name : "");
     /* Whole numbers only, since printf would write a decimal comma in some locales. */
     tsm_text_print(json,

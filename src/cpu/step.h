@@ -55,11 +55,19 @@ static inline char *tsm_locate(const tsm_frame *frame, const tsm_location *locat
     return base ? base + location->offset : NULL;
 }
 
-typedef struct {
+typedef struct tsm_cpu_nest {
     tsm_nest shape; /* The plan's nest, without its buffers, and with strides in bytes. */
     tsm_location *locations;
     int64_t block_rows, block_columns, blocks, tasks;
+    int64_t scratch_bytes; /* For either tier. */
     tsm_tile_program program;
+
+    /* For the compiled tier. */
+    const tsm_loop_form *form;
+    const int64_t *bounds;
+    int64_t cost; /* Of one run, in cheap operations on one element. */
+    bool gains, streams;
+    tsm_tier_loop *loop; /* NULL unless it gains, and its executable was enlisted. */
 } tsm_cpu_nest;
 
 typedef struct tsm_cpu_step tsm_cpu_step;
@@ -84,6 +92,7 @@ struct tsm_cpu_step {
 struct tsm_executable {
     const tsm_cpu *cpu;
     tsm_cpu_steps steps;
+    TSM_LIST(tsm_cpu_nest *) nests; /* Those of bodies too. */
     int64_t arena_bytes, packed_bytes, binding_count, scratch_bytes;
 };
 
@@ -110,7 +119,12 @@ void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cp
 void tsm_prepare_operands(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step,
                           uint64_t skipped);
 
-tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_nest *planned);
+tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *planned);
+
+/* NULL while the nest is interpreted. */
+static inline tsm_loop_function *tsm_compiled(const tsm_cpu_nest *nest) {
+    return nest->loop ? atomic_load_explicit(&nest->loop->function, memory_order_acquire) : NULL;
+}
 
 /* Runs all of `step->nest`, on as many threads as it is worth. */
 void tsm_run_nest(const tsm_cpu_step *step, const tsm_frame *frame);

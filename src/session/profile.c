@@ -35,6 +35,23 @@ static tsm_status time_runs(tsm_session *session, const tsm_tensor *inputs, size
     return status;
 }
 
+static void report_tier(const tsm_session *session, const tsm_profile *profile, tsm_text *json) {
+    int compiled = 0, interpreted = 0;
+    for (int i = 0; i < profile->stages.count; i++) {
+        tsm_executable_count_loops(profile->stages.items[i].stage->executable, &compiled,
+                                   &interpreted);
+    }
+    const char *tier =
+        interpreted ? (compiled ? "mixed" : "interpreted") : (compiled ? "compiled" : "built-in");
+    tsm_text_print(json, "\"tier\": \"%s\", \"tier_reason\": ", tier);
+    if (interpreted) {
+        tsm_tier_explain(session->tier, json);
+    } else {
+        tsm_text_json(json, compiled ? "every loop that gains from it is compiled"
+                                     : "no loop would gain from being compiled");
+    }
+}
+
 static void report(const tsm_session *session, const tsm_profile *profile, int runs,
                    tsm_text *json) {
     int64_t arena_bytes = 0;
@@ -52,7 +69,9 @@ static void report(const tsm_session *session, const tsm_profile *profile, int r
             separator = ", ";
         }
     }
-    tsm_text_print(json, "], \"arena_bytes\": %" PRId64 "}", arena_bytes);
+    tsm_text_print(json, "], \"arena_bytes\": %" PRId64 ", ", arena_bytes);
+    report_tier(session, profile, json);
+    tsm_text_print(json, "}");
 }
 
 tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs, size_t input_count,

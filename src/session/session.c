@@ -59,6 +59,7 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
         .allocator = tsm_allocator_or_default(chosen.allocator),
         .model = tsm_model_share(model),
         .cpu = tsm_cpu_describe(chosen.isa, (int)tsm_min(threads, TSM_MAX_THREADS)),
+        .compile = chosen.compile,
         .engine = chosen.engine,
         .capacity =
             chosen.plan_cache_capacity ? (size_t)chosen.plan_cache_capacity : DEFAULT_CAPACITY,
@@ -68,6 +69,10 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
         .cache_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     status = open_program(fresh, &chosen, error);
+    if (status == TSM_OK) {
+        status =
+            tsm_tier_create(&fresh->allocator, chosen.compile, fresh->cpu.isa, &fresh->tier, error);
+    }
     if (status == TSM_OK) {
         *session = fresh;
     } else {
@@ -92,6 +97,7 @@ void tsm_session_close(tsm_session *session) {
     if (!session) return;
     tsm_free_runners(session);
     tsm_cache_trim(session, 0);
+    tsm_tier_destroy(session->tier);
     tsm_free(session->stages.buckets);
     tsm_free(session->constants.buckets);
     for (int i = 0; i < session->variable_count; i++) tsm_free(session->variables[i].value.data);
@@ -125,11 +131,16 @@ const tsm_tensor_info *tsm_session_outputs(const tsm_session *session, size_t *c
 
 const tsm_model *tsm_session_model(const tsm_session *session) { return session->model; }
 
+tsm_status tsm_session_compile(tsm_session *session, tsm_error *error) {
+    return tsm_tier_compile(session->tier, error);
+}
+
 void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics) {
     pthread_mutex_lock(&session->planning_lock);
     tsm_statistics now = session->statistics;
     now.plans_cached = session->stages.count;
     pthread_mutex_unlock(&session->planning_lock);
+    tsm_tier_count(session->tier, &now);
     now.size = statistics->size;
     memcpy(statistics, &now, now.size < sizeof now ? now.size : sizeof now);
 }

@@ -30,6 +30,8 @@ struct tsm_session {
     tsm_program *program;
     tsm_ports inputs, optional_inputs, outputs;
     tsm_cpu cpu;
+    tsm_tier *tier;
+    tsm_compile compile;
     tsm_engine engine;
     size_t capacity;
     tsm_watcher watcher;
@@ -82,6 +84,10 @@ const tsm_plan *tsm_stage_plan(const tsm_session *session, tsm_graph *graph,
 /* Does that and prepares the plan, unless the engine runs graphs as they are. */
 tsm_status tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_options options,
                             tsm_stage **stage, tsm_error *error);
+
+/* Lets a stage that will run again use the compiled tier. It is destroyed if that fails. */
+tsm_status tsm_stage_enlist(tsm_session *session, tsm_stage *stage, tsm_error *error);
+
 void tsm_stage_destroy(tsm_session *session, tsm_stage *stage);
 
 static inline size_t tsm_type_bytes(const tsm_type *type) {

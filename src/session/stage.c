@@ -70,6 +70,17 @@ tsm_status tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_opt
     return status;
 }
 
+tsm_status tsm_stage_enlist(tsm_session *session, tsm_stage *stage, tsm_error *error) {
+    if (!stage->executable || session->compile == TSM_COMPILE_NEVER) return TSM_OK;
+    tsm_status status =
+        tsm_executable_enlist(stage->executable, session->tier) ? TSM_OK : tsm_out_of_memory(error);
+    if (status == TSM_OK && session->compile == TSM_COMPILE_ALWAYS) {
+        status = tsm_tier_compile(session->tier, error);
+    }
+    if (status != TSM_OK) tsm_stage_destroy(session, stage);
+    return status;
+}
+
 void tsm_stage_destroy(tsm_session *session, tsm_stage *stage) {
     for (int i = 0; i < stage->constants.count; i++) {
         tsm_constant_release(session, stage->constants.items[i]);

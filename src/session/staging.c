@@ -64,6 +64,7 @@ static tsm_status obtain_stage(tsm_runner *runner, tsm_graph *graph, bool ends_r
     tsm_plan_options options = {ends_run ? runner->overwrites.items : NULL,
                                 .hoist_constants = true};
     tsm_status status = tsm_stage_create(session, graph, options, stage, error);
+    if (status == TSM_OK) status = tsm_stage_enlist(session, *stage, error);
     if (status != TSM_OK) return status;
     session->statistics.plans_built++;
     (*stage)->ends_run = ends_run;

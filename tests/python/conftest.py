@@ -6,6 +6,14 @@ import pytest
 import tensmith
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_disk_cache(tmp_path_factory):
+    """No test reads or fills the user's own cache of compiled loops."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSMITH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(params=tensmith.instruction_sets())
 def instruction_set(request):
     """Each instruction set that this CPU has, in turn: pass it to tensmith.Session."""

@@ -55,3 +55,16 @@ def test_a_token_outside_the_vocabulary_is_an_error(minilm):
     inputs["input_ids"][0, 2] = 30522
     with pytest.raises(tensmith.InputError, match=r"Gather.*word_embeddings"):
         tensmith.Session(minilm).run(inputs)
+
+
+def test_two_hundred_lengths_start_the_compiler_at_most_three_times(minilm, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSMITH_CACHE_DIR", str(tmp_path))
+    session = tensmith.Session(minilm, compile="always")
+    interpreter = tensmith.Session(minilm, compile="never")
+    for length in range(1, 201):
+        inputs = padded_batch([length])
+        [result] = session.run(inputs).values()
+        if length % 33 == 1:
+            assert result.tobytes() == interpreter.run(inputs)["last_hidden_state"].tobytes()
+            assert session.profile(inputs)["tier"] == "compiled"
+    assert 1 <= session.statistics.compiler_starts <= 3

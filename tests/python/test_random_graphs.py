@@ -1,4 +1,4 @@
-"""Every engine, instruction set and thread count, on random graphs.
+"""Every engine, tier, instruction set and thread count, on random graphs.
 
 TENSMITH_SEEDS=first:end runs other seeds. To replay a failure, set it to the seed that is named.
 """
@@ -8,15 +8,17 @@ import os
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import compose, helper, numpy_helper
 
 import tensmith
+from compilers import COMPILERS
 from random_graphs import generate
 
 FIRST, _, END = os.environ.get("TENSMITH_SEEDS", "0:600").partition(":")
 SEEDS = range(int(FIRST), int(END or int(FIRST) + 1))
 LARGE_EVERY = 8
 BATCH = 50
+COMPILED_BATCH = 12  # Of the seeds of a batch. Compiling takes far longer than all the rest.
 
 
 def assert_expected(values, results, label):
@@ -136,3 +138,32 @@ def test_random_graphs_give_the_expected_results(first):
             check(case)
         except (AssertionError, pytest.fail.Exception, tensmith.Error) as error:
             pytest.fail(f"seed {seed}: {error}\n{case.listing}", pytrace=False)
+
+
+def side_by_side(cases):
+    """One model of them all, so that the compiler is started once."""
+    whole, inputs = helper.make_graph([], "side_by_side", [], []), {}
+    for seed, case in cases.items():
+        prefix = f"seed{seed}/"
+        whole.MergeFrom(compose.add_prefix_graph(case.model.graph, prefix))
+        inputs |= {prefix + name: array for name, array in case.inputs.items()}
+    return helper.make_model(whole, opset_imports=case.model.opset_import), inputs
+
+
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
+def test_both_tiers_give_the_same_bits(first, monkeypatch):
+    """The batches take turns with the compilers and the instruction sets."""
+    choices = [(c, s) for s in reversed(tensmith.instruction_sets()) for c in COMPILERS]
+    compiler, instruction_set = choices[first // BATCH % len(choices)]
+    monkeypatch.setenv("CC", compiler)
+    seeds = range(first, min(first + COMPILED_BATCH, SEEDS.stop))
+    model, inputs = side_by_side({x: generate(x, large=x % LARGE_EVERY == 0) for x in seeds})
+    session = tensmith.Session(model, instruction_set=instruction_set)
+    interpreted = session.run(inputs)
+    session.compile()
+    assert session.profile(inputs)["tier"] in ("compiled", "built-in")
+    assert_same_bits(session.run(inputs), interpreted, f"{compiler}, {instruction_set}")
+    outputs = [tensmith.TensorInfo(name, x.dtype, x.shape) for name, x in interpreted.items()]
+    run_in_place(session, copies(inputs), outputs)
+    session.compile()
+    assert_same_bits(run_in_place(session, copies(inputs), outputs), interpreted, "in place")

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import tensmith
-from tensmith.cli import bench, display, export, inspect, run
+from tensmith.cli import bench, cache, display, export, inspect, run
 
-COMMANDS = {"run": run, "inspect": inspect, "bench": bench, "export": export}
+COMMANDS = {"run": run, "inspect": inspect, "bench": bench, "export": export, "cache": cache}
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -58,6 +58,7 @@ def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
         return session.run(given)
 
     first_run_seconds = _time(run, 1)[0]
+    options.settle(session, given)
     _time(run, 1, _WARM_UP_SECONDS)
     timed = (
         _time(run, arguments.runs) if arguments.runs else _time(run, _FEWEST_RUNS, _TIMED_SECONDS)

@@ -40,7 +40,9 @@ def execute(arguments: argparse.Namespace) -> None:
     try:
         if not arguments.no_plan:
             session = options.open_session(model, arguments)
-            report["plan"] = session.profile(inputs.gather(session, arguments))
+            given = inputs.gather(session, arguments)
+            options.settle(session, given)
+            report["plan"] = session.profile(given)
     finally:  # A model that cannot run is the one whose description is wanted most.
         if arguments.json:
             display.print_json(report)

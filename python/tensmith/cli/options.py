@@ -1,8 +1,12 @@
 """The arguments that every command takes: a model, its inputs, and how to run it."""
 
 import argparse
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import get_args
 
 import tensmith
+from tensmith.session import Compile, TensorLike
 
 
 def positive(text: str) -> int:
@@ -51,8 +55,23 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--instruction-set", choices=tensmith.instruction_sets(), help="default: the best"
     )
+    parser.add_argument(
+        "--compile", choices=get_args(Compile), default="auto", help="of loops (default: auto)"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
 def open_session(model: tensmith.Model, arguments: argparse.Namespace) -> tensmith.Session:
-    return tensmith.Session(model, arguments.threads, instruction_set=arguments.instruction_set)
+    return tensmith.Session(
+        model,
+        arguments.threads,
+        compile=arguments.compile,
+        instruction_set=arguments.instruction_set,
+    )
+
+
+def settle(session: tensmith.Session, inputs: Mapping[str, TensorLike]) -> None:
+    """Bring the session to the tier that long use would. Its profile says if that failed."""
+    session.run(inputs)
+    with suppress(tensmith.UnsupportedError, tensmith.FileError):
+        session.compile()

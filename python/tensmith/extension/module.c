@@ -13,7 +13,21 @@ static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return sets;
 }
 
+static PyObject *describe_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    char *json = NULL;
+    tsm_error error;
+    if (tsm_disk_cache_describe(&json, &error) != TSM_OK) return tsm_py_raise(&error);
+    return tsm_py_take_json(json);
+}
+
+static PyObject *clear_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    tsm_error error;
+    return tsm_disk_cache_clear(&error) == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+}
+
 static PyMethodDef functions[] = {
+    {"describe_cache", describe_cache, METH_NOARGS, NULL},
+    {"clear_cache", clear_cache, METH_NOARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"relabel_bfloat16", tsm_py_relabel_bfloat16, METH_O, NULL},
     {0},

@@ -129,10 +129,19 @@ static PyObject *statistics(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) 
     PyThreadState *thread = PyEval_SaveThread(); /* Another thread may hold the session's lock. */
     tsm_session_statistics(self->session, &counters);
     PyEval_RestoreThread(thread);
-    return Py_BuildValue("KKKKd", (unsigned long long)counters.plans_built,
-                         (unsigned long long)counters.plans_cached,
-                         (unsigned long long)counters.weights_packed,
-                         (unsigned long long)counters.constant_bytes, counters.planning_seconds);
+    typedef unsigned long long count;
+    return Py_BuildValue("KKKKdKKK", (count)counters.plans_built, (count)counters.plans_cached,
+                         (count)counters.weights_packed, (count)counters.constant_bytes,
+                         counters.planning_seconds, (count)counters.loops_compiled,
+                         (count)counters.compiler_starts, (count)counters.disk_cache_hits);
+}
+
+static PyObject *compile(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {
+    tsm_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    tsm_status status = tsm_session_compile(self->session, &error);
+    PyEval_RestoreThread(thread);
+    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
 }
 
 /* ---- Variables ------------------------------------------------------------------------------ */
@@ -175,6 +184,7 @@ static PyMethodDef methods[] = {
     {"run", TSM_PY_METHOD(tsm_py_session_run), METH_FASTCALL, NULL},
     {"profile", TSM_PY_METHOD(tsm_py_session_profile), METH_VARARGS, NULL},
     {"cancel", TSM_PY_METHOD(cancel), METH_NOARGS, NULL},
+    {"compile", TSM_PY_METHOD(compile), METH_NOARGS, NULL},
     {"inputs", TSM_PY_METHOD(inputs), METH_NOARGS, NULL},
     {"optional_inputs", TSM_PY_METHOD(optional_inputs), METH_NOARGS, NULL},
     {"outputs", TSM_PY_METHOD(outputs), METH_NOARGS, NULL},
