@@ -12,11 +12,11 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import tensmith
-from bench import engines, exported, inference, new_shapes
+from bench import engines, exported, inference, loops, new_shapes
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, new_shapes, exported]
+SUITES = [inference, loops, new_shapes, exported]
 
 
 def parse() -> argparse.Namespace:

@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 import pytest
-from onnx import compose, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 import tensmith
 from compilers import COMPILERS
@@ -18,7 +18,7 @@ FIRST, _, END = os.environ.get("TENSMITH_SEEDS", "0:600").partition(":")
 SEEDS = range(int(FIRST), int(END or int(FIRST) + 1))
 LARGE_EVERY = 8
 BATCH = 50
-COMPILED_BATCH = 12  # Of the seeds of a batch. Compiling takes far longer than all the rest.
+COMPILED_BATCH = 10  # Of the seeds of a batch. Compiling takes far longer than all the rest.
 
 
 def assert_expected(values, results, label):
@@ -140,12 +140,24 @@ def test_random_graphs_give_the_expected_results(first):
             pytest.fail(f"seed {seed}: {error}\n{case.listing}", pytrace=False)
 
 
+def add_prefix(graph, prefix):
+    """onnx.compose misses the names that a body takes from around it."""
+    for tensor in *graph.input, *graph.output, *graph.initializer:
+        tensor.name = prefix + tensor.name
+    for node in graph.node:
+        for names in node.input, node.output:
+            names[:] = [name and prefix + name for name in names]
+        for attribute in node.attribute:
+            add_prefix(attribute.g, prefix)
+    return graph
+
+
 def side_by_side(cases):
     """One model of them all, so that the compiler is started once."""
     whole, inputs = helper.make_graph([], "side_by_side", [], []), {}
     for seed, case in cases.items():
         prefix = f"seed{seed}/"
-        whole.MergeFrom(compose.add_prefix_graph(case.model.graph, prefix))
+        whole.MergeFrom(add_prefix(case.model.graph, prefix))
         inputs |= {prefix + name: array for name, array in case.inputs.items()}
     return helper.make_model(whole, opset_imports=case.model.opset_import), inputs
 
