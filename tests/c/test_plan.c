@@ -94,8 +94,10 @@ static void loop_updates_its_state_in_place(void) {
     tsm_add_output(body, tsm_scatter(body, state, position, row, 0, TSM_OP_ADD));
     tsm_value loop = tsm_loop(graph, limit, always, &first, 1, body);
     const tsm_plan *plan = plan_update(graph, tsm_project(graph, loop, 0));
-    CHECK(plan->steps.count == 1);
-    CHECK(plan->arena_bytes == 0);
+    /* It may be cancelled halfway, so it works on a copy. But no iteration copies anything. */
+    REQUIRE(plan->steps.count == 3);
+    CHECK(plan->arena_bytes == STATE_BYTES);
+    CHECK(plan->steps.items[1].bodies[0]->arena_bytes == 0);
 }
 
 int main(void) {
