@@ -19,7 +19,6 @@ static tsm_status read_options(const tsm_export_options *given, tsm_export_optio
     }
     if (given)
         memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
-    if (!options->prefix) options->prefix = "model";
     if (options->shapes || !options->shape_count) return TSM_OK;
     return tsm_report(error, TSM_INVALID_ARGUMENT, "the array of shapes is NULL");
 }
@@ -132,10 +131,10 @@ tsm_status tsm_model_export(tsm_model *model, const char *folder, const tsm_expo
     if (status != TSM_OK) return status;
     tsm_exporter exporter = {.arena = tsm_arena_make(chosen.allocator),
                              .error = error,
-                             .prefix = chosen.prefix,
+                             .prefix = chosen.prefix ? chosen.prefix : "model",
                              .embeds_weights = chosen.embed_weights != 0,
                              .text = tsm_text_make(chosen.allocator)};
-    status = check_prefix(chosen.prefix, error);
+    status = check_prefix(exporter.prefix, error);
     if (status == TSM_OK) status = tsm_choose_target(&exporter, chosen.target);
     if (status == TSM_OK) status = open_session(&exporter, model);
     if (status == TSM_OK) status = compile(&exporter, &chosen);

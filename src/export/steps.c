@@ -123,7 +123,8 @@ static void write_if(tsm_exporter *exporter, const tsm_step *step, const int bod
               "        body.inputs += %d;\n"
               "        plan_%d(&body);\n"
               "    }\n",
-              operand(exporter, step, 0), bodies[0], step->bodies[0]->input_count, bodies[1]);
+              operand(exporter, step, 0), bodies[0], step->kernel->bodies->graphs[0]->inputs.count,
+              bodies[1]);
 }
 
 /* The states live in the results, which hold their first values already. */
