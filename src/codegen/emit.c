@@ -47,9 +47,13 @@ static const tsm_statement *statement_at(const emitter *e, int index) {
 
 #define AS_SHORT_NAME(id, name, short_name, storage, class) [TSM_##id] = #short_name,
 
-static const char *type_of(const emitter *e, int index) {
+const char *tsm_short_name(tsm_dtype dtype) {
     static const char *const names[TSM_DTYPE_LIMIT] = {TSM_DTYPES(AS_SHORT_NAME)};
-    return names[statement_at(e, index)->dtype];
+    return names[dtype];
+}
+
+static const char *type_of(const emitter *e, int index) {
+    return tsm_short_name(statement_at(e, index)->dtype);
 }
 
 static int size_of(const emitter *e, int index) {

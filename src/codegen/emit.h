@@ -13,4 +13,7 @@
 /* Appends `static void name(tsm_loop_block *block) {...}`. `name` is a C identifier. */
 void tsm_emit_loop(tsm_text *text, const char *name, const tsm_loop_form *form);
 
+/* How the element functions spell a type, such as "f32". */
+const char *tsm_short_name(tsm_dtype dtype);
+
 #endif

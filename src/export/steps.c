@@ -2,6 +2,7 @@
  * its namesake in src/cpu does. Bodies recurse only as deeply as lowering let them nest. */
 #include <inttypes.h>
 
+#include "codegen/emit.h"
 #include "export/export.h"
 #include "graph/build.h"
 
@@ -35,24 +36,17 @@ static const char *result(tsm_exporter *exporter, const tsm_step *step, int inde
 
 /* ---- Scatter and scan: both see a tensor as [outer, length, inner] ---- */
 
-#define AS_SHORT_NAME(id, name, short_name, storage, class) [TSM_##id] = #short_name,
-
-static const char *short_name(tsm_dtype dtype) {
-    static const char *const names[TSM_DTYPE_LIMIT] = {TSM_DTYPES(AS_SHORT_NAME)};
-    return names[dtype];
-}
-
 static const char *combined(tsm_exporter *exporter, tsm_value node, const char *old,
                             const char *fresh) {
     if (node->combine == TSM_REPLACE) return fresh;
     return tsm_format(exporter, "tsm_%s_%s(%s, %s)", tsm_primitives[node->combine].name,
-                      short_name(node->dtype), old, fresh);
+                      tsm_short_name(node->dtype), old, fresh);
 }
 
 static void write_slices(tsm_exporter *exporter, const tsm_step *step) {
     tsm_value node = step->kernel;
     int axis = (int)node->axis;
-    const char *type = short_name(node->dtype);
+    const char *type = tsm_short_name(node->dtype);
     const char *source = operand(exporter, step, node->operand_count - 1);
     TSM_WRITE(exporter,
               "    const int64_t outer = %" PRId64 ", length = %" PRId64 ", inner = %" PRId64 ";\n"
