@@ -126,8 +126,8 @@ TSM_API tsm_status tsm_model_save(const tsm_model *model, const char *path, int 
 TSM_API tsm_status tsm_model_serialize(const tsm_model *model, void **bytes, size_t *size,
                                        tsm_error *error);
 
-/* Describes `model` in JSON: its inputs, outputs, opsets, operator counts, weight bytes and
- * metadata. The caller releases `*json` with tsm_free(). */
+/* Describes `model` in JSON: its inputs, outputs, opsets, operator counts, weight bytes,
+ * metadata and the nodes of its main graph. The caller releases `*json` with tsm_free(). */
 TSM_API tsm_status tsm_model_describe(const tsm_model *model, char **json, tsm_error *error);
 
 /* Draws `model` in Graphviz's DOT language. The caller releases `*dot` with tsm_free(). */

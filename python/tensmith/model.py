@@ -27,7 +27,7 @@ class Model:
         self._handle = _read(source)
 
     def describe(self) -> dict[str, Any]:
-        """The inputs, outputs, opsets, operator counts, weight bytes and metadata."""
+        """The inputs, outputs, opsets, operator counts, weight bytes, metadata and nodes."""
         return self._handle.describe()
 
     def to_dot(self) -> str:

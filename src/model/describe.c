@@ -19,6 +19,7 @@ typedef struct {
     TSM_LIST(tally *) operators; /* In the order of their first use. */
     int64_t nodes;
     size_t weight_bytes;
+    uint64_t weight_dtypes; /* A bit for each. */
     jmp_buf escape;
 } summary;
 
@@ -41,6 +42,11 @@ static void count_operator(summary *self, const tsm_model_node *node) {
     self->nodes++;
 }
 
+static void count_tensor(summary *self, const tsm_model_tensor *tensor) {
+    self->weight_bytes += tensor->bytes;
+    if ((unsigned)tensor->dtype < 64) self->weight_dtypes |= UINT64_C(1) << tensor->dtype;
+}
+
 static void count_graph(summary *self, const tsm_model_graph *graph);
 
 static void count_nodes(summary *self, const tsm_model_nodes *nodes) {
@@ -49,7 +55,7 @@ static void count_nodes(summary *self, const tsm_model_nodes *nodes) {
         for (int j = 0; j < nodes->items[i].attributes.count; j++) {
             const tsm_model_attribute *attribute = &nodes->items[i].attributes.items[j];
             for (int k = 0; k < tsm_attribute_tensor_count(attribute); k++) {
-                self->weight_bytes += attribute->tensors[k].bytes;
+                count_tensor(self, &attribute->tensors[k]);
             }
             for (int k = 0; k < tsm_attribute_graph_count(attribute); k++) {
                 count_graph(self, &attribute->graphs[k]);
@@ -60,7 +66,7 @@ static void count_nodes(summary *self, const tsm_model_nodes *nodes) {
 
 static void count_graph(summary *self, const tsm_model_graph *graph) {
     for (int i = 0; i < graph->initializers.count; i++) {
-        self->weight_bytes += graph->initializers.items[i].bytes;
+        count_tensor(self, &graph->initializers.items[i]);
     }
     count_nodes(self, &graph->nodes);
 }
@@ -121,6 +127,50 @@ static void print_ports(summary *self, const tsm_model_graph *graph) {
     print_values(&self->text, "outputs", &graph->outputs, &(tsm_table){0});
 }
 
+static void print_string(tsm_text *text, const char *key, const char *string) {
+    print_key(text, 1, key);
+    tsm_text_json(text, string ? string : "");
+}
+
+static void print_names(tsm_text *text, const tsm_names *names, int *printed) {
+    for (int i = 0; i < names->count; i++) {
+        if (!*names->items[i]) continue;
+        if ((*printed)++) tsm_text_print(text, ", ");
+        tsm_text_json(text, names->items[i]);
+    }
+}
+
+/* A body may read any tensor around it, so the inputs of its nodes are listed too. */
+static void print_reads(tsm_text *text, const tsm_model_node *node, int *printed) {
+    print_names(text, &node->inputs, printed);
+    for (int i = 0; i < node->attributes.count; i++) {
+        const tsm_model_attribute *attribute = &node->attributes.items[i];
+        for (int j = 0; j < tsm_attribute_graph_count(attribute); j++) {
+            const tsm_model_nodes *body = &attribute->graphs[j].nodes;
+            for (int k = 0; k < body->count; k++) print_reads(text, &body->items[k], printed);
+        }
+    }
+}
+
+static void print_graph(tsm_text *text, const tsm_model_graph *graph) {
+    tsm_text_print(text, ", \"graph\": {\"nodes\": [");
+    for (int i = 0; i < graph->nodes.count; i++) {
+        const tsm_model_node *node = &graph->nodes.items[i];
+        tsm_text_print(text, "%s{\"reads\": [", i ? ", " : "");
+        print_reads(text, node, &(int){0});
+        tsm_text_print(text, "], \"outputs\": [");
+        print_names(text, &node->outputs, &(int){0});
+        tsm_text_print(text, "]");
+        print_string(text, "name", tsm_node_label(node));
+        print_string(text, "operator", node->operator_name);
+        tsm_text_print(text, "}");
+    }
+    tsm_text_print(text, "]");
+    print_string(text, "name", graph->name);
+    print_string(text, "description", graph->description.data);
+    tsm_text_print(text, "}");
+}
+
 static void print_summary(summary *self, const tsm_model *model) {
     tsm_text *text = &self->text;
     count_graph(self, &model->graph);
@@ -129,7 +179,10 @@ static void print_summary(summary *self, const tsm_model *model) {
     }
     tsm_text_print(text, "{\"ir_version\": %" PRId64 ", \"producer\": ", model->ir_version);
     tsm_text_json(text, join(self, model->producer, " ", model->producer_version));
-    tsm_text_print(text, ", \"opsets\": {");
+    print_string(text, "producer_name", model->producer);
+    print_string(text, "domain", model->domain.data);
+    print_string(text, "description", model->description.data);
+    tsm_text_print(text, ", \"version\": %" PRId64 ", \"opsets\": {", model->version);
     for (int i = 0; i < model->opsets.count; i++) {
         print_key(text, i, model->opsets.items[i].domain);
         tsm_text_print(text, "%" PRId64, model->opsets.items[i].version);
@@ -141,12 +194,19 @@ static void print_summary(summary *self, const tsm_model *model) {
         print_key(text, i, self->operators.items[i]->name);
         tsm_text_print(text, "%" PRId64, self->operators.items[i]->count);
     }
-    tsm_text_print(text, "}, \"weight_bytes\": %zu, \"metadata\": {", self->weight_bytes);
+    tsm_text_print(text, "}, \"weight_bytes\": %zu, \"weight_dtypes\": [", self->weight_bytes);
+    for (int dtype = 0, printed = 0; dtype < 64; dtype++) {
+        if (!(self->weight_dtypes >> dtype & 1)) continue;
+        tsm_text_print(text, "%s\"%s\"", printed++ ? ", " : "", tsm_dtype_name((tsm_dtype)dtype));
+    }
+    tsm_text_print(text, "], \"metadata\": {");
     for (int i = 0; i < model->metadata.count; i++) {
         print_key(text, i, model->metadata.items[i].key.data);
         tsm_text_json(text, model->metadata.items[i].value.data);
     }
-    tsm_text_print(text, "}}");
+    tsm_text_print(text, "}");
+    print_graph(text, &model->graph);
+    tsm_text_print(text, "}");
 }
 
 static bool try_printing(summary *self, const tsm_model *model) {

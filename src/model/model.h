@@ -2,8 +2,8 @@
  * lower/program.h gives them meaning. Everything is in the model's arena, or in a file it holds.
  * Strings are NUL-terminated and never NULL. The default domain is always spelt "".
  *
- * Fields that tensmith has no use for (doc strings, annotations, those of later versions) are kept
- * encoded, in each message's `rest`, so that saving a model loses nothing. */
+ * Fields that tensmith has no use for (most doc strings, annotations, those of later versions) are
+ * kept encoded, in each message's `rest`, so that saving a model loses nothing. */
 #ifndef TSM_MODEL_MODEL_H
 #define TSM_MODEL_MODEL_H
 
@@ -111,6 +111,7 @@ typedef TSM_LIST(tsm_model_value) tsm_model_values;
 
 struct tsm_model_graph {
     const char *name;
+    tsm_span description; /* Empty, or followed by a NUL. */
     tsm_model_nodes nodes;
     TSM_LIST(tsm_model_tensor) initializers;
     tsm_model_values inputs, outputs;
@@ -143,8 +144,9 @@ struct tsm_model {
     TSM_LIST(tsm_file *) files;
     tsm_model *base; /* NULL, or a model of which this one holds a share and borrows parts. */
 
-    int64_t ir_version;
+    int64_t ir_version, version;
     const char *producer, *producer_version;
+    tsm_span domain, description; /* Each is empty, or followed by a NUL. */
     tsm_model_opsets opsets;
     tsm_model_graph graph;
     TSM_LIST(tsm_model_function) functions;

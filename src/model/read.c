@@ -221,6 +221,7 @@ static tsm_model_graph read_graph(tsm_reader *reader, const tsm_field *source) {
         switch (field.number) {
         case GRAPH_NODE: append_node(reader, &field, &graph.nodes); break;
         case GRAPH_NAME: graph.name = tsm_field_name(reader, &field); break;
+        case GRAPH_DESCRIPTION: graph.description = tsm_field_string(reader, &field); break;
         case GRAPH_INPUT: append_value(reader, &field, &graph.inputs); break;
         case GRAPH_OUTPUT: append_value(reader, &field, &graph.outputs); break;
         case GRAPH_INITIALIZER:
@@ -277,6 +278,9 @@ void tsm_read_model(tsm_reader *reader) {
         case MODEL_PRODUCER_VERSION:
             model->producer_version = tsm_field_name(reader, &field);
             break;
+        case MODEL_DOMAIN: model->domain = tsm_field_string(reader, &field); break;
+        case MODEL_VERSION: model->version = tsm_field_integer(reader, &field); break;
+        case MODEL_DESCRIPTION: model->description = tsm_field_string(reader, &field); break;
         case MODEL_GRAPH:
             if (graph_count++) tsm_reject(reader, TSM_INVALID_MODEL, "it has two main graphs");
             model->graph = read_graph(reader, &field);

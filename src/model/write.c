@@ -52,6 +52,10 @@ static void put_name(tsm_writer *writer, int number, const char *name) {
     if (*name) put_span(writer, number, span_of(name));
 }
 
+static void put_text(tsm_writer *writer, int number, tsm_span text) {
+    if (text.data) put_span(writer, number, text);
+}
+
 static void put_names(tsm_writer *writer, int number, const tsm_names *names) {
     for (int i = 0; i < names->count; i++) put_span(writer, number, span_of(names->items[i]));
 }
@@ -243,6 +247,7 @@ static void put_graph(tsm_writer *writer, int number, const tsm_model_graph *gra
         const tsm_model_tensor *tensor = &graph->initializers.items[i];
         put_stored(writer, tensor->sparse ? GRAPH_SPARSE_INITIALIZER : GRAPH_INITIALIZER, tensor);
     }
+    put_text(writer, GRAPH_DESCRIPTION, graph->description);
     put_values(writer, GRAPH_INPUT, &graph->inputs);
     put_values(writer, GRAPH_OUTPUT, &graph->outputs);
     put_rest(writer, &graph->rest);
@@ -279,6 +284,9 @@ static void put_model(tsm_writer *writer, const tsm_model *model) {
     put_name(writer, MODEL_PRODUCER, model->producer);
     put_name(writer, MODEL_PRODUCER_VERSION, model->producer_version);
     put_rest(writer, &model->rest);
+    put_text(writer, MODEL_DOMAIN, model->domain);
+    if (model->version) put_integer(writer, MODEL_VERSION, model->version);
+    put_text(writer, MODEL_DESCRIPTION, model->description);
     put_graph(writer, MODEL_GRAPH, &model->graph);
     put_opsets(writer, MODEL_OPSET, &model->opsets);
     for (int i = 0; i < model->metadata.count; i++) {

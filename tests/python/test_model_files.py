@@ -341,6 +341,7 @@ def test_description():
     ]
     assert description["operators"]["Neg"] == 3
     assert description["operators"]["local:Scale"] == description["operators"]["Mul"] == 1
+    assert len(description["graph"]["nodes"]) == len(everything().graph.node)
     assert description["nodes"] == sum(description["operators"].values()) == 10
 
 

@@ -37,6 +37,7 @@ def _show_kernels(plan: dict[str, Any]) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     model = tensmith.Model(arguments.model)
     report = model.describe() | {"plan": None}
+    del report["graph"]  # Its thousands of nodes would bury the rest.
     try:
         if not arguments.no_plan:
             session = options.open_session(model, arguments)
