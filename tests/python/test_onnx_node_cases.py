@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
-import tensmith
+import tensmith.backend
 from operator_cases import FLOATS, HALVES, TOLERANCES, by_onnx, by_onnxruntime
 
 # With onnx 1.24. Raise it when operators are added.
@@ -43,12 +43,12 @@ def assert_matches(result, expected, case):
 def run_case(case):
     """Whether it gave its stored results, and not a dispute's."""
     judge = next((by for name, by in DISPUTED.items() if re.fullmatch(name, case.name)), None)
-    session = tensmith.Session(case.model)
+    prepared = tensmith.backend.prepare(case.model)
     names = [info.name for info in case.model.graph.input]
     for inputs, stored in case.data_sets:
         feeds = dict(zip(names, map(as_array, inputs), strict=True))
         outputs = judge(case.model, feeds) if judge else stored
-        for result, expected in zip(session.run(feeds).values(), outputs, strict=True):
+        for result, expected in zip(prepared.run(feeds), outputs, strict=True):
             assert_matches(result, np.asarray(as_array(expected)), case)
     return judge is None
 
