@@ -7,9 +7,16 @@ import sys
 from collections.abc import Sequence
 
 import tensmith
-from tensmith.cli import bench, cache, display, export, inspect, run
+from tensmith.cli import bench, cache, check, display, export, inspect, run
 
-COMMANDS = {"run": run, "inspect": inspect, "bench": bench, "export": export, "cache": cache}
+COMMANDS = {
+    "run": run,
+    "inspect": inspect,
+    "bench": bench,
+    "check": check,
+    "export": export,
+    "cache": cache,
+}
 
 
 def main(words: Sequence[str] | None = None) -> int:
