@@ -13,8 +13,8 @@
 typedef struct {
     tsm_runner *runner;
     tsm_lowering *lowering;
-    tsm_values known; /* What each of the runner's inputs holds. */
-    int stages_met;
+    tsm_values known;     /* What each of the runner's inputs holds. */
+    TSM_LIST(int) guards; /* For each stage met so far, its guard's place among them. */
 } stager;
 
 enum { IS_KNOWN = 1, IS_COMPUTED = 2, IS_WANTED_LATER = 4 };
@@ -82,11 +82,19 @@ static void run_stage(stager *s, tsm_graph *graph, int first) {
     s->runner->session->statistics.planning_seconds -= tsm_seconds() - start;
 }
 
+/* A value that is read again is in the key already, and needs no stage. */
 static const void *read_value(void *context, tsm_graph *graph, tsm_value guard) {
     stager *s = context;
+    for (int i = 0; i < s->guards.count; i++) {
+        int place = s->guards.items[i];
+        if (s->known.items[place] == guard) return s->runner->inputs.items[place];
+    }
     int first = s->known.count;
+    bool is_next_to_run = s->guards.count == s->runner->stages_run;
     choose_outputs(s, graph, guard);
-    if (!tsm_failed(graph) && s->stages_met++ == s->runner->stages_run) run_stage(s, graph, first);
+    if (!tsm_failed(graph) && !TSM_PUSH(graph->arena, &s->guards, first))
+        tsm_fail_allocation(graph);
+    if (!tsm_failed(graph) && is_next_to_run) run_stage(s, graph, first);
     return tsm_failed(graph) ? NULL : s->runner->inputs.items[first];
 }
 
@@ -145,7 +153,7 @@ static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **la
     check_updates(runner, graph);
 
     tsm_graph *rest = graph;
-    if (s.stages_met) {
+    if (s.guards.count) {
         rest = tsm_extract(graph, s.known.items, s.known.count, graph->outputs.items,
                            graph->outputs.count);
     }

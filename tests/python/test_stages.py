@@ -128,3 +128,19 @@ def test_a_file_that_changed_before_it_was_read_is_an_error(mapped_model):
     os.truncate(path, 1000)
     with pytest.raises(tensmith.FileError, match="changed"):
         session.run({"x": weights[:1]})
+
+
+def test_value_that_is_read_again_makes_no_stage():
+    graph = """(float[n] x) => (int64[1, ?] first, int64[1, ?] other, float[?] kept) {
+        is_positive = Greater(x, zero)
+        first = NonZero(is_positive)
+        is_negative = Less(x, zero)
+        other = NonZero(is_negative)
+        kept = Compress(x, is_positive)
+    }"""
+    session = tensmith.Session(parse(graph, zero=np.float32(0)))
+    for x in np.float32([[1, -2, 3, 0], [1, -2, -3, 4], [-1, -2, -3, 4]]):
+        outputs = session.run({"x": x})
+        np.testing.assert_array_equal(outputs["kept"], x[x > 0], strict=True)
+        np.testing.assert_array_equal(outputs["other"], np.nonzero(x < 0))
+        assert session.profile({"x": x})["stages"] == 3
