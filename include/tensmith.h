@@ -291,6 +291,7 @@ typedef struct {
     const tsm_variable *variables;
     size_t variable_count;
     tsm_watcher watcher;
+    uint64_t seed; /* As for tsm_session_set_seed(). */
 } tsm_options;
 
 #define TSM_OPTIONS_INIT \
@@ -336,6 +337,11 @@ TSM_API tsm_status tsm_session_run(tsm_session *session, const tsm_tensor *input
 /* Makes each run that is now in progress fail with TSM_CANCELLED, at the next iteration of a Loop
  * or a Scan, if it has one. Later runs are not affected. Safe to call from a signal handler. */
 TSM_API void tsm_session_cancel(tsm_session *session);
+
+/* What a random node draws depends only on the node, the seed, and how many runs have begun since
+ * the seed was set. This sets it, and starts that count again. A node's own seed attribute takes
+ * the place of the session's. */
+TSM_API void tsm_session_set_seed(tsm_session *session, uint64_t seed);
 
 /* Copies the variable named `tensor->name` out, as tsm_session_run() fills an output, or in. */
 TSM_API tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor,

@@ -95,6 +95,7 @@ class Session:
         plan_cache_capacity: How many plans are kept, one for each set of input shapes.
         variables: The initializers that become state, each with the tensor that replaces it
             after every successful run, or None.
+        seed: As for set_seed().
 
     Raises FileError, ModelError, ArgumentError, or one UnsupportedError that lists every
     unsupported operator.
@@ -111,6 +112,7 @@ class Session:
         engine: Engine = "optimized",
         plan_cache_capacity: int | None = None,
         variables: Mapping[str, str | None] | None = None,
+        seed: int = 0,
     ) -> None:
         if _choice("device", device, get_args(Device)) != 0:
             raise UnsupportedError(f'this version of tensmith runs on "cpu", not on "{device}"')
@@ -127,6 +129,7 @@ class Session:
             variables=tuple(updates.items()),
         )
         self._variables = Variables(self._handle, list(updates))
+        self.set_seed(seed)
 
     def run(
         self,
@@ -155,6 +158,14 @@ class Session:
         Raises UnsupportedError or FileError if that fails, and the loops then stay interpreted.
         """
         self._handle.compile()
+
+    def set_seed(self, seed: int) -> None:
+        """Start the random nodes' draws again. Each run after this draws afresh, and the same seed
+        gives the same series of runs. A node's own seed attribute takes the place of this one.
+        """
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
+            raise ArgumentError(f"seed is {seed!r}; it must be an integer from 0 to 2**64 - 1")
+        self._handle.set_seed(int(seed))
 
     def profile(self, inputs: Mapping[str, TensorLike], runs: int = 1) -> dict[str, Any]:
         """The plan for `inputs`, with each kernel's mean time over `runs`. Updates no variable."""

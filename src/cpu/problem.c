@@ -92,6 +92,12 @@ static double state_attention(tsm_attention_problem *problem, const tsm_step *st
     return 2.0 * (double)operands[TSM_BIAS]->count * (double)(problem->depth + problem->width);
 }
 
+static double state_argsort(tsm_argsort_problem *problem, tsm_value node) {
+    problem->columns = tsm_extent(node, -1);
+    problem->rows = node->count / problem->columns;
+    return (double)node->count;
+}
+
 void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step *step) {
     tsm_primitive primitive = step->kernel->primitive;
     if (primitive == TSM_OP_MATMUL) {
@@ -103,6 +109,9 @@ void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step 
     } else if (primitive == TSM_OP_POOL) {
         problem->kernel = &cpu->heavy->pool;
         problem->flops = state_pool(&problem->as.pool, step->kernel);
+    } else if (primitive == TSM_OP_ARGSORT) {
+        problem->kernel = &cpu->heavy->argsort;
+        problem->flops = state_argsort(&problem->as.argsort, step->kernel);
     } else {
         problem->kernel = &cpu->heavy->attention;
         problem->flops = state_attention(&problem->as.attention, step);

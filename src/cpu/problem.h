@@ -13,10 +13,11 @@ typedef struct {
         tsm_convolution_problem convolution;
         tsm_pool_problem pool;
         tsm_attention_problem attention;
+        tsm_argsort_problem argsort;
     } as;
 } tsm_problem;
 
-/* Fills in the zeroed `problem`, for a matmul, convolution, pool or attention, and prepares it. */
+/* Fills in the zeroed `problem`, for a step that has a heavy kernel, and prepares it. */
 void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step *step);
 
 #endif

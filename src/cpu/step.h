@@ -1,6 +1,6 @@
 /* The inside of an executable. Each kind of step has a file that both prepares and runs it:
  *   nests.c      fused loops
- *   kernels.c    matmul, convolution, pooling and attention
+ *   kernels.c    matmul, convolution, pooling, attention and argsort
  *   slices.c     scatter and scan
  *   host.c       host functions
  *   control.c    if and loop */

@@ -126,6 +126,11 @@ tsm_value tsm_reduce(tsm_graph *graph, tsm_primitive combine, tsm_value x, tsm_a
 /* The running result along `axis`, each element's own included. */
 tsm_value tsm_scan(tsm_graph *graph, tsm_primitive combine, tsm_value x, int axis);
 
+/* The int64 positions that put uint64 `keys` in rising order along their last axis. Stable. */
+static inline tsm_value tsm_argsort(tsm_graph *graph, tsm_value keys) {
+    return tsm_unary(graph, TSM_OP_ARGSORT, keys);
+}
+
 /* [..., m, k] times [..., k, n], where the leading axes broadcast. The primitive takes float32,
  * float64, int32 or int64, with equal leading axes; beside float32, `b` may be a 16-bit float. */
 tsm_value tsm_matmul(tsm_graph *graph, tsm_value a, tsm_value b);

@@ -235,6 +235,34 @@ static void evaluate_scan(tsm_value node, const void *x, void *result) {
     }
 }
 
+/* No two positions tie, so even a heapsort, which needs no memory, gives the stable order. */
+static bool sorts_before(const uint64_t *keys, int64_t a, int64_t b) {
+    return keys[a] < keys[b] || (keys[a] == keys[b] && a < b);
+}
+
+/* Puts `position` in the heap's free place, or as far below that as it belongs. */
+static void sift_down(const uint64_t *keys, int64_t *heap, int64_t size, int64_t place,
+                      int64_t position) {
+    for (int64_t child; (child = 2 * place + 1) < size; place = child) {
+        child += child + 1 < size && sorts_before(keys, heap[child], heap[child + 1]);
+        if (sorts_before(keys, heap[child], position)) break;
+        heap[place] = heap[child];
+    }
+    heap[place] = position;
+}
+
+static void evaluate_argsort(tsm_value node, const uint64_t *keys, int64_t *heap) {
+    int64_t length = tsm_extent(node, -1);
+    for (int64_t done = 0; done < node->count; done += length, keys += length, heap += length) {
+        for (int64_t i = length - 1; i >= 0; i--) sift_down(keys, heap, length, i, i);
+        for (int64_t size = length - 1; size > 0; size--) {
+            int64_t displaced = heap[size];
+            heap[size] = heap[0];
+            sift_down(keys, heap, size, 0, displaced);
+        }
+    }
+}
+
 /* `total` plus the `count` products of the node's two operands: the first is read from `a_first`
  * on, and the second from `b_first` on in steps of `b_step`. */
 static tsm_element add_products(tsm_value node, const void *const *operands, tsm_element total,
@@ -351,6 +379,7 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
         evaluate_scatter(node, operands[0], operands[1], operands[2], result);
         return;
     case TSM_OP_SCAN: evaluate_scan(node, operands[0], result); return;
+    case TSM_OP_ARGSORT: evaluate_argsort(node, operands[0], result); return;
     case TSM_OP_MATMUL: evaluate_matmul(node, operands, result); return;
     case TSM_OP_CONVOLUTION: evaluate_convolution(node, operands, result); return;
     case TSM_OP_POOL: evaluate_pool(node, operands[0], result); return;

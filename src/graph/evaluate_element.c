@@ -95,6 +95,21 @@ static uint64_t shift_right(tsm_dtype dtype, uint64_t x, uint64_t count) {
     return count < (uint64_t)width_of(dtype) ? ((x ^ sign) >> count) ^ sign : sign;
 }
 
+static uint64_t philox(uint64_t counter, uint64_t key) {
+    static const uint32_t multipliers[] = {0xD2511F53, 0xCD9E8D57};
+    static const uint32_t key_steps[] = {0x9E3779B9, 0xBB67AE85};
+    uint64_t pairs[] = {counter, 0};
+    for (uint32_t round = 0; round < 10; round++) {
+        const uint64_t old[] = {pairs[0], pairs[1]};
+        for (int i = 0; i < 2; i++) {
+            uint64_t product = (old[1 - i] & UINT32_MAX) * multipliers[1 - i];
+            uint32_t round_key = (uint32_t)(key >> 32 * i) + round * key_steps[i];
+            pairs[i] = product << 32 | ((product ^ old[i]) >> 32 ^ round_key);
+        }
+    }
+    return pairs[0];
+}
+
 static uint64_t integer_binary(tsm_primitive primitive, tsm_dtype dtype, uint64_t a, uint64_t b) {
     switch (primitive) {
     case TSM_OP_ADD: return a + b;
@@ -108,6 +123,7 @@ static uint64_t integer_binary(tsm_primitive primitive, tsm_dtype dtype, uint64_
     case TSM_OP_AND: return a & b;
     case TSM_OP_OR: return a | b;
     case TSM_OP_XOR: return a ^ b;
+    case TSM_OP_PHILOX: return philox(a, b);
     case TSM_OP_SHIFT_LEFT: return b < (uint64_t)width_of(dtype) ? a << b : 0;
     default: assert(primitive == TSM_OP_SHIFT_RIGHT); return shift_right(dtype, a, b);
     }

@@ -11,6 +11,7 @@
  *   - not, and, or and xor are logical on bool and bitwise on integers. round takes halves to even.
  *   - cast wraps between integers, truncates and saturates from float to integer (NaN gives 0),
  *     rounds to nearest even into a float, and makes anything but zero true.
+ *   - philox(counter, key) is the first bits that Philox4x32-10 makes of the two, zero-extended.
  *   - wrap_index takes int64 indices in [-extent, extent) to [0, extent). Any other is clamped, and
  *     fails the run through its status word.
  * build.h describes the others, beside their builders, and host.h the host primitive. */
@@ -66,6 +67,7 @@ enum {
     X(XOR, xor, 2, TSM_BITS, TSM_ELEMENTWISE)                            \
     X(SHIFT_LEFT, shift_left, 2, TSM_INTEGER, TSM_ELEMENTWISE)           \
     X(SHIFT_RIGHT, shift_right, 2, TSM_INTEGER, TSM_ELEMENTWISE)         \
+    X(PHILOX, philox, 2, TSM_UNSIGNED, TSM_ELEMENTWISE | TSM_COSTLY)     \
     X(EQUAL, equal, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)     \
     X(LESS, less, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)       \
     X(LESS_EQUAL, less_equal, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)
@@ -91,6 +93,7 @@ enum {
     X(REDUCE, reduce, 1, TSM_ORDERED, 0)                         \
     X(SCATTER, scatter, 3, TSM_ANY, TSM_HEAVY)                   \
     X(SCAN, scan, 1, TSM_ORDERED, TSM_HEAVY)                     \
+    X(ARGSORT, argsort, 1, TSM_UNSIGNED, TSM_HEAVY)              \
     X(MATMUL, matmul, 2, TSM_NUMBER, TSM_HEAVY)                  \
     X(CONVOLUTION, convolution, 2, TSM_FLOAT, TSM_HEAVY)         \
     X(POOL, pool, 1, TSM_FLOAT, TSM_HEAVY)                       \

@@ -197,6 +197,14 @@ static bool infer_reduce(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
     return check_combine(graph, draft);
 }
 
+static bool infer_argsort(tsm_graph *graph, tsm_node *draft) {
+    tsm_value keys = draft->operands[0];
+    draft->dtype = TSM_INT64;
+    if (keys->dtype == TSM_UINT64 && tsm_rank(keys)) return true;
+    return REJECT(graph, "the keys to sort are %s; they must be uint64, with an axis",
+                  tsm_type_of(keys).text);
+}
+
 static bool check_factors(tsm_graph *graph, const tsm_node *draft) {
     tsm_value a = draft->operands[0], b = draft->operands[1];
     if (a->dtype == TSM_FLOAT32 && tsm_dtype_is(b->dtype, TSM_HALF)) return true;
@@ -428,6 +436,7 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
     case TSM_OP_REDUCE: return infer_reduce(graph, draft, shape);
     case TSM_OP_SCATTER: return infer_scatter(graph, draft);
     case TSM_OP_SCAN: return check_axis(graph, draft) && check_combine(graph, draft);
+    case TSM_OP_ARGSORT: return infer_argsort(graph, draft);
     case TSM_OP_MATMUL: return infer_matmul(graph, draft, shape);
     case TSM_OP_CONVOLUTION: return infer_convolution(graph, draft, shape);
     case TSM_OP_POOL:

@@ -9,6 +9,7 @@
 #define TSM_KERNELS_ELEMENT_H
 
 #include "kernels/maths.h"
+#include "kernels/philox.h"
 
 typedef uint8_t tsm_b8, tsm_u8;
 typedef uint16_t tsm_u16, tsm_f16, tsm_bf16;
@@ -75,6 +76,7 @@ TSM_INLINE uint64_t tsm_count_bits(uint64_t x) {
     TSM_BINARY(divide, t, b == 0 ? 0 : a / b)                                                  \
     TSM_BINARY(remainder, t, b == 0 ? 0 : a % b)                                               \
     TSM_BINARY(shift_right, t, b < (bits) ? a >> b : 0)                                        \
+    TSM_BINARY(philox, t, tsm_philox_encrypt((tsm_philox_block){a, 0}, b).low)                 \
     TSM_INLINE tsm_##t tsm_power_##t(tsm_##t a, tsm_##t b) {                                   \
         wide result = 1;                                                                       \
         for (wide square = a; b != 0; b >>= 1, square *= square) result *= b & 1 ? square : 1; \

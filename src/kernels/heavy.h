@@ -1,4 +1,4 @@
-/* The heavy kernels: matmul, convolution, pooling and attention. They are freestanding (no
+/* The heavy kernels: matmul, convolution, pooling, attention and sorting. They are freestanding (no
  * allocation, no threads, no global state, nothing of libc but memcpy and memset), so exported C
  * carries them as they are.
  *
@@ -53,7 +53,7 @@ typedef struct {
     void *scratch; /* Aligned to TSM_ALIGNMENT. */
     /* If not NULL, called once for each block, while it is in cache. It may overwrite the block. A
      * call costs about as much as 1000 multiply-adds a fused operation, plus 100 for each row, so
-     * blocks should be wide and hold thousands of elements. Attention never calls it. */
+     * blocks should be wide and hold thousands of elements. Attention and argsort never call it. */
     void (*consume)(void *context, tsm_block block);
     void *context;
 } tsm_call;
@@ -132,13 +132,19 @@ typedef struct {
     } plan;
 } tsm_attention_problem;
 
+/* For each row of dense uint64 keys[rows, columns], the int64 positions that sort it. Stable. */
+typedef struct {
+    int64_t rows, columns;
+    tsm_cut plan;
+} tsm_argsort_problem;
+
 typedef struct {
     void (*prepare)(void *problem, const tsm_machine *machine, tsm_work *work);
     void (*run)(const void *problem, const tsm_call *call, int64_t task);
 } tsm_kernel;
 
 typedef struct {
-    tsm_kernel matmul, convolution, pool, attention;
+    tsm_kernel matmul, convolution, pool, attention, argsort;
     /* One of `packing->tasks`. `source` may be unaligned; `packed` is aligned to TSM_ALIGNMENT. */
     void (*pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 } tsm_heavy_kernels;

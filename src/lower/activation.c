@@ -1,5 +1,5 @@
-/* Activation functions, and Dropout, which at inference is none. NaN passes through all but the
- * two that the specification defines by comparisons alone, Shrink and ThresholdedRelu. */
+/* Activation functions. NaN passes through all but the two that the specification defines by
+ * comparisons alone, Shrink and ThresholdedRelu. */
 #include <math.h>
 
 #include "lower/families.h"
@@ -166,32 +166,8 @@ static void lower_biased_gelu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
 }
 
-static bool drops_anything(tsm_graph *graph, const tsm_onnx_node *node) {
-    if (tsm_onnx_opset(node) < 7) {
-        return !tsm_onnx_flag(node, "is_test", false) && tsm_onnx_float(node, "ratio", 0.5F) != 0;
-    }
-    tsm_value training = tsm_onnx_optional_input(node, 2), ratio = tsm_onnx_optional_input(node, 1);
-    if (!training || !tsm_read_integer(graph, training, "training_mode")) return false;
-    return !ratio || tsm_read_integer(graph, tsm_cast(graph, ratio, TSM_BOOL), "ratio");
-}
-
-static void lower_dropout(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_input(graph, node, 0);
-    if (drops_anything(graph, node)) {
-        tsm_fail(graph, TSM_UNSUPPORTED,
-                 "training mode is not supported; export the model for inference");
-    }
-    tsm_onnx_set_output(graph, node, 0, x);
-    if (!tsm_onnx_has_output(node, 1)) return;
-    tsm_dtype mask_dtype = tsm_onnx_opset(node) < 10 ? x->dtype : TSM_BOOL;
-    tsm_onnx_set_output(graph, node, 1, tsm_full(graph, mask_dtype, x->shape, 1));
-}
-
 const tsm_operator tsm_activation_operators[] = {
     {"Celu", 12, lower_celu, 1, 1, 1, "alpha:f"},
-    {"Dropout", 6, lower_dropout, 1, 1, 2, "is_test:i ratio:f"},
-    {"Dropout", 7, lower_dropout, 1, 1, 2, "ratio:f"},
-    {"Dropout", 12, lower_dropout, 1, 3, 2, "seed:i"},
     {"Elu", 6, lower_elu, 1, 1, 1, "alpha:f"},
     {"GeGLU", 29, lower_gelu, 2, 2, 1, "approximate:s"},
     {"Gelu", 20, lower_gelu, 1, 1, 1, "approximate:s"},

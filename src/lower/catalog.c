@@ -82,6 +82,12 @@ tsm_meaning *tsm_find_meaning(tsm_resolver *resolver, const tsm_model_node *node
     return entry->value = meaning;
 }
 
+bool tsm_is_random(const tsm_operator *row) {
+    const tsm_operator *random = tsm_random_operators;
+    while (random->name && random != row) random++;
+    return random == row;
+}
+
 /* ---- The list of what is unsupported ---- */
 
 static void survey_nodes(tsm_resolver *resolver, const tsm_model_nodes *nodes,

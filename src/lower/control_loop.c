@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lower/formulas.h"
 #include "lower/resolved.h"
 
 /* Each unrolled iteration adds nodes, and a stage if the condition is computed. */
@@ -18,6 +19,7 @@ typedef struct {
     /* The first states, and then the sequences that are scanned along their first axis. */
     tsm_value *inputs;
     int state_count, sequence_count, scan_count;
+    int64_t earlier_iterations; /* For the items of a batch before this one. */
 } loop;
 
 /* What one iteration gives. `values` are the states and then the scan outputs' rows. */
@@ -59,6 +61,7 @@ static iteration iterate(tsm_graph *graph, const loop *self, tsm_value number,
     for (int i = 0; i < self->sequence_count; i++) {
         arguments[count++] = row_of(graph, self->inputs[self->state_count + i], number);
     }
+    self->node->iteration = tsm_plus(graph, number, (double)self->earlier_iterations);
     tsm_value *results = tsm_lower_block(graph, self->node, self->body, arguments, count);
     if (!results) return (iteration){0};
     tsm_value condition = self->condition ? results[0] : truth(graph);
@@ -371,6 +374,7 @@ void tsm_lower_batched_scan(tsm_graph *graph, tsm_onnx_node *node) {
             input = tsm_slice_axis(graph, input, 0, item, 1, 1);
             self.inputs[i] = tsm_squeeze(graph, input, tsm_axis_bit(0));
         }
+        self.earlier_iterations = item * tsm_extent(self.inputs[self.state_count], 0);
         const tsm_value *results = run_scan(graph, self, "directions");
         for (int i = 0; results && i < count; i++) {
             parts[i * batch + item] = tsm_unsqueeze(graph, results[i], tsm_axis_bit(0));

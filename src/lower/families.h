@@ -20,14 +20,18 @@
     X(pooling)                   \
     X(product)                   \
     X(quantization)              \
+    X(random)                    \
     X(recurrent)                 \
     X(reduction)                 \
     X(reshaping)                 \
     X(resize)                    \
     X(sampling)                  \
     X(slicing)                   \
+    X(sorting)                   \
     X(strings)                   \
-    X(transcendental)
+    X(supplement)                \
+    X(transcendental)            \
+    X(triangular)
 
 #define TSM_AS_FAMILY_DECLARATION(family) extern const tsm_operator tsm_##family##_operators[];
 TSM_OPERATOR_FAMILIES(TSM_AS_FAMILY_DECLARATION)

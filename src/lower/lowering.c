@@ -19,7 +19,8 @@ typedef struct frame {
     struct frame *outer;
     const tsm_block *block;
     const tsm_numbers *results;
-    const bool *needed; /* By tensor; NULL if every step is. */
+    const bool *needed;  /* By tensor; NULL if every step is. */
+    tsm_value iteration; /* Of a loop's body; otherwise NULL. */
     int position;
 } frame;
 
@@ -27,6 +28,7 @@ struct tsm_lowering {
     tsm_graph *graph;
     const tsm_program *program;
     tsm_value *values; /* By tensor. NULL until lowered. */
+    tsm_value random_state;
     frame *innermost;
     int64_t body_steps;
     bool is_explained; /* The failure already lists a node's inputs. */
@@ -149,7 +151,8 @@ tsm_value *tsm_lower_block(tsm_graph *graph, const tsm_onnx_node *node, const ts
     tsm_run_context *run = lowering->graph->run;
     if (run && !tsm_failed(graph)) tsm_check_cancelled(run, &graph->error);
     if (!bind_arguments(graph, lowering, block, arguments, argument_count)) return NULL;
-    lower_steps(graph, lowering, (frame){.block = block, .results = &block->outputs});
+    lower_steps(graph, lowering,
+                (frame){.block = block, .results = &block->outputs, .iteration = node->iteration});
     tsm_value *results = TSM_GRAPH_NEW(graph, tsm_value, block->outputs.count);
     for (int i = 0; i < block->outputs.count && !tsm_failed(graph); i++) {
         results[i] = value_of(graph, lowering, block->outputs.items[i]);
@@ -164,6 +167,34 @@ bool tsm_drop_body(tsm_graph *graph, const tsm_onnx_node *node, const tsm_graph 
     return true;
 }
 
+/* ---- Randomness ---- */
+
+static tsm_value random_state_word(tsm_lowering *lowering, int index) {
+    tsm_graph *graph = lowering->graph;
+    if (!lowering->random_state)
+        lowering->random_state = tsm_input(graph, TSM_UINT64, TSM_SHAPE(2));
+    tsm_value word = tsm_slice_axis(graph, lowering->random_state, 0, index, 1, 1);
+    return tsm_reshape(graph, word, TSM_SCALAR_SHAPE);
+}
+
+/* Each number in turn is drawn from under the key so far, to make the next key. What does not
+ * depend on an iteration is built in the main graph, and so is computed once a run. */
+tsm_value tsm_onnx_random_key(tsm_graph *graph, const tsm_onnx_node *node,
+                              const int64_t *own_seed) {
+    tsm_lowering *lowering = node->lowering;
+    tsm_graph *main = lowering->graph;
+    tsm_value seed =
+        own_seed ? tsm_integer(main, TSM_UINT64, *own_seed) : random_state_word(lowering, 0);
+    tsm_value key = tsm_philox(main, random_state_word(lowering, 1), seed);
+    key = tsm_philox(main, tsm_integer(main, TSM_UINT64, node->step->stream), key);
+    if (tsm_failed(main)) return tsm_fail_as(graph, main);
+    for (const frame *open = lowering->innermost; open; open = open->outer) {
+        if (open->iteration)
+            key = tsm_philox(graph, tsm_cast(graph, open->iteration, TSM_UINT64), key);
+    }
+    return key;
+}
+
 /* ---- The main graph ---- */
 
 tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
@@ -172,7 +203,11 @@ tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
     tsm_value *values = TSM_GRAPH_NEW(graph, tsm_value, program->tensors.count);
     if (tsm_failed(graph)) return NULL;
     *lowering = (tsm_lowering){graph, program, values};
-    for (int i = 0; i < binding_count; i++) values[bindings[i].tensor] = bindings[i].value;
+    for (int i = 0; i < binding_count; i++) {
+        int tensor = bindings[i].tensor;
+        *(tensor == TSM_RANDOM_STATE ? &lowering->random_state : &values[tensor]) =
+            bindings[i].value;
+    }
     return lowering;
 }
 

@@ -96,6 +96,8 @@ tsm_ports tsm_program_optional_inputs(const tsm_program *program) {
 }
 tsm_ports tsm_program_outputs(const tsm_program *program) { return program->outputs; }
 
+bool tsm_program_is_random(const tsm_program *program) { return program->stream_count > 0; }
+
 int tsm_program_find(const tsm_program *program, const char *name) {
     const int *tensor = tsm_table_find(&program->names, name, strlen(name));
     return tensor ? *tensor : TSM_ABSENT;

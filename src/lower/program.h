@@ -31,8 +31,16 @@ int tsm_program_find(const tsm_program *program, const char *name);
 /* The initializer that defines a tensor, or NULL. */
 const tsm_model_tensor *tsm_program_initializer(const tsm_program *program, int tensor);
 
+/* Stands for a uint64[2] that holds the seed and the run's number, for random nodes to draw from.
+ * If one needs it and it was not bound, it becomes the graph's next input. */
+#define TSM_RANDOM_STATE (-2)
+
+/* Whether any node may be random. */
+bool tsm_program_is_random(const tsm_program *program);
+
 typedef struct {
-    int tensor; /* An input, or an initializer whose stored value this replaces. */
+    int tensor; /* An input, an initializer whose stored value this replaces, or TSM_RANDOM_STATE.
+                 */
     tsm_value value;
 } tsm_binding;
 

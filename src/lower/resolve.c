@@ -147,6 +147,7 @@ static void resolve_attributes(tsm_resolver *resolver, const argument_list *give
     step->attributes = attributes;
     step->attribute_count = given->count;
     tsm_check_step(resolver, step);
+    if (tsm_is_random(step->row)) step->stream = resolver->program->stream_count++;
     for (int i = 0; i < given->count; i++) {
         const argument *attribute = &given->items[i];
         if (attribute->value->kind == TSM_KIND_GRAPH) {

@@ -33,6 +33,7 @@ typedef struct {
     tsm_origin origin;
     tsm_numbers uses; /* Its inputs, and then the outer tensors that its bodies read. */
     int input_count, output_count, attribute_count;
+    int stream; /* Its number among the program's random nodes, if it is one. */
     const int *outputs;
     const tsm_step_attribute *attributes;
 } tsm_step;
@@ -50,6 +51,7 @@ struct tsm_program {
     const tsm_block *main;
     tsm_table names; /* Of the main graph, each to an int. */
     tsm_ports inputs, optional_inputs, outputs;
+    int stream_count;
 };
 
 static inline bool tsm_defines(const tsm_block *block, int tensor) {
@@ -78,6 +80,7 @@ struct tsm_onnx_node {
     tsm_lowering *lowering;
     const tsm_step *step;
     const tsm_value *inputs;
+    tsm_value iteration; /* A loop sets this to an int64 scalar before it lowers its body. */
 };
 
 /* The node's graph attribute `name`, which its row requires. */

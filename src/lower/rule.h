@@ -46,6 +46,12 @@ tsm_value tsm_onnx_input(tsm_graph *graph, const tsm_onnx_node *node, int index)
 bool tsm_onnx_has_output(const tsm_onnx_node *node, int index);
 void tsm_onnx_set_output(tsm_graph *graph, tsm_onnx_node *node, int index, tsm_value value);
 
+/* ---- Randomness ---- */
+
+/* A uint64 scalar that differs for each seed, run, node, call of a function and loop iteration. It
+ * is never constant. `own_seed` is NULL for the session's. Only for the rules in random.c. */
+tsm_value tsm_onnx_random_key(tsm_graph *graph, const tsm_onnx_node *node, const int64_t *own_seed);
+
 /* ---- Attributes: their kinds were checked against the row ---- */
 
 typedef struct {

@@ -93,12 +93,26 @@ static bool add_slots(tsm_runner *runner, const tsm_ports *ports) {
     return true;
 }
 
+/* A profile is no run of the caller's, so it does not count. */
+static bool add_random_state(tsm_runner *runner) {
+    tsm_session *session = runner->session;
+    pthread_mutex_lock(&session->cache_lock);
+    runner->seed_and_run[0] = session->seed;
+    runner->seed_and_run[1] = session->runs_since_seed;
+    session->runs_since_seed += !runner->profile;
+    pthread_mutex_unlock(&session->cache_lock);
+    runner->random_state = (tsm_tensor){NULL, TSM_UINT64, 1, {2}, runner->seed_and_run};
+    tsm_slot slot = {TSM_RANDOM_STATE, &runner->random_state};
+    return TSM_PUSH(&runner->arena, &runner->slots, slot);
+}
+
 static bool list_slots(tsm_runner *runner) {
     const tsm_session *session = runner->session;
     runner->slots.count = 0;
     if (!add_slots(runner, &session->inputs) || !add_slots(runner, &session->optional_inputs)) {
         return false;
     }
+    if (tsm_program_is_random(session->program) && !add_random_state(runner)) return false;
     for (int i = 0; i < session->variable_count; i++) {
         tsm_slot slot = {session->variables[i].tensor, &session->variables[i].value};
         if (!TSM_PUSH(&runner->arena, &runner->slots, slot)) return false;

@@ -8,7 +8,7 @@
 typedef struct {
     int tensor;
     const tsm_tensor *value;     /* NULL for an optional input that is not given. */
-    const tsm_tensor_info *info; /* NULL for a variable. */
+    const tsm_tensor_info *info; /* NULL for a variable and for the random state. */
 } tsm_slot;
 
 /* A stage that has run, and its steps' times so far. */
@@ -30,11 +30,14 @@ struct tsm_runner {
     void *workspace;
     size_t workspace_bytes;
 
-    /* The request. Slots are the inputs, the optional inputs and the variables, in that order, and
-     * those that are given are the graph's inputs. Variables' updates follow the wanted tensors. */
+    /* The request. Slots are the inputs, the optional inputs, any random state and the variables,
+     * in that order, and those that are given are the graph's inputs. Variables' updates follow the
+     * wanted tensors. */
     TSM_LIST(tsm_slot) slots;
     TSM_LIST(int) wanted, overwrites;
     int given_count;
+    tsm_tensor random_state;
+    uint64_t seed_and_run[2];
 
     /* How far the run has come. */
     tsm_run_context context;

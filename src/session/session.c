@@ -67,6 +67,7 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
         .variables_lock = PTHREAD_MUTEX_INITIALIZER,
         .planning_lock = PTHREAD_MUTEX_INITIALIZER,
         .cache_lock = PTHREAD_MUTEX_INITIALIZER,
+        .seed = chosen.seed,
     };
     status = open_program(fresh, &chosen, error);
     if (status == TSM_OK) {
@@ -133,6 +134,13 @@ const tsm_model *tsm_session_model(const tsm_session *session) { return session-
 
 tsm_status tsm_session_compile(tsm_session *session, tsm_error *error) {
     return tsm_tier_compile(session->tier, error);
+}
+
+void tsm_session_set_seed(tsm_session *session, uint64_t seed) {
+    pthread_mutex_lock(&session->cache_lock);
+    session->seed = seed;
+    session->runs_since_seed = 0;
+    pthread_mutex_unlock(&session->cache_lock);
 }
 
 void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics) {

@@ -49,6 +49,7 @@ struct tsm_session {
     tsm_registry stages;
     uint64_t clock;
     tsm_runner *idle_runners;
+    uint64_t seed, runs_since_seed;
 };
 
 /* ---- constants.c: under the planning lock ---- */

@@ -21,6 +21,9 @@ DISPUTED = {
     "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": by_onnx,
 }
 
+# These store what NumPy's generator drew. Only their types and shapes are judged, and none counts.
+RANDOM = "test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
+
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
@@ -28,6 +31,8 @@ def as_array(value):
 
 def assert_matches(result, expected, case):
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    if re.fullmatch(RANDOM, case.name):
+        return
     if expected.dtype not in FLOATS:
         np.testing.assert_array_equal(result, expected)
         return
@@ -50,7 +55,7 @@ def run_case(case):
         outputs = judge(case.model, feeds) if judge else stored
         for result, expected in zip(prepared.run(feeds), outputs, strict=True):
             assert_matches(result, np.asarray(as_array(expected)), case)
-    return judge is None
+    return judge is None and not re.fullmatch(RANDOM, case.name)
 
 
 def test_each_case_passes_or_is_refused():

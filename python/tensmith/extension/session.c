@@ -180,6 +180,15 @@ static PyObject *cancel(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
+/* ---- The seed ------------------------------------------------------------------------------- */
+
+static PyObject *set_seed(tsm_py_session *self, PyObject *number) {
+    uint64_t seed = PyLong_AsUnsignedLongLong(number);
+    if (PyErr_Occurred()) return NULL;
+    tsm_session_set_seed(self->session, seed);
+    return Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
     {"run", TSM_PY_METHOD(tsm_py_session_run), METH_FASTCALL, NULL},
     {"profile", TSM_PY_METHOD(tsm_py_session_profile), METH_VARARGS, NULL},
@@ -191,6 +200,7 @@ static PyMethodDef methods[] = {
     {"statistics", TSM_PY_METHOD(statistics), METH_NOARGS, NULL},
     {"get_variable", TSM_PY_METHOD(get_variable), METH_O, NULL},
     {"set_variable", TSM_PY_METHOD(set_variable), METH_VARARGS, NULL},
+    {"set_seed", TSM_PY_METHOD(set_seed), METH_O, NULL},
     {0},
 };
 

@@ -17,6 +17,9 @@ void TSM_KERNEL(run_pool)(const void *untyped, const tsm_call *call, int64_t tas
 void TSM_KERNEL(prepare_attention)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_attention)(const void *untyped, const tsm_call *call, int64_t task);
 
+void TSM_KERNEL(prepare_argsort)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_argsort)(const void *untyped, const tsm_call *call, int64_t task);
+
 void TSM_KERNEL(pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 
 #endif

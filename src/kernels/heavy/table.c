@@ -6,5 +6,6 @@ const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
     .convolution = {TSM_KERNEL(prepare_convolution), TSM_KERNEL(run_convolution)},
     .pool = {TSM_KERNEL(prepare_pool), TSM_KERNEL(run_pool)},
     .attention = {TSM_KERNEL(prepare_attention), TSM_KERNEL(run_attention)},
+    .argsort = {TSM_KERNEL(prepare_argsort), TSM_KERNEL(run_argsort)},
     .pack = TSM_KERNEL(pack),
 };

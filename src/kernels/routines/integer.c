@@ -25,6 +25,7 @@
     X(OR, or, BINARY, t, t)                 \
     X(XOR, xor, BINARY, t, t)               \
     X(SHIFT_LEFT, shift_left, BINARY, t, t) \
+    X(PHILOX, philox, BINARY, t, t)         \
     X(EQUAL, equal, BINARY, b8, t)          \
     X(SELECT, select, SELECT, t, t)
 
