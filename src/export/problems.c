@@ -51,6 +51,10 @@ static const field attention_fields[] = {
     FIELD(zero_undefined_rows, FLAG), ARRAY(strides[0]), ARRAY(strides[1]), ARRAY(strides[2]),
     ARRAY(strides[3]), ARRAY(strides[4]), ARRAY(strides[5]), {0}};
 #undef PROBLEM
+
+#define PROBLEM tsm_argsort_problem
+static const field argsort_fields[] = {NUMBER(rows), NUMBER(columns), {0}};
+#undef PROBLEM
 /* clang-format on */
 
 typedef struct {
@@ -72,6 +76,9 @@ static const layout layouts[TSM_PRIMITIVE_COUNT] = {
     [TSM_OP_ATTENTION] = {attention_fields,
                           offsetof(tsm_attention_problem, plan),
                           {"kernels/heavy/attention.c"}},
+    [TSM_OP_ARGSORT] = {argsort_fields,
+                        offsetof(tsm_argsort_problem, plan),
+                        {"kernels/heavy/argsort.c"}},
 };
 
 static bool is_zero(const char *bytes, size_t count) {
