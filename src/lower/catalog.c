@@ -42,6 +42,8 @@ static void index_functions(tsm_resolver *resolver) {
 static int find_opset(tsm_resolver *resolver, const tsm_model_opsets *opsets, const char *domain) {
     int64_t version = tsm_opset_version(opsets, domain);
     if (!version) version = tsm_opset_version(&resolver->model->opsets, domain);
+    /* ONNX Runtime's optimiser leaves out this import. The domain has only ever had one version. */
+    if (!version && strcmp(domain, "com.microsoft") == 0) version = 1;
     for (int i = 0; i < TSM_COUNT_OF(newest_opsets); i++) {
         tsm_model_opset newest = newest_opsets[i];
         if (version <= newest.version || strcmp(domain, newest.domain) != 0) continue;

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensmith
-from operator_cases import Case, Random, by_formula, by_onnxruntime, each, small
+from operator_cases import Case, Random, assert_close, by_formula, by_onnxruntime, each, small
 
 BATCH, LENGTH, PAST, HEADS, WIDTH = 2, 5, 3, 4, 16
 HIDDEN, TOTAL = HEADS * WIDTH, PAST + LENGTH
@@ -201,6 +201,14 @@ def test_rows_of_a_buffer_advance_separately():
     results = tensmith.Session(case.model(feeds, {})).run(feeds).values()
     for result, expected in zip(results, case.expected(feeds), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
+
+
+def test_domain_need_not_be_imported():
+    case = microsoft("unimported", "Gelu", ROW)
+    feeds = case.arrays()
+    model = case.model(feeds, {})
+    del model.opset_import[1]
+    assert_close(*tensmith.Session(model).run(feeds).values(), *by_onnxruntime(model, feeds))
 
 
 def test_skip_normalization_gives_its_statistics_and_its_sum():
