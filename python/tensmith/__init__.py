@@ -4,7 +4,7 @@
 >>> outputs = session.run({"x": x})
 """
 
-from tensmith import _core
+from tensmith import _core, compat, random
 from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
@@ -20,6 +20,7 @@ from tensmith.errors import (
 from tensmith.exporter import export
 from tensmith.model import Model
 from tensmith.session import Session, Statistics, TensorInfo, instruction_sets
+from tensmith.tensor import Tensor
 
 __version__ = _core.version
 
@@ -36,8 +37,11 @@ __all__ = [
     "OutOfMemoryError",
     "Session",
     "Statistics",
+    "Tensor",
     "TensorInfo",
     "UnsupportedError",
+    "compat",
     "export",
     "instruction_sets",
+    "random",
 ]

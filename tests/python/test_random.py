@@ -198,6 +198,8 @@ def test_draws_do_not_depend_on_threads_or_kernels(dtype, instruction_set):
 
     expected = sample("RandomNormal", COUNT + 3, threads=1)
     np.testing.assert_array_equal(sample("RandomNormal", COUNT + 3, threads=3), expected)
+    compiled = sample("RandomNormal", COUNT + 3, compile="always")
+    np.testing.assert_array_equal(compiled, expected)
     unfused = sample("RandomNormal", 1001, engine="unoptimized")
     np.testing.assert_array_equal(unfused, expected[:1001])
     reference = sample("RandomUniform", 1001, engine="reference")
@@ -205,7 +207,7 @@ def test_draws_do_not_depend_on_threads_or_kernels(dtype, instruction_set):
 
 
 ROW = "RandomNormal<shape = [1, 2000]>()"
-TWO_ROWS = {
+SEVERAL_ROWS = {
     "nodes": f"g () => (float[N, M] y) {{ a = {ROW} b = {ROW} y = Concat<axis = 0>(a, b) }}",
     "calls": f"""g () => (float[N, M] y) {{
             a = local.f() b = local.f() y = Concat<axis = 0>(a, b)
@@ -227,9 +229,9 @@ TWO_ROWS = {
 }
 
 
-@pytest.mark.parametrize("name", TWO_ROWS)
+@pytest.mark.parametrize("name", SEVERAL_ROWS)
 def test_each_draw_has_a_stream_of_its_own(name):
-    rows = run(tensmith.Session(parse(TWO_ROWS[name])))[0].reshape(-1, 2000)
+    rows = run(tensmith.Session(parse(SEVERAL_ROWS[name])))[0].reshape(-1, 2000)
     assert len(rows) >= 2
     for a, b in itertools.combinations(rows, 2):
         assert_unrelated(a, b)

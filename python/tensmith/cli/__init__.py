@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tensmith
-from tensmith.cli import bench, cache, check, display, export, inspect, run
+from tensmith.cli import bench, cache, check, compat, display, export, inspect, run
 
 COMMANDS = {
     "run": run,
@@ -21,7 +21,10 @@ COMMANDS = {
 
 def main(words: Sequence[str] | None = None) -> int:
     """Give the exit status: 0, 1 for a failure, 2 for bad usage, or 128 plus a signal's number."""
-    arguments = _parse(sys.argv[1:] if words is None else words)
+    words = sys.argv[1:] if words is None else words
+    if words and words[0] == "compat":  # The script's options and exceptions are its own.
+        return compat.main(words[1:])
+    arguments = _parse(words)
     try:
         arguments.execute(arguments)
         sys.stdout.flush()
@@ -45,6 +48,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(execute=module.execute)
         module.add_arguments(command)
+    commands.add_parser("compat", help=compat.__doc__)
     # argparse lets options stand between positional arguments only in a parser without commands.
     if words and words[0] in COMMANDS:
         chosen: argparse.ArgumentParser = commands.choices[words[0]]

@@ -1,0 +1,5 @@
+"""paddle.tensor."""
+
+from tensmith.compat.paddle.tensor import random
+
+__all__ = ["random"]
