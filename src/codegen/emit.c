@@ -195,13 +195,56 @@ static bool is_in_pass(const emitter *e, int index, int pass) {
     return statement->pass == pass && statement->placement != TSM_WHOLE_ROW;
 }
 
-/* Nothing, unless `pass` ends a pass that has something to do. */
+static bool ends_pass(const emitter *e, int pass) {
+    for (int i = 0; i <= pass; i++) {
+        if (is_in_pass(e, i, pass)) return true;
+    }
+    return false;
+}
+
+/* Whether a row goes out while the next is computed, instead of as soon as it is complete. */
+static bool streams_late(const tsm_loop_form *form) {
+    return form->kind == TSM_NEST_ROWS && tsm_loop_can_stream(form);
+}
+
+/* The pass with the most to compute, behind which traffic with memory hides best. */
+static int longest_pass(const emitter *e) {
+    int longest = 0, most = 0;
+    for (int pass = 0; pass < e->form->count; pass++) {
+        int cost = 0;
+        for (int i = 0; i <= pass; i++) {
+            bool is_costly = tsm_primitive_is(statement_at(e, i)->primitive, TSM_COSTLY);
+            if (is_in_pass(e, i, pass)) cost += is_costly ? 8 : 1;
+        }
+        if (cost > most) longest = pass, most = cost;
+    }
+    return longest;
+}
+
+/* A row's passes would leave the memory idle, and then wait for it. So one of them is done in
+ * helpings, each of which fetches some of the next row and streams some of the last. */
+static void open_helpings(emitter *e) {
+    int store = e->form->count - 1, size = size_of(e, store);
+    open_loop(e, "for (int64_t left = 0, end, sent = 0; left < count; left = end)");
+    LINE(e, "end = streams ? tsm_min(left + TSM_HELPING, count) : count;");
+    open_loop(e, "if (streams)");
+    for (int i = 0; i < store; i++) {
+        const tsm_statement *statement = statement_at(e, i);
+        if (statement->opcode != TSM_LOAD || statement->stepping != TSM_CONTIGUOUS) continue;
+        LINE(e, "if (at%d.row_stride) tsm_prefetch(tsm_address(at%d, r, left), at%d.row_stride, TSM_HELPING * %d);", i, i, i, size_of(e, i));
+    }
+    LINE(e, "if (r) sent = tsm_stream_part(tsm_address(at%d, r - 1, 0), row%d, count * %d, sent, end * %d);",
+         store, store, size, size);
+    close_loop(e);
+}
+
 static void emit_pass(emitter *e, int pass) {
-    int first = 0;
-    while (first <= pass && !is_in_pass(e, first, pass)) first++;
-    if (first > pass) return;
-    open_loop(e, e->form->columns ? "TSM_FEW_COLUMNS(count)" : "TSM_EACH_COLUMN(count)");
-    for (int i = first; i <= pass; i++) {
+    bool has_helpings = streams_late(e->form) && pass == longest_pass(e);
+    if (has_helpings) open_helpings(e);
+    open_loop(e, has_helpings       ? "TSM_COLUMNS_BETWEEN(left, end)"
+                 : e->form->columns ? "TSM_FEW_COLUMNS(count)"
+                                    : "TSM_EACH_COLUMN(count)");
+    for (int i = 0; i <= pass; i++) {
         if (!is_in_pass(e, i, pass)) continue;
         if (statement_at(e, i)->placement == TSM_IN_PASS) emit_value(e, i);
         if (statement_at(e, i)->has_array) {
@@ -209,6 +252,7 @@ static void emit_pass(emitter *e, int pass) {
         }
     }
     close_loop(e);
+    if (has_helpings) close_loop(e);
 }
 
 static void emit_row_function(emitter *e, int index) {
@@ -229,12 +273,13 @@ static void emit_row(emitter *e) {
         }
         if (statement->placement == TSM_ONCE) continue;
         if (tsm_has_access(statement)) emit_pointer(e, i);
-        emit_pass(e, i);
+        if (ends_pass(e, i)) emit_pass(e, i);
         if (statement->placement == TSM_EACH_ROW) emit_value(e, i);
         if (statement->placement == TSM_WHOLE_ROW) emit_row_function(e, i);
     }
     if (tsm_loop_can_stream(e->form)) {
-        LINE(e, "if (streams) tsm_stream(%s, row%d, count * %d);", row_start(e, store).text, store,
+        LINE(e, "if (streams%s) tsm_stream(%s, row%d, count * %d);",
+             streams_late(e->form) ? " && r == rows - 1" : "", row_start(e, store).text, store,
              size_of(e, store));
     }
 }

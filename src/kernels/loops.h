@@ -7,6 +7,7 @@
 #include "kernels/reduction.h"
 
 #define TSM_EACH_COLUMN(count) TSM_INDEPENDENT for (int64_t c = 0; c < (count); c++)
+#define TSM_COLUMNS_BETWEEN(first, end) TSM_INDEPENDENT for (int64_t c = (first); c < (end); c++)
 #define TSM_FEW_COLUMNS(count) TSM_UNROLL_FULLY for (int64_t c = 0; c < (count); c++)
 
 #define TSM_BITCAST(from, to, x) \
@@ -24,6 +25,13 @@ TSM_INLINE int64_t tsm_position(tsm_cursor cursor, int64_t row, int64_t column) 
 
 TSM_INLINE void *tsm_address(tsm_cursor cursor, int64_t row, int64_t column) {
     return cursor.base + tsm_position(cursor, row, column);
+}
+
+/* The memory need not exist, so its address is worked out as a number. */
+TSM_INLINE void tsm_prefetch(const void *start, int64_t offset, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += TSM_ALIGNMENT) {
+        __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)(offset + done)), 0, 2);
+    }
 }
 
 TSM_INLINE void *tsm_take_scratch(char **scratch, int64_t bytes) {
@@ -54,15 +62,15 @@ TSM_INLINE int64_t tsm_check_index(tsm_loop_block *block, int instruction, int64
         TSM_EACH_COLUMN(count) y[c] = tsm_##name##_fast_##t(__VA_ARGS__);          \
     }
 
-#define TSM_ROW_FUNCTION static inline __attribute__((unused)) void
+#define TSM_ROW_FUNCTION static inline __attribute__((unused))
 
 #define TSM_DEFINE_GUARDED_ROWS(t)                                                              \
-    TSM_ROW_FUNCTION tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[], int64_t count){            \
+    TSM_ROW_FUNCTION void tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[], int64_t count){            \
         TSM_GUARDED_ROW(sin, t, angle_is_fast,                                                  \
-                        x[c])} TSM_ROW_FUNCTION tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[], \
+                        x[c])} TSM_ROW_FUNCTION void tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[], \
                                                                 int64_t count){TSM_GUARDED_ROW( \
         cos, t, angle_is_fast,                                                                  \
-        x[c])} TSM_ROW_FUNCTION tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[],           \
+        x[c])} TSM_ROW_FUNCTION void tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[],           \
                                                       const tsm_##t b[], int64_t count) {       \
         TSM_GUARDED_ROW(remainder, t, remainder_is_fast, a[c], b[c])                            \
     }
@@ -74,7 +82,7 @@ typedef short tsm_eight_halves __attribute__((vector_size(16), aligned(2), may_a
 typedef float tsm_eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
 
 /* No compiler finds x86's conversion instructions by itself. */
-TSM_ROW_FUNCTION tsm_row_cast_f16_to_f32(float *y, const tsm_f16 *x, int64_t count) {
+TSM_ROW_FUNCTION void tsm_row_cast_f16_to_f32(float *y, const tsm_f16 *x, int64_t count) {
     int64_t done = 0;
 #ifdef __F16C__
     for (; done + 8 <= count; done += 8) {
@@ -85,7 +93,7 @@ TSM_ROW_FUNCTION tsm_row_cast_f16_to_f32(float *y, const tsm_f16 *x, int64_t cou
     TSM_EACH_COLUMN(count - done) y[done + c] = tsm_cast_f16_to_f32(x[done + c]);
 }
 
-TSM_ROW_FUNCTION tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_t count) {
+TSM_ROW_FUNCTION void tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_t count) {
     int64_t done = 0;
 #ifdef __F16C__
     for (; done + 8 <= count; done += 8) {
@@ -151,16 +159,19 @@ TSM_INLINE void tsm_store_tile(const void *tile, tsm_cursor to, int64_t top, int
 
 /* ---- Streaming ------------------------------------------------------------------------------ */
 
+/* Columns that are computed between one helping of traffic with memory and the next. */
+#define TSM_HELPING 64
+
 typedef long long tsm_piece __attribute__((vector_size(16), may_alias));
 
 /* Copies without first reading the destination into the cache, as an ordinary store would. */
-TSM_ROW_FUNCTION tsm_stream(void *destination, const void *source, int64_t bytes) {
+TSM_ROW_FUNCTION void tsm_stream(void *destination, const void *source, int64_t bytes) {
     char *to = destination;
     const char *from = source;
     int64_t done = 0;
 #ifdef __SSE2__
-    for (; done < bytes && (uintptr_t)(to + done) % sizeof(tsm_piece); done++)
-        to[done] = from[done];
+    for (; done < bytes && (uintptr_t)(to + done) % sizeof(tsm_piece); done++) to[done] = from[done];
+#pragma GCC unroll 4
     for (; done + (int64_t)sizeof(tsm_piece) <= bytes; done += sizeof(tsm_piece)) {
         tsm_piece piece;
         __builtin_memcpy(&piece, from + done, sizeof piece);
@@ -172,6 +183,14 @@ TSM_ROW_FUNCTION tsm_stream(void *destination, const void *source, int64_t bytes
     }
 #endif
     if (done < bytes) __builtin_memcpy(to + done, from + done, (size_t)(bytes - done));
+}
+
+/* Streams the first `wanted` of a row's bytes, and on to the end of that cache line, given that the
+ * first `done` have gone. Returns how many have now. */
+TSM_ROW_FUNCTION int64_t tsm_stream_part(void *to, const void *row, int64_t bytes, int64_t done, int64_t wanted) {
+    int64_t end = tsm_min(bytes, wanted + (int64_t)(-((uintptr_t)to + (uintptr_t)wanted) % TSM_ALIGNMENT));
+    tsm_stream((char *)to + done, (const char *)row + done, end - done);
+    return end;
 }
 
 /* Orders the streamed stores before whatever tells another thread that the block is done. */
