@@ -135,15 +135,20 @@ static char **list_arguments(const tsm_compiler *compiler, tsm_arena *arena, cha
     return arguments;
 }
 
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Its temporary files go to `folder`, and its messages are in plain English. */
 static char **list_variables(const tsm_compiler *compiler, tsm_arena *arena, const char *folder) {
-    static const char name[] = "TMPDIR=";
-    size_t count = 0, bytes = sizeof name + strlen(folder);
+    size_t count = 0, bytes = sizeof "TMPDIR=" + strlen(folder);
     while (compiler->environment[count]) count++;
-    char **variables = TSM_NEW(arena, char *, count + 2), **next = variables;
+    char **variables = TSM_NEW(arena, char *, count + 3), **next = variables;
     if (!variables || !(*next = tsm_arena_allocate(arena, bytes))) return NULL;
-    snprintf(*next++, bytes, "%s%s", name, folder);
+    snprintf(*next++, bytes, "TMPDIR=%s", folder);
+    *next++ = "LC_ALL=C";
     for (tsm_environment entry = compiler->environment; *entry; entry++) {
-        if (strncmp(*entry, name, strlen(name)) != 0) *next++ = *entry;
+        if (!starts_with(*entry, "TMPDIR=") && !starts_with(*entry, "LC_ALL=")) *next++ = *entry;
     }
     return variables;
 }

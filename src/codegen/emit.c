@@ -89,11 +89,23 @@ static phrase array_of(const emitter *e, int index) {
     return statement_at(e, index)->has_array ? say("row%d", index) : say("p%d", index);
 }
 
+/* Whether the value is something less its row's maximum, and so never above 0. */
+static bool is_below_peak(const emitter *e, int index) {
+    const tsm_statement *difference = statement_at(e, index);
+    if (difference->opcode != TSM_COMPUTE || difference->primitive != TSM_OP_SUBTRACT) return false;
+    const tsm_statement *peak = statement_at(e, difference->operands[1]);
+    return peak->opcode == TSM_REDUCE_ROW && peak->primitive == TSM_OP_MAXIMUM &&
+           peak->operands[0] == difference->operands[0];
+}
+
 /* The element function's name, after "tsm_". */
 static phrase function_of(const emitter *e, int index) {
     const tsm_statement *statement = statement_at(e, index);
     const char *type = type_of(e, statement->operands[statement->operand_count - 1]);
     if (statement->primitive == TSM_OP_CAST) return say("cast_%s_to_%s", type, type_of(e, index));
+    if (statement->primitive == TSM_OP_EXP && is_below_peak(e, statement->operands[0])) {
+        return say("exp_bounded_%s", type);
+    }
     return say("%s_%s", tsm_primitives[statement->primitive].name, type);
 }
 
@@ -221,6 +233,15 @@ static int longest_pass(const emitter *e) {
     return longest;
 }
 
+static void emit_prefetches(emitter *e, const char *rows_ahead, const char *count) {
+    for (int i = 0; i < e->form->count; i++) {
+        const tsm_statement *statement = statement_at(e, i);
+        if (statement->opcode != TSM_LOAD || statement->stepping != TSM_CONTIGUOUS) continue;
+        LINE(e, "tsm_prefetch(tsm_address(at%d, r, left), %s * at%d.row_stride, %s * %d);", i,
+             rows_ahead, i, count, size_of(e, i));
+    }
+}
+
 /* A row's passes would leave the memory idle, and then wait for it. So one of them is done in
  * helpings, each of which fetches some of the next row and streams some of the last. */
 static void open_helpings(emitter *e) {
@@ -228,12 +249,10 @@ static void open_helpings(emitter *e) {
     open_loop(e, "for (int64_t left = 0, end, sent = 0; left < count; left = end)");
     LINE(e, "end = streams ? tsm_min(left + TSM_HELPING, count) : count;");
     open_loop(e, "if (streams)");
-    for (int i = 0; i < store; i++) {
-        const tsm_statement *statement = statement_at(e, i);
-        if (statement->opcode != TSM_LOAD || statement->stepping != TSM_CONTIGUOUS) continue;
-        LINE(e, "if (at%d.row_stride) tsm_prefetch(tsm_address(at%d, r, left), at%d.row_stride, TSM_HELPING * %d);", i, i, i, size_of(e, i));
-    }
-    LINE(e, "if (r) sent = tsm_stream_part(tsm_address(at%d, r - 1, 0), row%d, count * %d, sent, end * %d);",
+    emit_prefetches(e, "1", "TSM_HELPING");
+    LINE(e,
+         "if (r) sent = tsm_stream_part(tsm_address(at%d, r - 1, 0), row%d, count * %d, sent, end "
+         "* %d);",
          store, store, size, size);
     close_loop(e);
 }
@@ -313,7 +332,7 @@ static bool emit_scratch(emitter *e) {
         if (!is_tile && !is_streamed && !statement->has_array) continue;
         if (!has_scratch) LINE(e, "char *scratch = block->scratch;");
         LINE(e, "tsm_%s *%s%d = tsm_take_scratch(&scratch, %s * %d);", type_of(e, i),
-             is_tile ? "tile" : "row", i, is_tile ? "TSM_TILE_ROWS * TSM_TILE_PITCH" : width,
+             is_tile ? "tile" : "row", i, is_tile ? "tile_rows * TSM_TILE_PITCH" : width,
              size_of(e, i));
         has_scratch = true;
         has_arrays |= statement->has_array;
@@ -368,18 +387,25 @@ static void emit_transposes(emitter *e, tsm_opcode opcode) {
     for (int i = 0; i < e->form->count; i++) {
         const tsm_statement *statement = statement_at(e, i);
         if (statement->stepping != TSM_TRANSPOSED || statement->opcode != opcode) continue;
-        LINE(e, "tsm_%s_tile(tile%d, at%d, top, left, height, count, %d);",
-             opcode == TSM_LOAD ? "load" : "store", i, i, size_of(e, i));
+        LINE(e, "tsm_%s_tile(tile%d, at%d, top, left, height, count, %d%s);",
+             opcode == TSM_LOAD ? "load" : "store", i, i, size_of(e, i),
+             opcode == TSM_LOAD ? ", block->streams" : "");
     }
 }
 
 static void emit_tiles(emitter *e) {
-    open_loop(e, "for (int64_t top = 0; top < rows; top += TSM_TILE_ROWS)");
-    LINE(e, "const int64_t height = tsm_min(TSM_TILE_ROWS, rows - top);");
-    open_loop(e, "for (int64_t left = 0; left < columns; left += TSM_TILE_COLUMNS)");
-    LINE(e, "const int64_t count = tsm_min(TSM_TILE_COLUMNS, columns - left);");
+    LINE(e, "const int64_t width = tsm_tile_columns(block->streams);");
+    open_loop(e, "for (int64_t top = 0; top < rows; top += tile_rows)");
+    LINE(e, "const int64_t height = tsm_min(tile_rows, rows - top);");
+    open_loop(e, "for (int64_t left = 0; left < columns; left += width)");
+    LINE(e, "const int64_t count = tsm_min(width, columns - left);");
     emit_transposes(e, TSM_LOAD);
     open_loop(e, "for (int64_t r = top; r < top + height; r++)");
+    if (tsm_loop_can_stream(e->form)) {
+        open_loop(e, "if (streams)");
+        emit_prefetches(e, "TSM_ROWS_AHEAD", "count");
+        close_loop(e);
+    }
     emit_row(e);
     close_loop(e);
     emit_transposes(e, TSM_STORE);
@@ -409,6 +435,7 @@ void tsm_emit_loop(tsm_text *text, const char *name, const tsm_loop_form *form) 
         LINE(e, "const int64_t count = %s;", count.text);
     }
     if (tsm_loop_can_stream(form)) LINE(e, "const bool streams = block->streams;");
+    if (form->is_tiled) LINE(e, "const int64_t tile_rows = tsm_tile_rows(rows, block->streams);");
     for (int i = 0; i < form->count; i++) emit_arguments(e, i);
     bool has_arrays = emit_scratch(e);
     emit_uniform_values(e);

@@ -5,6 +5,9 @@
 /* With fewer rows than this, vectorising across them gains too little to be worth another form. */
 enum { MANY_ROWS = 16 };
 
+/* A result this large would leave the last cache before anything read it. */
+enum { STREAMED_BYTES = 32 << 20 };
+
 static bool has_slow_path(const tsm_instruction *instruction) {
     tsm_primitive primitive = instruction->primitive;
     return instruction->opcode == TSM_COMPUTE && tsm_dtype_is(instruction->dtype, TSM_FLOAT) &&
@@ -139,15 +142,21 @@ const int64_t *tsm_loop_bounds(tsm_arena *arena, const tsm_nest *nest) {
     return bounds;
 }
 
+bool tsm_loop_streams(const tsm_nest *nest) {
+    int64_t count = 1;
+    for (int axis = 0; axis < nest->rank; axis++) count *= nest->extents[axis];
+    return count >= STREAMED_BYTES / (int64_t)tsm_dtype_size(nest->accesses.items[0].dtype);
+}
+
 int64_t tsm_loop_scratch_bytes(const tsm_loop_form *form, const tsm_nest *nest) {
     int64_t width =
         form->kind == TSM_NEST_ROWS ? tsm_min(tsm_nest_columns(nest), nest->chunk) : TSM_STRIP;
-    int64_t bytes = 0;
+    int64_t bytes = 0, tile_rows = tsm_tile_rows(tsm_nest_rows(nest), tsm_loop_streams(nest));
     for (int i = 0; i < form->count && !form->columns; i++) {
         const tsm_statement *statement = &form->statements[i];
         int64_t size = (int64_t)tsm_dtype_size(statement->dtype);
         if (statement->stepping == TSM_TRANSPOSED) {
-            bytes += tsm_scratch_span(size * TSM_TILE_ROWS * TSM_TILE_PITCH);
+            bytes += tsm_scratch_span(size * tile_rows * TSM_TILE_PITCH);
         }
         if (statement->has_array || (statement->opcode == TSM_STORE && tsm_loop_can_stream(form))) {
             bytes += tsm_scratch_span(size * width);

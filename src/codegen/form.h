@@ -61,6 +61,7 @@ static inline size_t tsm_loop_form_bytes(const tsm_loop_form *form) {
 
 /* What tsm_loop_block wants. There are 2 bounds for each instruction, or none: NULL. */
 const int64_t *tsm_loop_bounds(tsm_arena *arena, const tsm_nest *nest);
+bool tsm_loop_streams(const tsm_nest *nest);
 int64_t tsm_loop_scratch_bytes(const tsm_loop_form *form, const tsm_nest *nest);
 
 /* False where the interpreter is as fast. */

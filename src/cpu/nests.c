@@ -2,9 +2,6 @@
 #include "base/pool.h"
 #include "cpu/step.h"
 
-/* A result this large would leave the last cache before anything read it. */
-enum { STREAMED_BYTES = 32 << 20 };
-
 static int64_t count_outer(const tsm_nest *nest) {
     int64_t count = 1;
     for (int axis = 0; axis < nest->rank - 2; axis++) count *= nest->extents[axis];
@@ -49,12 +46,10 @@ static void choose_blocks(tsm_cpu_nest *nest, const tsm_cpu *cpu) {
 
 static void prepare_loop(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_step *step) {
     const tsm_nest *planned = step->nest;
-    int64_t count = count_outer(planned) * tsm_nest_rows(planned) * tsm_nest_columns(planned);
-    int64_t size = (int64_t)tsm_dtype_size(planned->accesses.items[0].dtype);
     nest->form = tsm_describe_loop(arena, planned, /*has_whole_rows=*/!step->kernel);
     nest->bounds = tsm_loop_bounds(arena, planned);
     nest->gains = tsm_loop_gains(nest->form, planned);
-    nest->streams = !step->kernel && count >= STREAMED_BYTES / size;
+    nest->streams = !step->kernel && tsm_loop_streams(planned);
     nest->scratch_bytes =
         tsm_max(nest->program.scratch_bytes, tsm_loop_scratch_bytes(nest->form, planned));
 }

@@ -27,10 +27,11 @@ TSM_INLINE void *tsm_address(tsm_cursor cursor, int64_t row, int64_t column) {
     return cursor.base + tsm_position(cursor, row, column);
 }
 
-/* The memory need not exist, so its address is worked out as a number. */
+/* Fetches what is `offset` further on, unless that is nothing new. It need not exist, so its
+ * address is worked out as a number. */
 TSM_INLINE void tsm_prefetch(const void *start, int64_t offset, int64_t bytes) {
-    for (int64_t done = 0; done < bytes; done += TSM_ALIGNMENT) {
-        __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)(offset + done)), 0, 2);
+    for (int64_t done = 0; offset && done < bytes; done += TSM_ALIGNMENT) {
+        __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)(offset + done)));
     }
 }
 
@@ -64,15 +65,16 @@ TSM_INLINE int64_t tsm_check_index(tsm_loop_block *block, int instruction, int64
 
 #define TSM_ROW_FUNCTION static inline __attribute__((unused))
 
-#define TSM_DEFINE_GUARDED_ROWS(t)                                                              \
-    TSM_ROW_FUNCTION void tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[], int64_t count){            \
-        TSM_GUARDED_ROW(sin, t, angle_is_fast,                                                  \
-                        x[c])} TSM_ROW_FUNCTION void tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[], \
-                                                                int64_t count){TSM_GUARDED_ROW( \
-        cos, t, angle_is_fast,                                                                  \
-        x[c])} TSM_ROW_FUNCTION void tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[],           \
-                                                      const tsm_##t b[], int64_t count) {       \
-        TSM_GUARDED_ROW(remainder, t, remainder_is_fast, a[c], b[c])                            \
+#define TSM_DEFINE_GUARDED_ROWS(t)                                                             \
+    TSM_ROW_FUNCTION void tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[],                      \
+                                          int64_t count){TSM_GUARDED_ROW(                      \
+        sin, t, angle_is_fast,                                                                 \
+        x[c])} TSM_ROW_FUNCTION void tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[],           \
+                                                     int64_t count){TSM_GUARDED_ROW(           \
+        cos, t, angle_is_fast,                                                                 \
+        x[c])} TSM_ROW_FUNCTION void tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[],     \
+                                                           const tsm_##t b[], int64_t count) { \
+        TSM_GUARDED_ROW(remainder, t, remainder_is_fast, a[c], b[c])                           \
     }
 
 TSM_DEFINE_GUARDED_ROWS(f32)
@@ -106,35 +108,69 @@ TSM_ROW_FUNCTION void tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_
 
 /* ---- Transposing ---------------------------------------------------------------------------- */
 
+/* A tile's rows are too short for the processor to see what comes next. */
+#define TSM_ROWS_AHEAD 4
+
+/* Elements of 4 bytes move in squares of one vector a side. TSM_IN_QUADS() picks from a and b, as
+ * numbered 0 to 3 and 4 to 7, within each of their groups of four. */
+#ifdef __AVX2__
+#define TSM_SIDE 8
+#define TSM_LANE(i) ((i) + (i) / 4 * 4)
+#define TSM_IN_QUADS(a, b, i, j, k, l)                                                  \
+    TSM_PICK(a, b, TSM_LANE(i), TSM_LANE(j), TSM_LANE(k), TSM_LANE(l), TSM_LANE(i) + 4, \
+             TSM_LANE(j) + 4, TSM_LANE(k) + 4, TSM_LANE(l) + 4)
+#else
+#define TSM_SIDE 4
+#define TSM_IN_QUADS TSM_PICK
+#endif
+
+typedef float tsm_side __attribute__((vector_size(4 * TSM_SIDE), aligned(4), may_alias));
+
 #ifdef __clang__
 #define TSM_PICK(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define TSM_PICK(a, b, ...) __builtin_shuffle(a, b, (tsm_four_words){__VA_ARGS__})
+typedef int32_t tsm_picks __attribute__((vector_size(4 * TSM_SIDE)));
+#define TSM_PICK(a, b, ...) __builtin_shuffle(a, b, (tsm_picks){__VA_ARGS__})
 #endif
 
-typedef uint32_t tsm_four_words __attribute__((vector_size(16), aligned(4), may_alias));
+TSM_INLINE void tsm_transpose_in_quads(tsm_side x[4]) {
+    tsm_side low[] = {TSM_IN_QUADS(x[0], x[1], 0, 4, 1, 5), TSM_IN_QUADS(x[2], x[3], 0, 4, 1, 5)};
+    tsm_side high[] = {TSM_IN_QUADS(x[0], x[1], 2, 6, 3, 7), TSM_IN_QUADS(x[2], x[3], 2, 6, 3, 7)};
+    x[0] = TSM_IN_QUADS(low[0], low[1], 0, 1, 4, 5);
+    x[1] = TSM_IN_QUADS(low[0], low[1], 2, 3, 6, 7);
+    x[2] = TSM_IN_QUADS(high[0], high[1], 0, 1, 4, 5);
+    x[3] = TSM_IN_QUADS(high[0], high[1], 2, 3, 6, 7);
+}
 
 TSM_INLINE void tsm_transpose_square(char *to, int64_t to_stride, const char *from,
                                      int64_t from_stride) {
-    tsm_four_words x[4];
-    TSM_FEW_COLUMNS(4) x[c] = *(const tsm_four_words *)(from + c * from_stride);
-    tsm_four_words low[] = {TSM_PICK(x[0], x[1], 0, 4, 1, 5), TSM_PICK(x[2], x[3], 0, 4, 1, 5)};
-    tsm_four_words high[] = {TSM_PICK(x[0], x[1], 2, 6, 3, 7), TSM_PICK(x[2], x[3], 2, 6, 3, 7)};
-    *(tsm_four_words *)to = TSM_PICK(low[0], low[1], 0, 1, 4, 5);
-    *(tsm_four_words *)(to + to_stride) = TSM_PICK(low[0], low[1], 2, 3, 6, 7);
-    *(tsm_four_words *)(to + 2 * to_stride) = TSM_PICK(high[0], high[1], 0, 1, 4, 5);
-    *(tsm_four_words *)(to + 3 * to_stride) = TSM_PICK(high[0], high[1], 2, 3, 6, 7);
+    tsm_side x[TSM_SIDE];
+    TSM_FEW_COLUMNS(TSM_SIDE) x[c] = *(const tsm_side *)(from + c * from_stride);
+    tsm_transpose_in_quads(x);
+#if TSM_SIDE == 8
+    tsm_transpose_in_quads(x + 4);
+    TSM_FEW_COLUMNS(4) {
+        tsm_side low = TSM_PICK(x[c], x[c + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        x[c + 4] = TSM_PICK(x[c], x[c + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+        x[c] = low;
+    }
+#endif
+    TSM_FEW_COLUMNS(TSM_SIDE) * (tsm_side *)(to + c * to_stride) = x[c];
 }
 
 /* Element j of line i of `from` becomes element i of line j of `to`. Strides are in bytes. */
 TSM_INLINE void tsm_transpose_lines(void *to, int64_t to_stride, const void *from,
                                     int64_t from_stride, int64_t lines, int64_t length,
-                                    int64_t size) {
-    int64_t square_lines = size == 4 ? lines & -4 : 0, square_length = length & -4;
-    for (int64_t i = 0; i < square_lines; i += 4) {
-        for (int64_t j = 0; j < square_length; j += 4) {
-            tsm_transpose_square((char *)to + j * to_stride + i * size, to_stride,
-                                 (const char *)from + i * from_stride + j * size, from_stride);
+                                    int64_t size, bool prefetches) {
+    int64_t square_lines = size == 4 ? lines & -TSM_SIDE : 0, square_length = length & -TSM_SIDE;
+    for (int64_t i = 0; i < square_lines; i += TSM_SIDE) {
+        for (int64_t j = 0; j < square_length; j += TSM_SIDE) {
+            const char *square = (const char *)from + i * from_stride + j * size;
+            if (prefetches && j * size % TSM_ALIGNMENT == 0) {
+                TSM_FEW_COLUMNS(TSM_SIDE) tsm_prefetch(square, (TSM_SIDE + c) * from_stride, 1);
+            }
+            tsm_transpose_square((char *)to + j * to_stride + i * size, to_stride, square,
+                                 from_stride);
         }
     }
     for (int64_t i = 0; i < lines; i++) {
@@ -146,21 +182,21 @@ TSM_INLINE void tsm_transpose_lines(void *to, int64_t to_stride, const void *fro
 }
 
 TSM_INLINE void tsm_load_tile(void *tile, tsm_cursor from, int64_t top, int64_t left,
-                              int64_t height, int64_t count, int64_t size) {
+                              int64_t height, int64_t count, int64_t size, bool prefetches) {
     tsm_transpose_lines(tile, TSM_TILE_PITCH * size, tsm_address(from, top, left),
-                        from.column_stride, count, height, size);
+                        from.column_stride, count, height, size, prefetches);
 }
 
 TSM_INLINE void tsm_store_tile(const void *tile, tsm_cursor to, int64_t top, int64_t left,
                                int64_t height, int64_t count, int64_t size) {
     tsm_transpose_lines(tsm_address(to, top, left), to.column_stride, tile, TSM_TILE_PITCH * size,
-                        height, count, size);
+                        height, count, size, false);
 }
 
 /* ---- Streaming ------------------------------------------------------------------------------ */
 
 /* Columns that are computed between one helping of traffic with memory and the next. */
-#define TSM_HELPING 64
+#define TSM_HELPING 256
 
 typedef long long tsm_piece __attribute__((vector_size(16), may_alias));
 
@@ -170,7 +206,8 @@ TSM_ROW_FUNCTION void tsm_stream(void *destination, const void *source, int64_t 
     const char *from = source;
     int64_t done = 0;
 #ifdef __SSE2__
-    for (; done < bytes && (uintptr_t)(to + done) % sizeof(tsm_piece); done++) to[done] = from[done];
+    for (; done < bytes && (uintptr_t)(to + done) % sizeof(tsm_piece); done++)
+        to[done] = from[done];
 #pragma GCC unroll 4
     for (; done + (int64_t)sizeof(tsm_piece) <= bytes; done += sizeof(tsm_piece)) {
         tsm_piece piece;
@@ -187,8 +224,10 @@ TSM_ROW_FUNCTION void tsm_stream(void *destination, const void *source, int64_t 
 
 /* Streams the first `wanted` of a row's bytes, and on to the end of that cache line, given that the
  * first `done` have gone. Returns how many have now. */
-TSM_ROW_FUNCTION int64_t tsm_stream_part(void *to, const void *row, int64_t bytes, int64_t done, int64_t wanted) {
-    int64_t end = tsm_min(bytes, wanted + (int64_t)(-((uintptr_t)to + (uintptr_t)wanted) % TSM_ALIGNMENT));
+TSM_ROW_FUNCTION int64_t tsm_stream_part(void *to, const void *row, int64_t bytes, int64_t done,
+                                         int64_t wanted) {
+    int64_t end =
+        tsm_min(bytes, wanted + (int64_t)(-((uintptr_t)to + (uintptr_t)wanted) % TSM_ALIGNMENT));
     tsm_stream((char *)to + done, (const char *)row + done, end - done);
     return end;
 }

@@ -154,6 +154,32 @@ static tsm_value multiply_by_reciprocal(tsm_graph *graph, tsm_value node) {
     return tsm_multiply(graph, node->operands[0], tsm_scalar(graph, node->dtype, 1 / divisor));
 }
 
+/* Whether `spread` is a reduction of `x`, broadcast back over it. */
+static bool is_own_reduction(tsm_value spread, tsm_value x, tsm_primitive combine) {
+    if (spread->primitive != TSM_OP_BROADCAST) return false;
+    tsm_value reduce = spread->operands[0];
+    return reduce->primitive == TSM_OP_REDUCE && reduce->combine == combine &&
+           reduce->operands[0] == x;
+}
+
+/* A softmax's total is between 1 and its length, so its reciprocal is always in range. The result
+ * is rounded twice instead of once. */
+static tsm_value scale_softmax(tsm_graph *graph, tsm_value node) {
+    tsm_value weights = node->operands[0], spread = node->operands[1];
+    if (!tsm_dtype_is(node->dtype, TSM_FULL_FLOAT) || weights->primitive != TSM_OP_EXP ||
+        !is_own_reduction(spread, weights, TSM_OP_ADD)) {
+        return node;
+    }
+    tsm_value shifted = weights->operands[0], total = spread->operands[0];
+    if (shifted->primitive != TSM_OP_SUBTRACT ||
+        !is_own_reduction(shifted->operands[1], shifted->operands[0], TSM_OP_MAXIMUM) ||
+        shifted->operands[1]->operands[0]->axes != total->axes) {
+        return node;
+    }
+    tsm_value factor = tsm_divide(graph, tsm_scalar(graph, node->dtype, 1), total);
+    return tsm_multiply(graph, weights, factor);
+}
+
 const tsm_rule tsm_algebra_rules[] = {
     {"drop_added_zero", TSM_OP_ADD, drop_added_zero},
     {"drop_subtracted_zero", TSM_OP_SUBTRACT, drop_subtracted_zero},
@@ -169,5 +195,6 @@ const tsm_rule tsm_algebra_rules[] = {
     {"read_narrow_filter", TSM_OP_CONVOLUTION, read_narrow_factor},
     {"expand_power", TSM_OP_POWER, expand_power},
     {"multiply_by_reciprocal", TSM_OP_DIVIDE, multiply_by_reciprocal},
+    {"scale_softmax", TSM_OP_DIVIDE, scale_softmax},
     {0},
 };

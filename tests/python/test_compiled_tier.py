@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -328,6 +329,16 @@ def test_a_folder_that_cannot_be_written_or_made_is_no_error(cache, tmp_path, mo
     (tmp_path / "file").touch()
     monkeypatch.setenv("TENSMITH_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert starts_and_hits(compiled()) == (1, 0)
+
+
+def test_a_noexec_folder_is_no_error(monkeypatch):
+    shared_memory = Path("/dev/shm")
+    if not shared_memory.is_dir() or not os.statvfs(shared_memory).f_flag & os.ST_NOEXEC:
+        pytest.skip("/dev/shm is not mounted noexec here")
+    with tempfile.TemporaryDirectory(dir=shared_memory) as folder:
+        monkeypatch.setenv("TENSMITH_CACHE_DIR", folder)
+        sessions = [compiled(operator) for operator in ("Abs", "Floor", "Abs")]
+        assert list(map(starts_and_hits, sessions)) == [(1, 0), (1, 0), (0, 1)]
 
 
 def test_info_and_clear(tmp_path, monkeypatch, capsys):
