@@ -6,7 +6,6 @@ import signal
 import stat
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -331,14 +330,31 @@ def test_a_folder_that_cannot_be_written_or_made_is_no_error(cache, tmp_path, mo
     assert starts_and_hits(compiled()) == (1, 0)
 
 
-def test_a_noexec_folder_is_no_error(monkeypatch):
-    shared_memory = Path("/dev/shm")
-    if not shared_memory.is_dir() or not os.statvfs(shared_memory).f_flag & os.ST_NOEXEC:
-        pytest.skip("/dev/shm is not mounted noexec here")
-    with tempfile.TemporaryDirectory(dir=shared_memory) as folder:
-        monkeypatch.setenv("TENSMITH_CACHE_DIR", folder)
-        sessions = [compiled(operator) for operator in ("Abs", "Floor", "Abs")]
-        assert list(map(starts_and_hits, sessions)) == [(1, 0), (1, 0), (0, 1)]
+# Mounting needs privileges, so this refuses what the loader would: any file in the folder.
+NOEXEC = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+void *dlopen(const char *path, int flags) {
+    void *(*next)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+    char file[4096];
+    int is_refused = path && realpath(path, file) && strstr(file, "/cache/loops/");
+    return next(is_refused ? "/dev/null" : path, flags);
+}
+"""
+
+
+def test_a_noexec_folder_is_no_error(tmp_path, monkeypatch):
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "noexec.so"]
+    subprocess.run(command, input=NOEXEC, text=True, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "noexec.so"))
+    code = """
+sessions = [compiled(operator) for operator in ("Abs", "Floor", "Abs")]
+assert list(map(starts_and_hits, sessions)) == [(1, 0), (1, 0), (0, 1)]
+assert "memfd:tensmith-loops" in Path("/proc/self/maps").read_text()
+"""
+    assert start_python(code).wait() == 0
 
 
 def test_info_and_clear(tmp_path, monkeypatch, capsys):
