@@ -324,6 +324,11 @@ def test_movement(name, options, function):
 
 def test_axes_of_extent_one():
     x = values((1, 3, 1, 1))
+    scalar = x[0, 0, 0, 0, ...]
+    check(run("sort", scalar, 0, True), scalar)
+    check(run("top_k", scalar, 1, -1, True)[1], 0)
+    check(run("softmax", scalar), 1, "float32")
+    check(run("reduce_sum", scalar, [0]), [scalar])
     check(run("squeeze", a=x), x.reshape(3))
     check(run("squeeze", x, axes=[0, -1]), x.reshape(3, 1))
     check(run("broadcast_to", x.ravel(), [2, 3, 3]), np.broadcast_to(x.reshape(3, 1), (2, 3, 3)))

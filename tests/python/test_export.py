@@ -119,6 +119,23 @@ def kernels(compiler, tmp_path_factory):
     return folder
 
 
+def test_random_nodes_and_sorting_give_the_librarys_bits(tmp_path):
+    model = parse(
+        """(float[3, 100] x) => (best, places) {
+            noise = RandomNormalLike(x)  noisy = Add(x, noise)  best, places = TopK(noisy, k)
+        }""",
+        k=np.int64([5]),
+    )
+    tensmith.export(model, tmp_path)
+    make(tmp_path, f"CFLAGS={WARNINGS}")
+    x, session = normal(3, 100), tensmith.Session(model, seed=9)
+    for number in range(2):
+        expected = list(session.run({"x": x}).values())
+        results = run(tmp_path, [x, np.uint64([9, number])], expected)
+        for result, reference in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(result, reference, strict=True)
+
+
 def test_each_kernel_gives_the_librarys_bits(kernels):
     steps = set(re.findall(r"Step \d+: (\w+)", (kernels / "model.c").read_text()))
     assert steps >= {"matmul", "convolution", "pool", "attention"}

@@ -203,7 +203,10 @@ def _position_of_peak(name: str) -> Function:
 
 
 def _sorted(x: Tensor, axis: int, is_ascend: bool) -> list[Tensor]:
-    return apply_several("ai.tensmith:Sort", 2, x, axis=axis, descending=int(not is_ascend))
+    pair = apply_several(
+        "ai.tensmith:Sort", 2, at_least_1d(x), axis=axis, descending=int(not is_ascend)
+    )
+    return [reshape_exactly(part, x.shape) for part in pair]
 
 
 def sort(operand: Tensor, axis: int, is_ascend: bool = True) -> Tensor:
@@ -216,6 +219,8 @@ def argsort(operand: Tensor, axis: int, is_ascend: bool = True) -> list[Tensor]:
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool = True) -> list[Tensor]:
     """If `k` is more than there are, all of them."""
+    if not x.ndim:
+        return _sorted(x, axis, not largest)
     count = integers(min(k, x.shape[axis_of(axis, x.ndim)]))
     return apply_several("TopK", 2, x, count, axis=axis, largest=int(largest))
 
