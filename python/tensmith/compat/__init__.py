@@ -17,7 +17,7 @@ from tensmith.errors import Error, UnsupportedError
 
 __all__ = ["PACKAGES", "MissingModuleError", "MissingNameError", "install"]
 
-PACKAGES = ("cinn", "paddle")
+PACKAGES = ("cinn", "onnxruntime", "paddle")
 
 _PREFIX = f"{__name__}."
 

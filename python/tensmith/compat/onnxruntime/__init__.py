@@ -1,0 +1,71 @@
+"""ONNX Runtime's Python interface, on tensmith. docs/onnxruntime.md says what is left out.
+
+>>> import tensmith.compat.onnxruntime as onnxruntime
+"""
+
+import tensmith
+from tensmith.compat.onnxruntime import capi
+from tensmith.compat.onnxruntime._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from tensmith.compat.onnxruntime._session import (
+    PROVIDER,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+)
+
+# Libraries compare this with the least release that they need. It is the one that the tests follow.
+__version__ = "1.32.0"
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "capi",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+
+def get_available_providers() -> list[str]:
+    return [PROVIDER]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def get_version_string() -> str:
+    return __version__
+
+
+def get_build_info() -> str:
+    return f"tensmith {tensmith.__version__}"
+
+
+def _ignore(*_: object, **__: object) -> None:
+    """tensmith logs nothing, reports to no one, and loads no other library."""
+
+
+get_all_providers = get_available_providers
+disable_telemetry_events = enable_telemetry_events = _ignore
+set_default_logger_severity = set_default_logger_verbosity = _ignore
+preload_dlls = _ignore

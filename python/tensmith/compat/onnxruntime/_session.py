@@ -1,0 +1,163 @@
+"""InferenceSession, and what it says about a model."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tensmith import errors
+from tensmith.compat.onnxruntime._options import RunOptions, SessionOptions
+from tensmith.compat.onnxruntime.capi import onnxruntime_pybind11_state as exceptions
+from tensmith.model import Model, ModelSource
+from tensmith.session import Session, TensorInfo
+
+PROVIDER = "CPUExecutionProvider"
+
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+_ELEMENT_NAMES = {"float32": "float", "float64": "double", "object": "string"}
+_EXCEPTIONS: dict[type[errors.Error], type[errors.Error]] = {
+    errors.MissingFileError: exceptions.NoSuchFile,
+    errors.ModelError: exceptions.InvalidGraph,
+    errors.UnsupportedError: exceptions.NotImplemented,
+    errors.InputError: exceptions.InvalidArgument,
+    errors.ArgumentError: exceptions.InvalidArgument,
+    errors.OutOfMemoryError: exceptions.RuntimeException,
+}
+
+
+def _translated(error: errors.Error) -> errors.Error:
+    return _EXCEPTIONS.get(type(error), exceptions.Fail)(str(error))
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output. `type` is such as "tensor(float)". An unknown `shape` is empty."""
+
+    name: str
+    type: str | None
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def _node_arg(info: TensorInfo) -> NodeArg:
+    kind = None
+    if info.dtype is not None:
+        element = _ELEMENT_NAMES.get(info.dtype.name, info.dtype.name.replace("_", ""))
+        kind = f"tensor({element})"
+    return NodeArg(info.name, kind, list(info.shape or ()))
+
+
+def _load(source: ModelSource) -> Model:
+    try:
+        return Model(source)
+    except errors.ModelError as error:
+        raise exceptions.InvalidProtobuf(str(error)) from None
+    except errors.ArgumentError as error:
+        raise TypeError(str(error)) from None
+    except errors.Error as error:
+        raise _translated(error) from None
+
+
+class InferenceSession:
+    """A tensmith.Session, whose results are a list."""
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **_: object,
+    ) -> None:
+        self._options = sess_options or SessionOptions()
+        self.set_providers(providers, provider_options)
+        if self._options.optimized_model_filepath or self._options.enable_profiling:
+            warnings.warn("tensmith writes neither an optimised model nor a profile", stacklevel=2)
+        model, threads = _load(path_or_bytes), self._options.intra_op_num_threads
+        try:
+            self._session = Session(model, threads if threads > 0 else None)
+        except errors.Error as error:
+            raise _translated(error) from None
+        self._output_names = [info.name for info in self._session.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        names = list(output_names or self._output_names)
+        if run_options is None:
+            return self._run(names, input_feed, None)
+        with run_options._watch(self._session):
+            return self._run(names, input_feed, run_options)
+
+    def _run(
+        self, names: list[str], feed: Mapping[str, Any], options: RunOptions | None
+    ) -> list[Any]:
+        while not (options and options.terminate):
+            try:
+                results = self._session.run(feed, list(dict.fromkeys(names)))
+            except errors.CancelledError:
+                continue  # Cancelling reaches all of a session's runs, whatever their options.
+            except errors.Error as error:
+                raise _translated(error) from None
+            return [results[name] for name in names]
+        raise exceptions.Fail("the run was stopped, because its terminate flag is set")
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._session.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._session.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._session.optional_inputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._session.model.describe()
+        return ModelMetadata(
+            producer_name=model["producer_name"],
+            graph_name=model["graph"]["name"],
+            graph_description=model["graph"]["description"],
+            domain=model["domain"],
+            description=model["description"],
+            version=model["version"],
+            custom_metadata_map=model["metadata"],
+        )
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """As in ONNX Runtime, one that is not available is passed over with a warning."""
+        for provider in providers or ():
+            name = provider if isinstance(provider, str) else provider[0]
+            if name != PROVIDER:
+                warnings.warn(f"{name!r} is not available; using {PROVIDER!r}", stacklevel=2)
+
+    def disable_fallback(self) -> None:
+        """There is only one provider, so nothing to fall back to."""
+
+    enable_fallback = disable_fallback
