@@ -2,6 +2,7 @@
 #
 #   make demo      embed sentences with all-MiniLM-L6-v2; MODEL=path runs your own model instead
 #   make test      test-c, test-sanitized (the C tests under ASan and UBSan) and test-python
+#   make test-models  compare real models with ONNX Runtime; MODELS=small leaves out the large ones
 #   make lint      clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
 #   make bench     time tensmith beside ONNX Runtime and OpenVINO; options go in BENCH="--help"
 #   make build     bring the Python extension up to date, in place
@@ -39,8 +40,8 @@ python := "$(bin)/python"
 
 c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 
-.PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python lint format \
-        bench install clean
+.PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
+        lint format bench install clean
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -116,6 +117,9 @@ test-sanitized: $(call extra,build)
 
 test-python: build $(call extra,test)
 	@$(python) -m pytest
+
+test-models: build $(call extra,models)
+	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")
 
 lint: configure $(call extra,lint)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
