@@ -57,7 +57,11 @@ TSM_API void tsm_free(void *memory);
 /* ---- Tensors -------------------------------------------------------------------------------- */
 
 /* Element types, numbered as in ONNX. A bool is one byte, 0 or 1. A string is a `const char *` to
- * NUL-terminated text; in an input, NULL stands for "". */
+ * NUL-terminated text; in an input, NULL stands for "".
+ *
+ * The small types, from TSM_FLOAT8_E4M3FN on, take one byte an element, as in ml_dtypes. Those of
+ * fewer than 8 bits fill its low bits, and the others are ignored. Only a model's file packs them.
+ */
 typedef enum {
     TSM_UNDEFINED = 0,
     TSM_FLOAT32 = 1,
@@ -73,7 +77,19 @@ typedef enum {
     TSM_FLOAT64 = 11,
     TSM_UINT32 = 12,
     TSM_UINT64 = 13,
-    TSM_BFLOAT16 = 16
+    TSM_BFLOAT16 = 16,
+    TSM_FLOAT8_E4M3FN = 17,
+    TSM_FLOAT8_E4M3FNUZ = 18,
+    TSM_FLOAT8_E5M2 = 19,
+    TSM_FLOAT8_E5M2FNUZ = 20,
+    TSM_UINT4 = 21,
+    TSM_INT4 = 22,
+    TSM_FLOAT4_E2M1FN = 23,
+    TSM_FLOAT8_E8M0FNU = 24,
+    TSM_UINT2 = 25,
+    TSM_INT2 = 26,
+    TSM_FLOAT6_E2M3FN = 27,
+    TSM_FLOAT6_E3M2FN = 28
 } tsm_dtype;
 
 /* NumPy's name for the type, such as "float32". Never NULL. */

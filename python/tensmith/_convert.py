@@ -38,7 +38,8 @@ class _Relabelled:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    """Whether it is a float of 16 bits or more."""
+    return (dtype.kind == "f" and dtype.itemsize > 1) or dtype == BFLOAT16
 
 
 def _accepts(target: DType, source: DType) -> bool:

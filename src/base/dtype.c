@@ -5,27 +5,30 @@
 
 typedef struct {
     const char *name;
-    unsigned short size, class;
+    uint16_t size, class;
+    uint16_t spare_bits; /* Of its byte. */
 } dtype_info;
 
 #define AS_INFO(id, name, short_name, storage, class) [TSM_##id] = {#name, sizeof(storage), class},
 static const dtype_info dtypes[] = {
     [TSM_STRING] = {"string", sizeof(const char *), TSM_TEXT},
+    [TSM_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1, TSM_SMALL_FLOAT, 0},
+    [TSM_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1, TSM_SMALL_FLOAT, 0},
+    [TSM_FLOAT8_E5M2] = {"float8_e5m2", 1, TSM_SMALL_FLOAT, 0},
+    [TSM_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1, TSM_SMALL_FLOAT, 0},
+    [TSM_UINT4] = {"uint4", 1, TSM_SMALL_INTEGER, 4},
+    [TSM_INT4] = {"int4", 1, TSM_SMALL_INTEGER, 4},
+    [TSM_FLOAT4_E2M1FN] = {"float4_e2m1fn", 1, TSM_SMALL_FLOAT, 4},
+    [TSM_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1, TSM_SMALL_FLOAT, 0},
+    [TSM_UINT2] = {"uint2", 1, TSM_SMALL_INTEGER, 6},
+    [TSM_INT2] = {"int2", 1, TSM_SMALL_INTEGER, 6},
+    [TSM_FLOAT6_E2M3FN] = {"float6_e2m3fn", 1, TSM_SMALL_FLOAT, 2},
+    [TSM_FLOAT6_E3M2FN] = {"float6_e3m2fn", 1, TSM_SMALL_FLOAT, 2},
     TSM_DTYPES(AS_INFO)
         /* The rest of ONNX's types have names, so that an error can say what it found. */
         [0] = {"undefined", 0, 0},
     [14] = {"complex64", 0, 0},
     [15] = {"complex128", 0, 0},
-    [17] = {"float8_e4m3fn", 0, 0},
-    [18] = {"float8_e4m3fnuz", 0, 0},
-    [19] = {"float8_e5m2", 0, 0},
-    [20] = {"float8_e5m2fnuz", 0, 0},
-    [21] = {"uint4", 0, 0},
-    [22] = {"int4", 0, 0},
-    [23] = {"float4_e2m1fn", 0, 0},
-    [24] = {"float8_e8m0fnu", 0, 0},
-    [25] = {"uint2", 0, 0},
-    [26] = {"int2", 0, 0},
 };
 
 static dtype_info info(tsm_dtype dtype) {
@@ -35,6 +38,36 @@ static dtype_info info(tsm_dtype dtype) {
 const char *tsm_dtype_name(tsm_dtype dtype) { return info(dtype).name; }
 size_t tsm_dtype_size(tsm_dtype dtype) { return info(dtype).size; }
 bool tsm_dtype_is(tsm_dtype dtype, unsigned classes) { return (info(dtype).class & classes) != 0; }
+
+int tsm_dtype_bits(tsm_dtype dtype) { return 8 * info(dtype).size - info(dtype).spare_bits; }
+
+/* Both take bits in at the top of a queue, and let them out at the bottom. */
+void tsm_pack_elements(tsm_dtype dtype, void *to, const void *from, size_t count) {
+    if (!tsm_is_packed(dtype)) {
+        if (count) memmove(to, from, count * info(dtype).size);
+        return;
+    }
+    unsigned bits = (unsigned)tsm_dtype_bits(dtype), queue = 0, queued = 0;
+    uint8_t *next = to;
+    for (size_t i = 0; i < count; i++) {
+        queue |= (((const uint8_t *)from)[i] & ((1U << bits) - 1)) << queued;
+        for (queued += bits; queued >= 8; queued -= 8, queue >>= 8) *next++ = (uint8_t)queue;
+    }
+    if (queued) *next = (uint8_t)queue;
+}
+
+void tsm_unpack_elements(tsm_dtype dtype, void *to, const void *from, size_t count) {
+    if (!tsm_is_packed(dtype)) {
+        if (count) memcpy(to, from, count * info(dtype).size);
+        return;
+    }
+    unsigned bits = (unsigned)tsm_dtype_bits(dtype), queue = 0, queued = 0;
+    const uint8_t *next = from;
+    for (size_t i = 0; i < count; i++, queued -= bits, queue >>= bits) {
+        for (; queued < bits; queued += 8) queue |= (unsigned)*next++ << queued;
+        ((uint8_t *)to)[i] = (uint8_t)(queue & ((1U << bits) - 1));
+    }
+}
 
 /* Both 16-bit floats are IEEE formats, which differ in how many bits the fraction has. */
 static int fraction_bits(tsm_dtype dtype) { return dtype == TSM_FLOAT16 ? 10 : 7; }

@@ -21,7 +21,7 @@
     X(FLOAT32, float32, f32, float, TSM_FULL_FLOAT) \
     X(FLOAT64, float64, f64, double, TSM_FULL_FLOAT)
 
-/* Every supported tsm_dtype is below this, so it sizes tables. */
+/* Every type in that list is below this, so it sizes tables. */
 #define TSM_DTYPE_LIMIT (TSM_BFLOAT16 + 1)
 
 /* Bits, so that a set of classes is their union. */
@@ -31,13 +31,16 @@ enum {
     TSM_UNSIGNED = 4,
     TSM_HALF = 8,
     TSM_FULL_FLOAT = 16,
+    TSM_SMALL_INTEGER = 32,
+    TSM_SMALL_FLOAT = 64,
+    TSM_SMALL = TSM_SMALL_INTEGER | TSM_SMALL_FLOAT, /* Moved as bytes, and never computed on. */
     TSM_TEXT = 256, /* Strings, which primitives only move: see graph/host.h. */
     TSM_INTEGER = TSM_SIGNED | TSM_UNSIGNED,
     TSM_FLOAT = TSM_HALF | TSM_FULL_FLOAT,
     TSM_NUMBER = TSM_INTEGER | TSM_FLOAT,
     TSM_BITS = TSM_BOOLEAN | TSM_INTEGER,
     TSM_ORDERED = TSM_BOOLEAN | TSM_NUMBER,
-    TSM_ANY = TSM_ORDERED | TSM_TEXT
+    TSM_ANY = TSM_ORDERED | TSM_SMALL | TSM_TEXT
 };
 
 /* Whether `dtype` is in one of `classes`. An unsupported type is in none. */
@@ -48,9 +51,31 @@ static inline tsm_dtype tsm_working_dtype(tsm_dtype dtype) {
     return dtype == TSM_FLOAT16 || dtype == TSM_BFLOAT16 ? TSM_FLOAT32 : dtype;
 }
 
+/* Strings and small types are only moved, so to a kernel they are the words that hold them. */
+static inline tsm_dtype tsm_carrier_dtype(tsm_dtype dtype) {
+    if (tsm_dtype_is(dtype, TSM_SMALL)) return TSM_UINT8;
+    return dtype == TSM_STRING ? TSM_UINT64 : dtype;
+}
+
+/* The bits that an element takes in a file, where those of fewer than 8 follow each other without
+ * a gap, the first in the low bits. */
+int tsm_dtype_bits(tsm_dtype dtype);
+
+static inline bool tsm_is_packed(tsm_dtype dtype) { return tsm_dtype_bits(dtype) % 8 != 0; }
+
+static inline size_t tsm_packed_bytes(tsm_dtype dtype, size_t count) {
+    return (count * (size_t)tsm_dtype_bits(dtype) + 7) / 8;
+}
+
+/* Copy elements from the layout in memory to that in a file, and back. `to` may equal `from` when
+ * packing. */
+void tsm_pack_elements(tsm_dtype dtype, void *to, const void *from, size_t count);
+void tsm_unpack_elements(tsm_dtype dtype, void *to, const void *from, size_t count);
+
 /* Element `index` of an array, which need not be aligned. An integer is read or written modulo
  * 2^64 and the type's width; a float is rounded once, to nearest even. Going from float to integer
- * truncates and saturates, and NaN gives 0. Anything but zero is true. */
+ * truncates and saturates, and NaN gives 0. Anything but zero is true. A small type is read as its
+ * bits, and only zero may be written to it. */
 double tsm_load_float(tsm_dtype dtype, const void *array, int64_t index);
 int64_t tsm_load_integer(tsm_dtype dtype, const void *array, int64_t index);
 void tsm_store_float(tsm_dtype dtype, void *array, int64_t index, double value);

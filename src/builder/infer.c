@@ -279,7 +279,8 @@ static bool only_moves_elements(const inference *self) {
 
 /* The elements of `x`, in the store, if they are known without real work; otherwise NULL. */
 static const void *keep_elements(const inference *self, tsm_graph *graph, tsm_value x) {
-    if (x->dtype == TSM_STRING) return NULL; /* No shape depends on them. */
+    if (x->dtype == TSM_STRING) return NULL;  /* No shape depends on them. */
+    if (tsm_is_packed(x->dtype)) return NULL; /* A stored tensor has another layout. */
     if (x->primitive == TSM_OP_WEIGHT) return x->weight->data;
     if (x->count > TSM_FOLD_LIMIT || tsm_unmoved(x)->primitive != TSM_OP_LITERAL) return NULL;
     const void *elements = tsm_read(graph, x);

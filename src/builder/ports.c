@@ -30,8 +30,9 @@ tsm_model_tensor tsm_keep_tensor(tsm_workshop *workshop, const tsm_tensor *tenso
     tsm_model_tensor kept = {name, tensor->dtype, tensor->rank};
     kept.extents =
         tsm_arena_copy(workshop->arena, tensor->shape, (size_t)kept.rank * sizeof(int64_t));
-    kept.bytes = count * tsm_dtype_size(tensor->dtype);
-    uint8_t *data = tsm_arena_copy(workshop->arena, tensor->data, kept.bytes);
+    kept.bytes = tsm_packed_bytes(tensor->dtype, count);
+    uint8_t *data = tsm_arena_allocate(workshop->arena, kept.bytes);
+    tsm_pack_elements(tensor->dtype, data, tensor->data, count);
     for (size_t i = 0; kept.dtype == TSM_BOOL && i < count; i++) data[i] = data[i] != 0;
     for (size_t i = 0; kept.dtype == TSM_STRING && i < count; i++) {
         const char **element = (const char **)data + i;
@@ -92,7 +93,7 @@ static void add_initializer(tsm_builder *builder, void *request) {
     tsm_built_tensor *tensor = tsm_reserve_tensor(workshop, given->tensor->name, "initializer");
     tsm_model_tensor kept = tsm_keep_tensor(workshop, given->tensor, tensor->info.name);
     tensor->info = (tsm_tensor_info){kept.name, kept.dtype, kept.rank, kept.extents};
-    tsm_sample_info(workshop, tensor, kept.data);
+    tsm_sample_info(workshop, tensor, tsm_is_packed(kept.dtype) ? NULL : kept.data);
     TSM_APPEND(workshop->arena, &builder->graph.initializers, kept);
     tensor->owner = builder;
     if (given->name) *given->name = kept.name;

@@ -49,7 +49,7 @@ static const tsm_statement *statement_at(const emitter *e, int index) {
 
 const char *tsm_short_name(tsm_dtype dtype) {
     static const char *const names[TSM_DTYPE_LIMIT] = {TSM_DTYPES(AS_SHORT_NAME)};
-    return names[dtype];
+    return names[tsm_carrier_dtype(dtype)];
 }
 
 static const char *type_of(const emitter *e, int index) {

@@ -2,26 +2,42 @@
 
 #include "graph/build.h"
 
+/* The kernels count an int16 operand in pairs. */
+static int64_t terms_in_element(const tsm_step *step) {
+    return step->operands[0].dtype == TSM_INT16 ? 2 : 1;
+}
+
 static double state_matmul(tsm_matmul_problem *problem, const tsm_step *step) {
     tsm_value node = step->kernel;
     const tsm_access *a = &step->operands[0], *b = &step->operands[1];
     int rank = tsm_rank(node);
+    int64_t unit = terms_in_element(step), terms = tsm_extent(node->operands[0], -1);
     problem->dtype = node->dtype;
     problem->b_dtype = b->dtype;
     problem->b_is_constant = b->buffer->space == TSM_IN_CONSTANT;
     for (int axis = 0; axis < rank - 2; axis++) {
         if (tsm_extent(node, axis) == 1) continue;
         problem->batch[problem->batch_rank] = tsm_extent(node, axis);
-        problem->a_batch_strides[problem->batch_rank] = a->strides[axis];
+        problem->a_batch_strides[problem->batch_rank] = a->strides[axis] / unit;
         problem->b_batch_strides[problem->batch_rank++] = b->strides[axis];
     }
     problem->m = tsm_extent(node, -2);
     problem->n = tsm_extent(node, -1);
-    problem->k = tsm_extent(node->operands[0], -1);
-    problem->a_row_stride = a->strides[rank - 2];
+    problem->k = terms / unit;
+    problem->a_row_stride = a->strides[rank - 2] / unit;
     problem->a_column_stride = a->strides[rank - 1];
     problem->b_row_stride = b->strides[rank - 2];
     problem->b_column_stride = b->strides[rank - 1];
+    return 2.0 * (double)node->count * (double)terms;
+}
+
+static double state_block_matmul(tsm_block_matmul_problem *problem, tsm_value node) {
+    _Static_assert(TSM_BLOCK_HEADER == TSM_BLOCK_HEADER_BYTES, "the layouts differ");
+    problem->m = tsm_extent(node, 0);
+    problem->n = tsm_extent(node, 1);
+    problem->k = tsm_extent(node->operands[0], 1);
+    problem->block = problem->k / tsm_extent(node->operands[1], 1);
+    problem->bits = node->bits;
     return 2.0 * (double)node->count * (double)problem->k;
 }
 
@@ -53,7 +69,7 @@ static double state_convolution(tsm_convolution_problem *problem, const tsm_step
     problem->weight_dtype = weights->dtype;
     problem->weights_are_constant = weights->buffer->space == TSM_IN_CONSTANT;
     problem->batch = tsm_extent(node, 0);
-    problem->channels = tsm_extent(node->operands[0], -1);
+    problem->channels = tsm_extent(node->operands[0], -1) / terms_in_element(step);
     problem->features = tsm_extent(node, -1);
     problem->groups = node->window->groups;
     problem->weight_strides[0] = weights->strides[0];
@@ -103,6 +119,9 @@ void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step 
     if (primitive == TSM_OP_MATMUL) {
         problem->kernel = &cpu->heavy->matmul;
         problem->flops = state_matmul(&problem->as.matmul, step);
+    } else if (primitive == TSM_OP_BLOCK_MATMUL) {
+        problem->kernel = &cpu->heavy->block_matmul;
+        problem->flops = state_block_matmul(&problem->as.block_matmul, step->kernel);
     } else if (primitive == TSM_OP_CONVOLUTION) {
         problem->kernel = &cpu->heavy->convolution;
         problem->flops = state_convolution(&problem->as.convolution, step);

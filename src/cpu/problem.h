@@ -10,6 +10,7 @@ typedef struct {
     double flops;
     union {
         tsm_matmul_problem matmul;
+        tsm_block_matmul_problem block_matmul;
         tsm_convolution_problem convolution;
         tsm_pool_problem pool;
         tsm_attention_problem attention;

@@ -29,8 +29,8 @@ static void declare_port(tsm_exporter *exporter, const side *ports, int index) {
         tsm_format(exporter, "#define %s_%s_%d", exporter->macro_prefix, ports->macro_role, index);
     TSM_WRITE(exporter, "\n/* %s: %s */\n", quoted_name(exporter, ports, index),
               tsm_type_of(value).text);
-    TSM_WRITE(exporter, "typedef %s %s_%s_%d;\n", storage[value->dtype], exporter->prefix,
-              ports->role, index);
+    TSM_WRITE(exporter, "typedef %s %s_%s_%d;\n", storage[tsm_carrier_dtype(value->dtype)],
+              exporter->prefix, ports->role, index);
     TSM_WRITE(exporter, "%s_RANK %d\n", macro, tsm_rank(value));
     TSM_WRITE(exporter, "%s_SHAPE %s\n", macro,
               tsm_list_numbers(exporter, value->shape->extents, tsm_rank(value)));

@@ -32,6 +32,11 @@ static const field matmul_fields[] = {
     {0}};
 #undef PROBLEM
 
+#define PROBLEM tsm_block_matmul_problem
+static const field block_matmul_fields[] = {
+    NUMBER(m), NUMBER(n), NUMBER(k), NUMBER(block), NUMBER(bits), {0}};
+#undef PROBLEM
+
 #define PROBLEM tsm_convolution_problem
 static const field convolution_fields[] = {
     FIELD(dtype, DTYPE), FIELD(weight_dtype, DTYPE), FIELD(weights_are_constant, FLAG),
@@ -67,6 +72,9 @@ static const layout layouts[TSM_PRIMITIVE_COUNT] = {
     [TSM_OP_MATMUL] = {matmul_fields,
                        offsetof(tsm_matmul_problem, plan),
                        {"kernels/heavy/matmul.c"}},
+    [TSM_OP_BLOCK_MATMUL] = {block_matmul_fields,
+                             offsetof(tsm_block_matmul_problem, plan),
+                             {"kernels/heavy/blocks.c"}},
     [TSM_OP_CONVOLUTION] = {convolution_fields,
                             offsetof(tsm_convolution_problem, plan),
                             {"kernels/heavy/convolution.c", "kernels/heavy/matmul.c"}},
@@ -174,7 +182,9 @@ void tsm_write_kernel(tsm_exporter *exporter, const tsm_step *step, int number) 
     for (int i = 0; i < TSM_COUNT_OF(kind->sources) && kind->sources[i]; i++) {
         TSM_APPEND(&exporter->arena, &exporter->kernel_sources, kind->sources[i]);
     }
-    exporter->dtypes |= primitive == TSM_OP_ATTENTION ? 1U << TSM_FLOAT32 : 0;
+    if (primitive == TSM_OP_ATTENTION || primitive == TSM_OP_BLOCK_MATMUL) {
+        exporter->dtypes |= 1U << TSM_FLOAT32;
+    }
     exporter->scratch_bytes = tsm_max(exporter->scratch_bytes, problem->work.scratch_bytes);
 
     write_problem(exporter, primitive, (char *)&problem->as);

@@ -102,6 +102,11 @@ tsm_value tsm_concat(tsm_graph *graph, const tsm_value *parts, int count, int ax
 tsm_value tsm_pad(tsm_graph *graph, tsm_value x, tsm_value fill, const int64_t *before,
                   const int64_t *after);
 
+/* Reads the last axis of the unsigned `x` as a stream of bits, `from` of them in each element and
+ * the lowest first, and cuts it into `count` numbers of `to` bits. The stream is cropped or filled
+ * with zeros to fit. The result has the narrowest unsigned type that holds `to` bits. */
+tsm_value tsm_regroup_bits(tsm_graph *graph, tsm_value x, int from, int to, int64_t count);
+
 /* ---- Indexing ----
  * Indices are int64. These primitives silently clamp them to the axis, so pass any that a user
  * chose through tsm_wrap_index() first. */
@@ -146,6 +151,29 @@ tsm_value tsm_convolution(tsm_graph *graph, tsm_value x, tsm_value weights,
 
 /* Combines each window of the float x[batch, spatial..., channels], with add or maximum. */
 tsm_value tsm_pool(tsm_graph *graph, tsm_primitive combine, tsm_value x, const tsm_window *window);
+
+/* Products of quantised tensors, which are exact and int32. The first factor is what tsm_center()
+ * gives. The second is int8 or uint8, and its zero point, which may be NULL, varies at most with
+ * the result's columns and matrices. The primitives take int16 by int8, with an even depth. */
+tsm_value tsm_integer_matmul(tsm_graph *graph, tsm_value a, tsm_value b, tsm_value zero);
+tsm_value tsm_integer_convolution(tsm_graph *graph, tsm_value x, tsm_value weights, tsm_value zero,
+                                  const tsm_window *window);
+
+/* int8 or uint8 codes less their zero point, which may be NULL, in int16. */
+tsm_value tsm_center(tsm_graph *graph, tsm_value codes, tsm_value zero);
+
+/* A [k, n] matrix of (code - zero) * scale, whose columns are cut into blocks. */
+typedef struct {
+    tsm_value codes;         /* uint8[n, blocks, bytes], with the first code in the low bits. */
+    tsm_value scales, zeros; /* They broadcast to [n, blocks]. */
+    int bits;                /* 4 or 8. A block holds a multiple of TSM_BLOCK_UNIT codes. */
+} tsm_blocks;
+
+enum { TSM_BLOCK_UNIT = 8, TSM_BLOCK_HEADER = 2 * sizeof(float) };
+
+/* The float32 a[m, k] times `b`, whose last blocks may run past k. The primitive's do not, and its
+ * second operand is the codes with a header before each block's: the float32 scale and zero. */
+tsm_value tsm_block_matmul(tsm_graph *graph, tsm_value a, tsm_blocks b);
 
 /* softmax(select(keep, scale * query . key + bias, fill)) . value, in float32, for each batch and
  * head. Rules spell attention out, and a pass recognises it. The operands are

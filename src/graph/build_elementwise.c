@@ -10,15 +10,32 @@ tsm_value tsm_input(tsm_graph *graph, tsm_dtype dtype, const tsm_shape *shape) {
     return TSM_PUSH(graph->arena, &graph->inputs, input) ? input : tsm_fail_allocation(graph);
 }
 
+/* The weight itself is the packed bytes, so that they are all that a session has to keep. Rows are
+ * unpacked one by one where they start on whole bytes, which lets a gather pick them first. */
+static tsm_value unpack_weight(tsm_graph *graph, const tsm_model_tensor *tensor,
+                               const tsm_shape *shape) {
+    int bits = tsm_dtype_bits(tensor->dtype);
+    int64_t count = tsm_shape_product(shape, 0, shape->rank);
+    int64_t last = shape->extents[shape->rank - 1], columns = last * bits % 8 ? count : last;
+    const tsm_shape rows = {2, {count / columns, tsm_divide_up(columns * bits, 8)}};
+    tsm_value bytes =
+        tsm_emit(graph, (tsm_node){TSM_OP_WEIGHT, TSM_UINT8, &rows, .weight = tensor});
+    tsm_value codes = tsm_regroup_bits(graph, bytes, 8, bits, columns);
+    return tsm_bitcast(graph, tsm_reshape(graph, codes, shape), tensor->dtype);
+}
+
 tsm_value tsm_weight(tsm_graph *graph, const tsm_model_tensor *tensor) {
     if (tensor->dtype == TSM_STRING && !tensor->data) {
         return tsm_fail(graph, TSM_UNSUPPORTED, "one of the strings of \"%s\" holds a NUL",
                         tensor->name);
     }
     tsm_shape shape = tsm_shape_of(tensor->rank, tensor->extents);
-    if (tsm_shape_product(&shape, 0, shape.rank) <= TSM_FOLD_LIMIT) {
-        return tsm_literal(graph, tensor->dtype, &shape, tensor->data);
+    int64_t count = tsm_shape_product(&shape, 0, shape.rank), elements[TSM_FOLD_LIMIT];
+    if (count <= TSM_FOLD_LIMIT) {
+        tsm_unpack_elements(tensor->dtype, elements, tensor->data, (size_t)count);
+        return tsm_literal(graph, tensor->dtype, &shape, elements);
     }
+    if (tsm_is_packed(tensor->dtype)) return unpack_weight(graph, tensor, &shape);
     return tsm_emit(graph, (tsm_node){TSM_OP_WEIGHT, tensor->dtype, &shape, .weight = tensor});
 }
 

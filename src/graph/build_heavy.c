@@ -38,7 +38,8 @@ static tsm_value emit_product(tsm_graph *graph, tsm_node draft, tsm_value a, tsm
     }
     draft.operands = operands;
     draft.operand_count = 2;
-    return tsm_cast(graph, tsm_emit(graph, draft), a->dtype);
+    tsm_value y = tsm_emit(graph, draft);
+    return a->dtype == b->dtype ? tsm_cast(graph, y, a->dtype) : y;
 }
 
 static tsm_shape matrices(const tsm_shape *batch, int64_t rows, int64_t columns) {

@@ -268,9 +268,9 @@ static void evaluate_argsort(tsm_value node, const uint64_t *keys, int64_t *heap
 static tsm_element add_products(tsm_value node, const void *const *operands, tsm_element total,
                                 int64_t a_first, int64_t b_first, int64_t b_step, int64_t count) {
     bool is_float = tsm_dtype_is(node->dtype, TSM_FLOAT);
-    tsm_dtype b_dtype = node->operands[1]->dtype;
+    tsm_dtype a_dtype = node->operands[0]->dtype, b_dtype = node->operands[1]->dtype;
     for (int64_t i = 0; i < count; i++) {
-        tsm_element a = tsm_load_element(node->dtype, operands[0], a_first + i);
+        tsm_element a = tsm_load_element(a_dtype, operands[0], a_first + i);
         tsm_element b = tsm_load_element(b_dtype, operands[1], b_first + i * b_step);
         if (is_float) {
             total.real += a.real * b.real;
@@ -290,6 +290,22 @@ static void evaluate_matmul(tsm_value node, const void *const *operands, void *r
         tsm_element total =
             add_products(node, operands, (tsm_element){0}, row * k, batch * k * n + column, n, k);
         tsm_store_element(node->dtype, result, i, total);
+    }
+}
+
+static void evaluate_block_matmul(tsm_value node, const float *a, const uint8_t *b, float *result) {
+    int64_t n = tsm_extent(node, 1), k = tsm_extent(node->operands[0], 1), bits = node->bits;
+    int64_t blocks = tsm_extent(node->operands[1], 1), bytes = tsm_extent(node->operands[1], 2);
+    for (int64_t i = 0; i < node->count; i++) {
+        double total = 0;
+        for (int64_t term = 0; term < k; term++) {
+            const uint8_t *block = b + (i % n * blocks + term / (k / blocks)) * bytes;
+            int64_t bit = term % (k / blocks) * bits;
+            int code = block[TSM_BLOCK_HEADER + bit / 8] >> bit % 8 & ((1 << bits) - 1);
+            double steps = code - tsm_load_float(TSM_FLOAT32, block, 1);
+            total += a[i / n * k + term] * steps * tsm_load_float(TSM_FLOAT32, block, 0);
+        }
+        result[i] = (float)total;
     }
 }
 
@@ -381,6 +397,7 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
     case TSM_OP_SCAN: evaluate_scan(node, operands[0], result); return;
     case TSM_OP_ARGSORT: evaluate_argsort(node, operands[0], result); return;
     case TSM_OP_MATMUL: evaluate_matmul(node, operands, result); return;
+    case TSM_OP_BLOCK_MATMUL: evaluate_block_matmul(node, operands[0], operands[1], result); return;
     case TSM_OP_CONVOLUTION: evaluate_convolution(node, operands, result); return;
     case TSM_OP_POOL: evaluate_pool(node, operands[0], result); return;
     case TSM_OP_INPUT:

@@ -73,6 +73,7 @@ struct tsm_node {
         int64_t index;  /* input, project */
         int64_t axis;   /* concat, gather, scatter, scan */
         int64_t extent; /* wrap_index */
+        int64_t bits;   /* block_matmul */
         tsm_axes axes;  /* reduce */
     };
     union {

@@ -132,6 +132,7 @@ static void print_attributes(tsm_text *text, tsm_value node) {
     case TSM_OP_GATHER:
     case TSM_OP_SCATTER:
     case TSM_OP_SCAN: tsm_text_print(text, " axis=%" PRId64, node->axis); break;
+    case TSM_OP_BLOCK_MATMUL: tsm_text_print(text, " bits=%" PRId64, node->bits); break;
     case TSM_OP_CONVOLUTION:
     case TSM_OP_POOL: print_window(text, node); break;
     case TSM_OP_ATTENTION:

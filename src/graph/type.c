@@ -205,8 +205,15 @@ static bool infer_argsort(tsm_graph *graph, tsm_node *draft) {
                   tsm_type_of(keys).text);
 }
 
-static bool check_factors(tsm_graph *graph, const tsm_node *draft) {
+static bool check_factors(tsm_graph *graph, tsm_node *draft, int64_t depth) {
     tsm_value a = draft->operands[0], b = draft->operands[1];
+    if (a->dtype == TSM_INT16 && b->dtype == TSM_INT8 && depth % 2 == 0) {
+        draft->dtype = TSM_INT32;
+        return true;
+    }
+    if (draft->primitive == TSM_OP_CONVOLUTION && !check_dtype(graph, draft, a->dtype, TSM_FLOAT)) {
+        return false;
+    }
     if (a->dtype == TSM_FLOAT32 && tsm_dtype_is(b->dtype, TSM_HALF)) return true;
     if (tsm_dtype_size(a->dtype) < 4 || tsm_dtype_is(a->dtype, TSM_UNSIGNED)) {
         return check_dtype(graph, draft, a->dtype, 0);
@@ -224,7 +231,20 @@ static bool infer_matmul(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
     *shape = *a->shape;
     shape->extents[rank - 1] = tsm_extent(b, -1);
     draft->shape = shape;
-    return check_factors(graph, draft);
+    return check_factors(graph, draft, tsm_extent(a, -1));
+}
+
+static bool infer_block_matmul(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
+    tsm_value a = draft->operands[0], b = draft->operands[1];
+    int64_t block = (tsm_extent(b, 2) - TSM_BLOCK_HEADER) * (draft->bits == 4 ? 2 : 1);
+    *shape = (tsm_shape){2, {tsm_extent(a, 0), tsm_extent(b, 0)}};
+    draft->shape = shape;
+    if (a->dtype == TSM_FLOAT32 && tsm_rank(a) == 2 && b->dtype == TSM_UINT8 && tsm_rank(b) == 3 &&
+        (draft->bits == 4 || draft->bits == 8) && block > 0 && block % TSM_BLOCK_UNIT == 0 &&
+        tsm_extent(a, 1) == tsm_extent(b, 1) * block) {
+        return true;
+    }
+    return reject_pair(graph, draft, a, b, "they must be float32[m, k] and n columns of blocks");
 }
 
 static bool is_between(int64_t value, int64_t low, int64_t high) {
@@ -285,7 +305,8 @@ static bool infer_convolution(tsm_graph *graph, tsm_node *draft, tsm_shape *shap
                       " in each of %" PRId64 " groups, for %" PRId64 " features in all",
                       channels, tsm_extent(weights, -1), groups, features);
     }
-    if (!check_factors(graph, draft) || !infer_window(graph, draft, shape)) return false;
+    if (!check_factors(graph, draft, channels / groups) || !infer_window(graph, draft, shape))
+        return false;
     for (int i = 0; i < shape->rank - 2; i++) {
         if (draft->window->axes[i].size == tsm_extent(weights, i + 1)) continue;
         return reject_pair(graph, draft, x, weights, "the window must have the weights' size");
@@ -438,6 +459,7 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
     case TSM_OP_SCAN: return check_axis(graph, draft) && check_combine(graph, draft);
     case TSM_OP_ARGSORT: return infer_argsort(graph, draft);
     case TSM_OP_MATMUL: return infer_matmul(graph, draft, shape);
+    case TSM_OP_BLOCK_MATMUL: return infer_block_matmul(graph, draft, shape);
     case TSM_OP_CONVOLUTION: return infer_convolution(graph, draft, shape);
     case TSM_OP_POOL:
         if (draft->combine != TSM_OP_ADD && draft->combine != TSM_OP_MAXIMUM) {

@@ -29,6 +29,7 @@ typedef struct {
     int64_t bytes; /* 0 if the kernel reads the operand as it is. */
     int64_t tasks;
     int64_t element_bytes, panel_columns, matrix_bytes;
+    int64_t is_paired; /* An element is two bytes that follow each other along the last row axis. */
     int64_t columns, column_stride;
     int64_t rows[4], row_strides[4]; /* A matrix's rows are these axes, flattened. */
     int64_t batch_rank, batch[TSM_MAX_RANK], batch_strides[TSM_MAX_RANK];
@@ -72,7 +73,10 @@ typedef struct {
     tsm_cut matrices, rows, columns;
 } tsm_matmul_plan;
 
-/* result[batch..., m, n] = a[batch..., m, k] . b[batch..., k, n]. Integers wrap. */
+/* result[batch..., m, n] = a[batch..., m, k] . b[batch..., k, n]. Integers wrap.
+ *
+ * Beside int32, `b` may be int8. An element of `a` is then a pair of int16, aligned only to those,
+ * and k counts pairs: `b` has 2k rows. */
 typedef struct {
     tsm_dtype dtype;    /* float32, float64, int32 or int64. */
     tsm_dtype b_dtype;  /* The same or, beside float32, a 16-bit float, which is packed as it is. */
@@ -83,6 +87,16 @@ typedef struct {
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     tsm_matmul_plan plan;
 } tsm_matmul_problem;
+
+#define TSM_BLOCK_HEADER_BYTES 8
+
+/* As tsm_block_matmul() in graph/build.h, with dense operands. */
+typedef struct {
+    int64_t m, n, k, block, bits;
+    struct {
+        tsm_cut rows, columns;
+    } plan;
+} tsm_block_matmul_problem;
 
 /* As tsm_window_axis in graph/graph.h. Problems always have three; missing ones come first, with
  * `before` 0 and all else 1. */
@@ -98,7 +112,7 @@ typedef struct {
 
 /* Dense x[batch, 3 axes, channels] and strided weights[features, 3 axes, channels / groups]. */
 typedef struct {
-    tsm_dtype dtype;        /* float32 or float64. */
+    tsm_dtype dtype;        /* float32, float64, or int32 with `channels` counting pairs. */
     tsm_dtype weight_dtype; /* As matmul's b_dtype. */
     bool weights_are_constant;
     int64_t batch, channels, features, groups;
@@ -144,7 +158,7 @@ typedef struct {
 } tsm_kernel;
 
 typedef struct {
-    tsm_kernel matmul, convolution, pool, attention, argsort;
+    tsm_kernel matmul, block_matmul, convolution, pool, attention, argsort;
     /* One of `packing->tasks`. `source` may be unaligned; `packed` is aligned to TSM_ALIGNMENT. */
     void (*pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 } tsm_heavy_kernels;

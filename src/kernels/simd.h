@@ -44,6 +44,9 @@
 #elif TSM_VECTOR_BYTES == 16 && defined(__aarch64__)
 #include <arm_neon.h>
 #define TSM_SIMD_NEON
+#elif TSM_VECTOR_BYTES == 16 && defined(__SSE2__)
+#include <emmintrin.h>
+#define TSM_SIMD_SSE2
 #endif
 
 #define TSM_LANES (TSM_VECTOR_BYTES >> 2) /* Of float32. */
@@ -71,13 +74,14 @@
 typedef float tsm_vector __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef double tsm_vector_f64 __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef uint32_t tsm_vector_u32 __attribute__((vector_size(TSM_VECTOR_BYTES)));
+typedef int32_t tsm_vector_i32 __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef uint64_t tsm_vector_u64 __attribute__((vector_size(TSM_VECTOR_BYTES)));
 typedef uint16_t tsm_vector_u16 __attribute__((vector_size(TSM_VECTOR_BYTES / 2)));
 typedef uint8_t tsm_vector_u8 __attribute__((vector_size(TSM_VECTOR_BYTES / 4)));
 
-/* For the types that the heavy kernels take. */
+/* For the types that the heavy kernels take. They take int8 only in pairs. */
 TSM_SIMD int64_t tsm_element_bytes(tsm_dtype dtype) {
-    if (dtype == TSM_FLOAT16 || dtype == TSM_BFLOAT16) return 2;
+    if (dtype == TSM_FLOAT16 || dtype == TSM_BFLOAT16 || dtype == TSM_INT8) return 2;
     return dtype == TSM_FLOAT64 || dtype == TSM_INT64 ? 8 : 4;
 }
 
@@ -150,12 +154,15 @@ TSM_SIMD void tsm_vector_store_first(void *to, tsm_vector x, int64_t bytes) {
 /* Subtracting zero changes no value, so compilers keep only the broadcast. */
 TSM_SIMD tsm_vector tsm_vector_splat(float x) { return x - (tsm_vector){0}; }
 
+/* A pair of int16 is read as one of these. */
+typedef uint32_t tsm_loose_u32 __attribute__((aligned(2), may_alias));
+
 /* The element at `from`, in every lane. */
 TSM_SIMD tsm_vector tsm_vector_load_splat(tsm_dtype dtype, const void *from) {
     switch (dtype) {
     case TSM_FLOAT32: return tsm_vector_splat(*(const float *)from);
     case TSM_FLOAT64: return (tsm_vector)(*(const double *)from - (tsm_vector_f64){0});
-    case TSM_INT32: return (tsm_vector)(*(const uint32_t *)from - (tsm_vector_u32){0});
+    case TSM_INT32: return (tsm_vector)(*(const tsm_loose_u32 *)from - (tsm_vector_u32){0});
     default: return (tsm_vector)(*(const uint64_t *)from - (tsm_vector_u64){0});
     }
 }
@@ -211,8 +218,26 @@ TSM_SIMD tsm_vector tsm_vector_load_f16(const void *from) {
 #endif
 }
 
-/* A whole vector of `dtype`'s working type: 16-bit floats become float32. */
+/* TSM_LANES pairs of int8, as pairs of int16. */
+TSM_SIMD tsm_vector tsm_vector_load_pairs(const void *from) {
+#if defined(TSM_SIMD_AVX512)
+    return (tsm_vector)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from));
+#elif defined(TSM_SIMD_AVX2)
+    return (tsm_vector)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+#elif defined(TSM_SIMD_SSE2)
+    __m128i bytes = _mm_loadl_epi64(from);
+    return (tsm_vector)_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8);
+#else
+    int8_t __attribute__((vector_size(TSM_VECTOR_BYTES / 2))) bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    typedef int16_t words __attribute__((vector_size(TSM_VECTOR_BYTES)));
+    return (tsm_vector) __builtin_convertvector(bytes, words);
+#endif
+}
+
+/* A whole vector of `dtype`'s working type: 16-bit floats become float32, and int8 int16. */
 TSM_SIMD tsm_vector tsm_vector_load_widened(tsm_dtype dtype, const void *from) {
+    if (dtype == TSM_INT8) return tsm_vector_load_pairs(from);
     if (dtype == TSM_FLOAT16) return tsm_vector_load_f16(from);
     if (dtype == TSM_BFLOAT16) return (tsm_vector)(tsm_vector_load_u16(from) << 16);
     return tsm_vector_load(from);
@@ -254,6 +279,28 @@ TSM_SIMD tsm_vector tsm_vector_multiply_add(tsm_dtype dtype, tsm_vector a, tsm_v
 #else
     return dtype == TSM_FLOAT32 ? a * b + c : (tsm_vector)(x * y + z);
 #endif
+}
+
+/* Adds to each int32 of `c` the two products of that lane's pairs of int16. Nothing saturates, as
+ * the instructions that multiply bytes would. */
+TSM_SIMD tsm_vector tsm_vector_add_pair_products(tsm_vector a, tsm_vector b, tsm_vector c) {
+#if defined(TSM_SIMD_AVX512)
+    tsm_vector_u32 sums = (tsm_vector_u32)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(TSM_SIMD_AVX2)
+    tsm_vector_u32 sums = (tsm_vector_u32)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(TSM_SIMD_SSE2)
+    tsm_vector_u32 sums = (tsm_vector_u32)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#elif defined(TSM_SIMD_NEON)
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    int32x4_t low = vmull_s16(vget_low_s16(x), vget_low_s16(y));
+    tsm_vector_u32 sums = (tsm_vector_u32)vpaddq_s32(low, vmull_high_s16(x, y));
+#else
+    tsm_vector_i32 x = (tsm_vector_i32)((tsm_vector_u32)a << 16) >> 16;
+    tsm_vector_i32 y = (tsm_vector_i32)((tsm_vector_u32)b << 16) >> 16;
+    tsm_vector_i32 high = ((tsm_vector_i32)a >> 16) * ((tsm_vector_i32)b >> 16);
+    tsm_vector_u32 sums = (tsm_vector_u32)(x * y) + (tsm_vector_u32)high;
+#endif
+    return (tsm_vector)(sums + (tsm_vector_u32)c);
 }
 
 TSM_SIMD tsm_vector tsm_vector_add(tsm_dtype dtype, tsm_vector a, tsm_vector b) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 static const char *describe_classes(unsigned classes) {
-    switch (classes) {
+    switch (classes & ~TSM_SMALL) {
     case TSM_BOOLEAN: return "type bool";
     case TSM_INTEGER: return "an integer type";
     case TSM_FLOAT: return "a floating-point type";

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "lower/families.h"
-#include "lower/formulas.h"
+#include "lower/small_types.h"
 #include "lower/strings.h"
 
 static tsm_primitive primitive_of(const tsm_onnx_node *node) {
@@ -135,12 +135,13 @@ static void lower_clip(tsm_graph *graph, tsm_onnx_node *node) {
 }
 
 static void lower_is_nan(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT);
-    tsm_onnx_set_output(graph, node, 0, tsm_is_nan(graph, x));
+    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT | TSM_SMALL_FLOAT);
+    tsm_onnx_set_output(graph, node, 0, tsm_is_nan(graph, tsm_decode(graph, x)));
 }
 
 static void lower_is_inf(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT);
+    tsm_value x =
+        tsm_decode(graph, tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT | TSM_SMALL_FLOAT));
     bool positive = tsm_onnx_flag(node, "detect_positive", true);
     bool negative = tsm_onnx_flag(node, "detect_negative", true);
     if (positive && negative) x = tsm_abs(graph, x);
@@ -155,19 +156,26 @@ static void lower_where(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, tsm_select(graph, condition, if_true, if_false));
 }
 
-/* `saturate` and `round_mode` concern only the 8-bit floats, which are refused. */
 static void lower_cast(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_input(graph, node, 0), model = tsm_onnx_optional_input(node, 1);
     tsm_dtype dtype = model ? model->dtype : tsm_onnx_dtype(graph, node, "to", TSM_UNDEFINED);
-    if (x->dtype != TSM_STRING && dtype == TSM_STRING) x = tsm_print_numbers(graph, x);
-    if (x->dtype == TSM_STRING && dtype != TSM_STRING) x = tsm_parse_numbers(graph, x, dtype);
-    tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, x, dtype));
+    if (x->dtype != TSM_STRING && dtype == TSM_STRING) {
+        x = tsm_print_numbers(graph, tsm_decode(graph, x));
+    } else if (x->dtype == TSM_STRING && dtype != TSM_STRING) {
+        x = tsm_parse_numbers(graph, x, tsm_dtype_is(dtype, TSM_SMALL) ? TSM_FLOAT64 : dtype);
+    }
+    tsm_rounding rounding = tsm_onnx_rounding(graph, node);
+    rounding.infinity_is_nan = tsm_onnx_opset(node) < 24;
+    tsm_onnx_set_output(graph, node, 0, tsm_convert(graph, x, dtype, rounding));
 }
 
 /* The primitive takes no bool, since most bytes are not one; a bool stands in for a uint8. */
 static void lower_bit_cast(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_input(graph, node, 0);
     tsm_dtype dtype = tsm_onnx_dtype(graph, node, "to", TSM_UNDEFINED);
+    TSM_REQUIRE(graph, tsm_dtype_bits(x->dtype) == tsm_dtype_bits(dtype),
+                "%s cannot be read as %s, which has another size", tsm_type_of(x).text,
+                tsm_dtype_name(dtype));
     if (x->dtype == TSM_BOOL) x = tsm_cast(graph, x, TSM_UINT8);
     tsm_value bits = tsm_bitcast(graph, x, dtype == TSM_BOOL ? TSM_UINT8 : dtype);
     tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, bits, dtype));

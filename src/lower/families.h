@@ -16,6 +16,7 @@
     X(loss)                      \
     X(ngrams)                    \
     X(normalization)             \
+    X(packing)                   \
     X(pattern)                   \
     X(pooling)                   \
     X(product)                   \

@@ -146,12 +146,20 @@ tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak) {
     return tsm_dtype_is(x->dtype, TSM_FLOAT) ? tsm_or(graph, equal, tsm_is_nan(graph, x)) : equal;
 }
 
-tsm_value tsm_numpy_matmul(tsm_graph *graph, tsm_value a, tsm_value b) {
+void tsm_promote_vectors(tsm_graph *graph, tsm_value *a, tsm_value *b) {
+    if (tsm_rank(*a) == 1) *a = tsm_unsqueeze(graph, *a, tsm_axis_bit(0));
+    if (tsm_rank(*b) == 1) *b = tsm_unsqueeze(graph, *b, tsm_axis_bit(1));
+}
+
+tsm_value tsm_demote_vectors(tsm_graph *graph, tsm_value y, tsm_value a, tsm_value b) {
     bool is_row = tsm_rank(a) == 1, is_column = tsm_rank(b) == 1;
-    if (is_row) a = tsm_unsqueeze(graph, a, tsm_axis_bit(0));
-    if (is_column) b = tsm_unsqueeze(graph, b, tsm_axis_bit(1));
-    tsm_value y = tsm_matmul(graph, a, b);
     if (tsm_failed(graph)) return TSM_POISON;
     tsm_axes added = is_row ? tsm_axis_bit(tsm_rank(y) - 2) : 0;
     return tsm_squeeze(graph, y, is_column ? added | tsm_axis_bit(tsm_rank(y) - 1) : added);
+}
+
+tsm_value tsm_numpy_matmul(tsm_graph *graph, tsm_value a, tsm_value b) {
+    tsm_value left = a, right = b;
+    tsm_promote_vectors(graph, &left, &right);
+    return tsm_demote_vectors(graph, tsm_matmul(graph, left, right), a, b);
 }

@@ -125,4 +125,9 @@ tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak);
 /* numpy.matmul(): a vector is a row on the left, or a column on the right. */
 tsm_value tsm_numpy_matmul(tsm_graph *graph, tsm_value a, tsm_value b);
 
+/* Its first and last steps: making matrices of the factors, and taking out of their product `y` the
+ * axes that the original `a` and `b` lacked. */
+void tsm_promote_vectors(tsm_graph *graph, tsm_value *a, tsm_value *b);
+tsm_value tsm_demote_vectors(tsm_graph *graph, tsm_value y, tsm_value a, tsm_value b);
+
 #endif

@@ -84,18 +84,22 @@ tsm_window tsm_onnx_sliding_window(tsm_graph *graph, const tsm_onnx_node *node, 
     return window;
 }
 
-tsm_value tsm_onnx_convolve(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x,
-                            tsm_value weights) {
+tsm_window tsm_onnx_convolution_window(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x,
+                                       tsm_value weights) {
     tsm_window window = tsm_onnx_sliding_window(graph, node, x, weights);
     int64_t channels = tsm_extent(x, 1), groups = window.groups;
     bool fits = channels % groups == 0 && channels / groups == tsm_extent(weights, 1) &&
                 tsm_extent(weights, 0) % groups == 0;
-    if (!TSM_REQUIRE(graph, fits,
-                     "W is %s, but with %" PRId64 " channels and group %" PRId64
-                     " it must be [a multiple of group, channels / group, ...]",
-                     tsm_type_of(weights).text, channels, groups)) {
-        return TSM_POISON;
-    }
+    TSM_REQUIRE(graph, fits,
+                "W is %s, but with %" PRId64 " channels and group %" PRId64
+                " it must be [a multiple of group, channels / group, ...]",
+                tsm_type_of(weights).text, channels, groups);
+    return window;
+}
+
+tsm_value tsm_onnx_convolve(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x,
+                            tsm_value weights) {
+    tsm_window window = tsm_onnx_convolution_window(graph, node, x, weights);
     x = tsm_channels_last(graph, x);
     return tsm_convolution(graph, x, tsm_channels_last(graph, weights), &window);
 }

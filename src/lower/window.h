@@ -27,6 +27,10 @@ tsm_window tsm_onnx_window(tsm_graph *graph, const tsm_onnx_node *node, tsm_valu
 tsm_window tsm_onnx_sliding_window(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x,
                                    tsm_value weights);
 
+/* The same, after checking that the weights fit the channels of `x`. */
+tsm_window tsm_onnx_convolution_window(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x,
+                                       tsm_value weights);
+
 /* Shares padding between two ends. The odd element goes first, except for TSM_SAME_UPPER. */
 void tsm_share_padding(tsm_window_axis *axis, int64_t total, tsm_auto_pad mode);
 

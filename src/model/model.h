@@ -31,9 +31,10 @@ typedef TSM_LIST(int64_t) tsm_integer_list;
 typedef struct tsm_model_sparse tsm_model_sparse;
 
 /* A stored tensor. If tensmith supports its type, `data` holds exactly its elements, dense and
- * little-endian, whichever field or file they came from. They may be unaligned. Otherwise `data` is
- * the raw or external data, or NULL if the elements are among the `rest`. So are strings, if one of
- * them holds a NUL; otherwise they are aligned pointers, of which NULL stands for "". */
+ * little-endian, whichever field or file they came from. They may be unaligned, and are packed if
+ * they have fewer than 8 bits. Otherwise `data` is the raw or external data, or NULL if the
+ * elements are among the `rest`. So are strings, if one of them holds a NUL; otherwise they are
+ * aligned pointers, of which NULL stands for "". */
 typedef struct {
     const char *name;
     tsm_dtype dtype;
@@ -46,6 +47,14 @@ typedef struct {
         *sparse; /* The form in which it was stored, or NULL if that was dense. */
     tsm_spans rest;
 } tsm_model_tensor;
+
+/* Whether the tensor is never left in a mapped file, and so may be read while lowering. Lists of
+ * bytes are not, since they tend to be zero points, and those that are all zero save work. */
+static inline bool tsm_is_resident(const tsm_model_tensor *tensor) {
+    bool holds_bytes = tensor->dtype == TSM_INT8 || tensor->dtype == TSM_UINT8;
+    int64_t limit = holds_bytes && tensor->rank == 1 ? 1 << 16 : TSM_SMALL_TENSOR;
+    return tsm_checked_count(tensor->rank, tensor->extents) <= limit;
+}
 
 struct tsm_model_sparse {
     tsm_model_tensor values, indices;

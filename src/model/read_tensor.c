@@ -24,7 +24,7 @@ static size_t count_of(const tsm_model_tensor *tensor) {
 }
 
 static size_t dense_bytes(const tsm_model_tensor *tensor) {
-    return count_of(tensor) * tsm_dtype_size(tensor->dtype);
+    return tsm_packed_bytes(tensor->dtype, count_of(tensor));
 }
 
 static void set_extents(tsm_reader *reader, tsm_model_tensor *tensor, tsm_integer_list extents) {
@@ -44,15 +44,18 @@ static void set_extents(tsm_reader *reader, tsm_model_tensor *tensor, tsm_intege
 
 /* ---- Raw bytes, here or in another file ---- */
 
+static void check_byte_count(tsm_reader *reader, const tsm_model_tensor *tensor, size_t found) {
+    if (found == dense_bytes(tensor)) return;
+    tsm_reject(reader, TSM_INVALID_MODEL,
+               "tensor \"%s\" is %s, which takes %zu bytes, but its data has %zu", tensor->name,
+               type_of(tensor).text, dense_bytes(tensor), found);
+}
+
 static void set_raw_data(tsm_reader *reader, tsm_model_tensor *tensor, tsm_span raw,
                          const tsm_file *file) {
-    if (tsm_dtype_size(tensor->dtype) && raw.size != dense_bytes(tensor)) {
-        tsm_reject(reader, TSM_INVALID_MODEL,
-                   "tensor \"%s\" is %s, which takes %zu bytes, but its data has %zu", tensor->name,
-                   type_of(tensor).text, dense_bytes(tensor), raw.size);
-    }
+    if (tsm_dtype_size(tensor->dtype)) check_byte_count(reader, tensor, raw.size);
     tensor->bytes = raw.size;
-    if (count_of(tensor) > TSM_SMALL_TENSOR && tensor->dtype != TSM_BOOL) {
+    if (!tsm_is_resident(tensor) && tensor->dtype != TSM_BOOL) {
         tensor->data = raw.data;
         tensor->file = file && file->descriptor >= 0 ? file : NULL;
         return;
@@ -150,8 +153,11 @@ static bool decode_strings(tsm_reader *reader, tsm_model_tensor *tensor, tsm_spa
     return true;
 }
 
+/* A number holds one element, or a byte of them if they fill it evenly. */
 static void decode_typed_fields(tsm_reader *reader, tsm_model_tensor *tensor, tsm_span message) {
-    size_t width = tsm_dtype_size(tensor->dtype), count = count_of(tensor), found = 0;
+    size_t width = tsm_dtype_size(tensor->dtype), found = 0;
+    bool holds_bytes = tsm_is_packed(tensor->dtype) && 8 % tsm_dtype_bits(tensor->dtype) == 0;
+    size_t count = holds_bytes ? dense_bytes(tensor) : count_of(tensor);
     size_t room = count <= message.size ? count : 0; /* An element takes at least a byte. */
     char *data = tsm_arena_allocate(reader->arena, room * width);
     for (tsm_field field; tsm_next_field(reader, &message, &field);) {
@@ -162,9 +168,14 @@ static void decode_typed_fields(tsm_reader *reader, tsm_model_tensor *tensor, ts
             found++;
         }
     }
-    check_element_count(reader, tensor, found);
+    if (holds_bytes) {
+        check_byte_count(reader, tensor, found);
+    } else {
+        check_element_count(reader, tensor, found);
+        tsm_pack_elements(tensor->dtype, data, data, count);
+    }
     tensor->data = data;
-    tensor->bytes = count * width;
+    tensor->bytes = dense_bytes(tensor);
 }
 
 /* `only` is the tensor's typed field if it has exactly one, and otherwise NULL. */
@@ -244,6 +255,10 @@ static int64_t sparse_position(const tsm_model_tensor *tensor, int64_t i) {
 
 static void densify(tsm_reader *reader, tsm_model_tensor *tensor) {
     const tsm_model_tensor *values = &tensor->sparse->values;
+    if (tsm_is_packed(tensor->dtype)) {
+        tsm_reject(reader, TSM_UNSUPPORTED, "sparse tensor \"%s\" is %s, which must be dense",
+                   tensor->name, type_of(tensor).text);
+    }
     tensor->bytes = dense_bytes(tensor);
     reader->densified_bytes += tensor->bytes;
     if (reader->densified_bytes > DENSIFIED_LIMIT) {

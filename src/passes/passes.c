@@ -2,7 +2,7 @@
 
 #include "passes/rewrite.h"
 
-const tsm_rule *const tsm_recognize_tables[] = {tsm_attention_rules, NULL};
+const tsm_rule *const tsm_recognize_tables[] = {tsm_attention_rules, tsm_quantized_rules, NULL};
 const tsm_rule *const tsm_simplify_tables[] = {tsm_algebra_rules, tsm_movement_rules,
                                                tsm_layout_rules, NULL};
 

@@ -21,7 +21,7 @@ typedef struct {
 
 /* Each table ends with a rule that has no name. */
 extern const tsm_rule tsm_algebra_rules[], tsm_movement_rules[], tsm_layout_rules[],
-    tsm_attention_rules[];
+    tsm_attention_rules[], tsm_quantized_rules[];
 
 /* Stops a pass early, which is always sound, so that a wrong rewrite can be found by bisection. */
 typedef struct {

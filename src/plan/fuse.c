@@ -97,10 +97,10 @@ static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const t
 }
 
 /* For a kernel: `x` in memory, through any strides or else dense. */
-static tsm_access ask_stored(tsm_planner *planner, tsm_value x, bool takes_strides) {
+static tsm_access ask_stored(tsm_planner *planner, tsm_value x, bool is_strided) {
     tsm_view view;
     view_of(planner, x, &view);
-    if (!takes_strides && !tsm_is_dense_view(&view, x->shape)) tsm_dense_view(&view, x);
+    if (!is_strided && !tsm_is_dense_view(&view, x->shape)) tsm_dense_view(&view, x);
     state_of(planner, view.base)->is_stored = true;
     size_t bytes = (size_t)tsm_rank(x) * sizeof(int64_t);
     return (tsm_access){tsm_buffer_of(planner, view.base), x->dtype, view.offset,
@@ -230,9 +230,19 @@ static void set_results(tsm_planner *planner, tsm_step *step, tsm_value node) {
     }
 }
 
+static bool is_product(tsm_value node) {
+    return node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_BLOCK_MATMUL ||
+           node->primitive == TSM_OP_CONVOLUTION;
+}
+
+static bool takes_strides(tsm_value node, int operand) {
+    if (node->primitive == TSM_OP_CONVOLUTION) return operand == 1;
+    if (node->primitive == TSM_OP_MATMUL) return node->operands[operand]->dtype != TSM_INT16;
+    return node->primitive == TSM_OP_ATTENTION;
+}
+
 static void add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
     tsm_step *step = &group->step;
-    bool is_product = node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_CONVOLUTION;
     state_of(planner, node)->is_stored = true;
     step->node = step->kernel = node;
     step->may_fail = node->primitive == TSM_OP_HOST || node->primitive == TSM_OP_LOOP;
@@ -240,11 +250,9 @@ static void add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
     set_results(planner, step, node);
     for (int i = 0; i < node->operand_count; i++) {
         if (!kernel_reads(node, i)) continue;
-        bool takes_strides = node->primitive == TSM_OP_MATMUL ||
-                             node->primitive == TSM_OP_ATTENTION || (is_product && i == 1);
-        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides);
+        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides(node, i));
     }
-    if (is_product && node->operands[1]->is_constant) {
+    if (is_product(node) && node->operands[1]->is_constant) {
         tsm_view weights;
         view_of(planner, node->operands[1], &weights);
         state_of(planner, weights.base)->is_packed = true;
@@ -278,8 +286,7 @@ static bool join(tsm_planner *planner, tsm_value node) {
     tsm_axes repeated = tsm_repeated_axes(&group->domain, state->map);
     if (repeated & tsm_all_axes(group->domain.rank - 1)) return false;
 
-    if (node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_CONVOLUTION ||
-        node->primitive == TSM_OP_POOL) {
+    if (is_product(node) || node->primitive == TSM_OP_POOL) {
         return add_producer(planner, group, node, state->map);
     }
     if (group->members.count >= MAX_MEMBERS) return false;

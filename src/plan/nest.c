@@ -12,9 +12,6 @@ typedef struct {
 
 /* ---- Instructions ---- */
 
-/* A nest only moves strings, so to it they are the words that point to their text. */
-static tsm_dtype as_stored(tsm_dtype dtype) { return dtype == TSM_STRING ? TSM_UINT64 : dtype; }
-
 static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
                       const tsm_map *map) {
     tsm_nest *nest = writer->nest;
@@ -29,7 +26,7 @@ static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
     int64_t *strides = TSM_NEW(writer->planner->arena, int64_t, nest->rank + 1); /* Or rank 2. */
     memcpy(strides, map->strides, bytes);
     TSM_APPEND(writer->planner->arena, &nest->accesses,
-               (tsm_access){buffer, as_stored(dtype), map->offset, strides});
+               (tsm_access){buffer, tsm_carrier_dtype(dtype), map->offset, strides});
     return nest->accesses.count - 1;
 }
 
@@ -41,7 +38,7 @@ static bool is_same_instruction(const tsm_instruction *a, const tsm_instruction 
 
 static int add_instruction(nest_writer *writer, tsm_instruction instruction) {
     tsm_nest *nest = writer->nest;
-    instruction.dtype = as_stored(instruction.dtype);
+    instruction.dtype = tsm_carrier_dtype(instruction.dtype);
     for (int i = 0; i < nest->instructions.count; i++) {
         if (is_same_instruction(&nest->instructions.items[i], &instruction)) return i;
     }
@@ -63,7 +60,7 @@ static int read_edge(nest_writer *writer, tsm_edge edge) {
 }
 
 static int convert(nest_writer *writer, int value, tsm_dtype dtype) {
-    if (writer->nest->instructions.items[value].dtype == as_stored(dtype)) return value;
+    if (writer->nest->instructions.items[value].dtype == tsm_carrier_dtype(dtype)) return value;
     return add_instruction(writer, (tsm_instruction){TSM_COMPUTE, TSM_OP_CAST, dtype,
                                                      .operand_count = 1, .operands = {value}});
 }

@@ -30,10 +30,10 @@ typedef struct {
     tsm_nest *nest; /* May be NULL. */
 
     /* A heavy primitive, if, loop or host; or NULL. Operands have their node's axes, and are dense
-     * except for matmul's, attention's and a convolution's weights. An operand that the kernel does
-     * without has no buffer: attention's absent bias and mask, and the first value of a scatter or
-     * of a loop's state, which an earlier step has put in the result. So has a result that is not
-     * wanted. */
+     * except for matmul's (but not an int16 one), attention's and a convolution's weights. An
+     * operand that the kernel does without has no buffer: attention's absent bias and mask, and the
+     * first value of a scatter or of a loop's state, which an earlier step has put in the result.
+     * So has a result that is not wanted. */
     tsm_value kernel;
     tsm_access *operands;
     tsm_buffer **results;

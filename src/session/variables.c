@@ -34,7 +34,8 @@ static tsm_status add(tsm_session *session, tsm_variable wanted, tsm_error *erro
     tsm_status status = tsm_prepare_output(session, &variable->value, first->name, &type, error);
     if (status == TSM_OK) status = tsm_file_check(first->file, error);
     if (status != TSM_OK || !tsm_type_bytes(&type)) return status;
-    memcpy(variable->value.data, first->data, tsm_type_bytes(&type));
+    size_t count = (size_t)tsm_checked_count(first->rank, first->extents);
+    tsm_unpack_elements(first->dtype, variable->value.data, first->data, count);
     tsm_file_drop_pages(first->file, first->data, first->bytes);
     return tsm_file_check(first->file, error);
 }

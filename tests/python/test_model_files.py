@@ -255,7 +255,8 @@ def everything():
         [
             numpy_helper.from_array(WEIGHTS, "weights"),
             helper.make_tensor("words", TensorProto.STRING, [2], [b"a", b"b\0c"]),
-            helper.make_tensor("nibbles", TensorProto.INT4, [3], [1, -2, 3]),
+            helper.make_tensor("pairs", TensorProto.COMPLEX64, [2], [1 - 2j, 3j]),
+            helper.make_tensor("nibbles", TensorProto.INT4, [3], b"\xe1\x03", raw=True),
             helper.make_tensor("bytes", TensorProto.FLOAT8E5M2, [2000], bytes(2000), raw=True),
         ]
     )

@@ -55,7 +55,7 @@ INVALID = [
 ]
 
 UNSUPPORTED = [
-    (Case("float8", "Cast", (2,), to=TensorProto.FLOAT8E5M2), "float8_e5m2"),
+    (Case("complex", "Cast", (2,), to=TensorProto.COMPLEX64), "complex64"),
     (Case("rank", "Unsqueeze", (2,), list(range(16))), "more than 16 axes"),
     (Case("rank", "Conv", (1, 1, 2, 2, 2, 2), (1, 1, 1, 1, 1, 1)), "4 spatial axes"),
 ]

@@ -1,5 +1,5 @@
-/* Maps element types between tensmith and NumPy. bfloat16 is ml_dtypes', which is imported only
- * when a model or an array needs it. */
+/* Maps element types between tensmith and NumPy. bfloat16 and the small types come from
+ * ml_dtypes, under the same names. It is imported only when a model or an array needs it. */
 #include "extension.h"
 
 /* NumPy has two numbers for some integer widths, so its types are known by kind and size. */
@@ -18,29 +18,38 @@ static const struct {
 
 enum { NUMPY_TYPE_COUNT = sizeof numpy_types / sizeof *numpy_types };
 
+enum { FIRST_EXTRA = TSM_BFLOAT16, LAST_EXTRA = TSM_FLOAT6_E3M2FN };
+
 /* A borrowed reference. */
-static PyArray_Descr *bfloat16(void) {
-    static PyArray_Descr *descriptor;
-    if (descriptor) return descriptor;
-    PyObject *scalar_type = tsm_py_import("ml_dtypes", "bfloat16");
-    if (scalar_type) PyArray_DescrConverter(scalar_type, &descriptor);
+static PyArray_Descr *extra_type(tsm_dtype dtype) {
+    static PyArray_Descr *descriptors[LAST_EXTRA + 1];
+    if (descriptors[dtype]) return descriptors[dtype];
+    PyObject *scalar_type = tsm_py_import("ml_dtypes", tsm_dtype_name(dtype));
+    if (scalar_type) PyArray_DescrConverter(scalar_type, &descriptors[dtype]);
     Py_XDECREF(scalar_type);
-    return descriptor;
+    return descriptors[dtype];
+}
+
+static tsm_dtype find_extra_type(int number) {
+    for (int dtype = FIRST_EXTRA; dtype <= LAST_EXTRA; dtype++) {
+        PyArray_Descr *known = extra_type((tsm_dtype)dtype);
+        if (!known) PyErr_Clear(); /* Without ml_dtypes, this is some other type. */
+        if (known && known->type_num == number) return (tsm_dtype)dtype;
+    }
+    return TSM_UNDEFINED;
 }
 
 PyObject *tsm_py_from_dtype(tsm_dtype dtype) {
-    if (dtype == TSM_BFLOAT16) return Py_XNewRef((PyObject *)bfloat16());
+    if ((int)dtype >= FIRST_EXTRA && (int)dtype <= LAST_EXTRA) {
+        return Py_XNewRef((PyObject *)extra_type(dtype));
+    }
     if (dtype == TSM_STRING) return (PyObject *)PyArray_DescrFromType(NPY_OBJECT);
     if ((unsigned)dtype >= NUMPY_TYPE_COUNT || !numpy_types[dtype].size) Py_RETURN_NONE;
     return (PyObject *)PyArray_DescrFromType(numpy_types[dtype].number);
 }
 
 tsm_dtype tsm_py_to_dtype(PyArray_Descr *descriptor) {
-    if (PyTypeNum_ISUSERDEF(descriptor->type_num)) {
-        PyArray_Descr *known = bfloat16();
-        if (!known) PyErr_Clear(); /* Without ml_dtypes, this is some other type. */
-        return known && known->type_num == descriptor->type_num ? TSM_BFLOAT16 : TSM_UNDEFINED;
-    }
+    if (PyTypeNum_ISUSERDEF(descriptor->type_num)) return find_extra_type(descriptor->type_num);
     if (descriptor->kind && strchr("OSTU", descriptor->kind)) return TSM_STRING;
     for (int dtype = 1; dtype < NUMPY_TYPE_COUNT; dtype++) {
         if (numpy_types[dtype].kind == descriptor->kind &&

@@ -27,8 +27,8 @@ static tsm_matmul_problem as_matmul(const tsm_convolution_problem *problem) {
 }
 
 static tsm_windows convolution_windows(const tsm_convolution_problem *problem) {
-    bool is_depthwise =
-        problem->groups == problem->channels && problem->groups == problem->features;
+    bool is_depthwise = problem->groups == problem->channels &&
+                        problem->groups == problem->features && problem->weight_dtype != TSM_INT8;
     return (tsm_windows){.axes = problem->axes,
                          .batch = problem->batch,
                          .channels = problem->channels,
@@ -47,6 +47,7 @@ static tsm_packing describe_packing(const tsm_convolution_problem *problem,
     int64_t width = problem->features / windows->groups;
     tsm_packing packing = {.element_bytes = tsm_element_bytes(problem->weight_dtype),
                            .panel_columns = problem->plan.windows.panel_columns,
+                           .is_paired = problem->weight_dtype == TSM_INT8,
                            .columns = width,
                            .column_stride = strides[0],
                            .rows = {axes[0].size, axes[1].size, axes[2].size, windows->depth},

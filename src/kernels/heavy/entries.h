@@ -8,6 +8,9 @@
 void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_matmul)(const void *untyped, const tsm_call *call, int64_t task);
 
+void TSM_KERNEL(prepare_block_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_block_matmul)(const void *untyped, const tsm_call *call, int64_t task);
+
 void TSM_KERNEL(prepare_convolution)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int64_t task);
 

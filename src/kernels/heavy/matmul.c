@@ -10,7 +10,7 @@
 #include "kernels/heavy/tasks.h"
 
 enum {
-    PACKED,   /* By the caller, once. */
+    PACKED,   /* By the caller: once, if it is constant. */
     COPIED,   /* Packed into scratch, a block at a time. */
     IN_PLACE, /* Its rows are contiguous, and it is small or read only once or twice. */
     DOTS      /* Its columns are contiguous, and `a` has too few rows to pay for transposing it. */
@@ -58,6 +58,7 @@ static void simplify(const tsm_matmul_problem *problem, tsm_matmul_plan *plan) {
 static int choose_method(const tsm_matmul_problem *problem) {
     const tsm_matmul_plan *plan = &problem->plan;
     int64_t m = plan->rows.extent, n = plan->columns.extent, k = problem->k;
+    if (problem->b_dtype == TSM_INT8) return PACKED;
     if (problem->b_dtype != problem->dtype) return problem->b_is_constant ? PACKED : COPIED;
     if (problem->b_is_constant && problem->n > 1) return PACKED;
     bool is_float = problem->dtype == TSM_FLOAT32 || problem->dtype == TSM_FLOAT64;
@@ -82,6 +83,7 @@ static int64_t choose_depth_block(const tsm_matmul_problem *problem) {
 static void describe_packing(const tsm_matmul_problem *problem, tsm_packing *packing) {
     *packing = (tsm_packing){.element_bytes = tsm_element_bytes(problem->b_dtype),
                              .panel_columns = problem->plan.panel_columns,
+                             .is_paired = problem->b_dtype == TSM_INT8,
                              .columns = problem->n,
                              .column_stride = problem->b_column_stride,
                              .rows = {1, 1, 1, problem->k},

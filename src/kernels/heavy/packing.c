@@ -109,7 +109,28 @@ tsm_panels TSM_KERNEL(pack_matrix)(char *to, int64_t panel_columns, tsm_matrix f
     return (tsm_panels){to, row_step, from.rows * row_step};
 }
 
+/* As pack_panels(), for a matrix of bytes in which two rows make one. */
+static void pack_pairs(char *to, int64_t panel_columns, int64_t panel_step, tsm_matrix from) {
+    for (int64_t column = 0; column < from.columns; column += panel_columns, to += panel_step) {
+        tsm_matrix part = part_of(from, 0, from.rows, column, panel_columns);
+        if (part.columns < panel_columns) memset(to, 0, (size_t)(part.rows * panel_columns));
+        for (int64_t r = 0; r < part.rows; r += 2) {
+            const char *restrict upper = part.data + r * part.row_stride;
+            char *restrict pairs = to + r * panel_columns;
+            for (int64_t c = 0; c < part.columns; c++) {
+                pairs[2 * c] = upper[c * part.column_stride];
+                pairs[2 * c + 1] = upper[c * part.column_stride + part.row_stride];
+            }
+        }
+    }
+}
+
 /* ---- Whole operands ---- */
+
+/* What the source's strides count. */
+static int64_t source_bytes(const tsm_packing *packing) {
+    return packing->is_paired ? 1 : packing->element_bytes;
+}
 
 static int64_t bytes_in_panel(const tsm_packing *packing) {
     const int64_t *rows = packing->rows;
@@ -140,14 +161,16 @@ static int64_t offset_at(int64_t index, int64_t rank, const int64_t *extents,
 /* `count` panels of one matrix. The last of the row axes is copied as a matrix's rows. */
 static void pack_run(const tsm_packing *packing, const char *source, char *to, int64_t first,
                      int64_t count) {
-    int64_t size = packing->element_bytes, width = packing->panel_columns;
+    int64_t size = source_bytes(packing), width = packing->panel_columns;
     const int64_t *rows = packing->rows;
+    int64_t height = rows[3] * packing->element_bytes / size;
     for (int64_t outer = 0; outer < rows[0] * rows[1] * rows[2]; outer++) {
         const char *data = source + offset_at(outer, 3, rows, packing->row_strides) * size;
         tsm_matrix whole = {
-            data, size, rows[3], packing->columns, packing->row_strides[3], packing->column_stride};
-        pack_panels(to + outer * rows[3] * width * size, width, bytes_in_panel(packing),
-                    part_of(whole, 0, rows[3], first * width, count * width));
+            data, size, height, packing->columns, packing->row_strides[3], packing->column_stride};
+        (packing->is_paired ? pack_pairs : pack_panels)(
+            to + outer * height * width * size, width, bytes_in_panel(packing),
+            part_of(whole, 0, height, first * width, count * width));
     }
 }
 
@@ -159,7 +182,7 @@ void TSM_KERNEL(pack)(const tsm_packing *packing, const void *source, void *pack
         int64_t first = panel % panels, count = tsm_min(panels - first, end - panel);
         int64_t offset =
             offset_at(panel / panels, packing->batch_rank, packing->batch, packing->batch_strides);
-        pack_run(packing, (const char *)source + offset * packing->element_bytes,
+        pack_run(packing, (const char *)source + offset * source_bytes(packing),
                  (char *)packed + panel * panel_bytes, first, count);
         panel += count;
     }

@@ -3,6 +3,7 @@
 
 const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
     .matmul = {TSM_KERNEL(prepare_matmul), TSM_KERNEL(run_matmul)},
+    .block_matmul = {TSM_KERNEL(prepare_block_matmul), TSM_KERNEL(run_block_matmul)},
     .convolution = {TSM_KERNEL(prepare_convolution), TSM_KERNEL(run_convolution)},
     .pool = {TSM_KERNEL(prepare_pool), TSM_KERNEL(run_pool)},
     .attention = {TSM_KERNEL(prepare_attention), TSM_KERNEL(run_attention)},

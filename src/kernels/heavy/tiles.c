@@ -55,7 +55,9 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
             tsm_vector x = kernel.operation == TSM_TILE_PRODUCT
                                ? tsm_vector_load_splat(kernel.dtype, a[r] + a_offset)
                                : load_columns(kernel, columns, a[r] + a_offset, v);
-            if (has_b) {
+            if (kernel.b_dtype == TSM_INT8) {
+                sums[r][v] = tsm_vector_add_pair_products(x, weights[v], sums[r][v]);
+            } else if (has_b) {
                 sums[r][v] = tsm_vector_multiply_add(kernel.dtype, x, weights[v], sums[r][v]);
             } else if (kernel.operation == TSM_TILE_SUM) {
                 sums[r][v] = tsm_vector_add(kernel.dtype, x, sums[r][v]);
@@ -173,6 +175,7 @@ typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
     X(product_f16, MORE_SHAPES, PRODUCT, FLOAT32, FLOAT16)      \
     X(product_bf16, MORE_SHAPES, PRODUCT, FLOAT32, BFLOAT16)    \
     X(product_f64, MORE_SHAPES, PRODUCT, FLOAT64, FLOAT64)      \
+    X(product_i8, MORE_SHAPES, PRODUCT, INT32, INT8)            \
     X(product_i32, FEW_SHAPES, PRODUCT, INT32, INT32)           \
     X(product_i64, FEW_SHAPES, PRODUCT, INT64, INT64)           \
     X(depthwise_f32, ALL_SHAPES, DEPTHWISE, FLOAT32, FLOAT32)   \

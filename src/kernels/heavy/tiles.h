@@ -43,7 +43,7 @@ typedef struct {
 
 /* A matrix as the microkernels read it: in panels, each holding TSM_PANEL_BYTES of the result's
  * columns. That describes a row-major matrix as well as a packed one. A matrix of 16-bit floats
- * must be readable up to a whole vector of columns. */
+ * or of pairs of int8 must be readable up to a whole vector of columns. */
 typedef struct {
     const char *data;
     int64_t row_step, panel_step;

@@ -1,0 +1,182 @@
+/* Products with weights that are quantised in blocks. Each column of `b` is a list of 32-bit words:
+ * for each block a scale, a zero point, and the codes. Those are packed into panels as any matrix
+ * is, so a vector holds one word of neighbouring columns, and a shift picks a row of weights.
+ *
+ * A piece of a panel is widened into scratch, where all of a task's rows use it. With too few rows
+ * to pay for that, weights are widened in registers instead. */
+#include "kernels/heavy/entries.h"
+#include "kernels/heavy/packing.h"
+#include "kernels/heavy/tasks.h"
+
+#define PANEL (TSM_PANEL_BYTES / 4)
+#define HEADER_WORDS (TSM_BLOCK_HEADER_BYTES / 4)
+#define DEPTH_BLOCK 256
+#define MAX_ROWS_IN_REGISTERS 2
+#define PREFETCH_BYTES 2048
+
+static int64_t words_in_block(const tsm_block_matmul_problem *problem) {
+    return problem->block * problem->bits / 32;
+}
+
+static int64_t words_in_column(const tsm_block_matmul_problem *problem) {
+    return problem->k / problem->block * (HEADER_WORDS + words_in_block(problem));
+}
+
+void TSM_KERNEL(prepare_block_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work) {
+    tsm_block_matmul_problem *problem = untyped;
+    int64_t m = problem->m, room = machine->level2_bytes / 2 / (int64_t)sizeof(float);
+    tsm_cut *rows = &problem->plan.rows, *columns = &problem->plan.columns;
+    *rows = tsm_cut_within(m, TSM_TILE_ROWS, tsm_min(room / DEPTH_BLOCK, TSM_MAX_ROWS));
+    *columns = tsm_cut_within(problem->n, PANEL, room / tsm_largest_piece(*rows));
+    double vectors = (double)tsm_divide_up(problem->n, TSM_LANES);
+    int64_t wanted = tsm_tasks_wanted(machine, (double)(m + 2) * vectors * (double)problem->k);
+    tsm_balance(machine, wanted, 1, rows, 0, columns); /* Cutting rows repeats the widening. */
+    *work = (tsm_work){.tasks = rows->pieces * columns->pieces,
+                       .scratch_bytes = DEPTH_BLOCK * TSM_PANEL_BYTES,
+                       .packing = {.element_bytes = 4,
+                                   .panel_columns = PANEL,
+                                   .columns = problem->n,
+                                   .column_stride = words_in_column(problem),
+                                   .rows = {1, 1, 1, words_in_column(problem)},
+                                   .row_strides = {0, 0, 0, 1}}};
+    TSM_KERNEL(measure_packing)(&work->packing);
+}
+
+typedef tsm_vector panel_row[TSM_PANEL_VECTORS];
+
+TSM_SIMD void load_row(panel_row row, const char *panel, int64_t word) {
+    TSM_UNROLLED for (int64_t v = 0; v < TSM_PANEL_VECTORS; v++) {
+        row[v] = tsm_vector_load(panel + word * TSM_PANEL_BYTES + v * TSM_VECTOR_BYTES);
+    }
+}
+
+/* Code `index` of each word, less its zero point. */
+TSM_SIMD tsm_vector center(int bits, tsm_vector words, int index, tsm_vector zeros) {
+    tsm_vector_u32 codes = (tsm_vector_u32)words >> (index * bits) & ((1U << bits) - 1);
+    return __builtin_convertvector((tsm_vector_i32)codes, tsm_vector) - zeros;
+}
+
+/* ---- Through scratch ---- */
+
+/* Where the block that holds `term` starts in a column, in words. */
+static int64_t find_block(const tsm_block_matmul_problem *problem, int64_t term) {
+    return term / problem->block * (HEADER_WORDS + words_in_block(problem));
+}
+
+TSM_SIMD void widen_codes(int bits, const tsm_block_matmul_problem *problem, const char *panel,
+                          tsm_span depth, char *to) {
+    int64_t words = words_in_block(problem), left = depth.count * bits / 32;
+    int64_t word = depth.first % problem->block * bits / 32;
+    panel += find_block(problem, depth.first) * TSM_PANEL_BYTES;
+    for (; left > 0; panel += (HEADER_WORDS + words) * TSM_PANEL_BYTES, word = 0) {
+        panel_row scales, zeros, codes;
+        load_row(scales, panel, 0);
+        load_row(zeros, panel, 1);
+        for (; word < words && left > 0; word++, left--) {
+            load_row(codes, panel, HEADER_WORDS + word);
+            TSM_UNROLLED for (int i = 0; i < 32 / bits; i++) {
+                TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++, to += TSM_VECTOR_BYTES) {
+                    tsm_vector_store(to, center(bits, codes[v], i, zeros[v]) * scales[v]);
+                }
+            }
+        }
+    }
+}
+
+static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_call *call,
+                             tsm_span rows, tsm_span columns, tsm_span depth) {
+    const int64_t size = sizeof(float), panel_step = words_in_column(problem) * TSM_PANEL_BYTES;
+    const float *a = (const float *)call->operands[0] + rows.first * problem->k + depth.first;
+    float *result = (float *)call->results[0] + rows.first * problem->n;
+    int64_t words = depth.count * problem->bits / 32, end = columns.first + columns.count;
+    int64_t piece_bytes = (words + depth.count / problem->block * HEADER_WORDS) * TSM_PANEL_BYTES;
+    int64_t piece_offset = find_block(problem, depth.first) * TSM_PANEL_BYTES +
+                           depth.first % problem->block * problem->bits / 32 * TSM_PANEL_BYTES;
+    for (int64_t column = columns.first; column < end; column += PANEL) {
+        const char *panel = (const char *)call->operands[1] + column / PANEL * panel_step;
+        if (problem->bits == 4) {
+            widen_codes(4, problem, panel, depth, call->scratch);
+        } else {
+            widen_codes(8, problem, panel, depth, call->scratch);
+        }
+        tsm_tiling tiling = {.operation = TSM_TILE_PRODUCT,
+                             .dtype = TSM_FLOAT32,
+                             .b_dtype = TSM_FLOAT32,
+                             .a = (const char *)a,
+                             .b = {call->scratch, TSM_PANEL_BYTES, 0},
+                             .result = (char *)(result + column),
+                             .columns = tsm_min(PANEL, end - column),
+                             .accumulates = depth.first > 0,
+                             .upcoming = (uintptr_t)panel + (uintptr_t)(panel_step + piece_offset),
+                             .upcoming_bytes = piece_bytes};
+        tsm_product sizes = {rows.count, depth.count, problem->k * size, problem->n * size};
+        TSM_KERNEL(multiply)(&tiling, sizes);
+    }
+}
+
+/* ---- In registers ---- */
+
+/* Each block is summed before it is scaled, in two halves so that additions overlap. */
+TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, const float *a,
+                           const char *panel, float *result) {
+    int64_t words = words_in_block(problem);
+    panel_row totals = {0};
+    for (const float *end = a + problem->k; a < end;) {
+        panel_row scales, zeros, codes, sums[2] = {0};
+        load_row(zeros, panel, 1);
+        for (int64_t word = HEADER_WORDS; word < HEADER_WORDS + words; word++) {
+            load_row(codes, panel, word);
+            tsm_prefetch((uintptr_t)panel + (uintptr_t)(word * TSM_PANEL_BYTES + PREFETCH_BYTES));
+            TSM_UNROLLED for (int i = 0; i < 32 / bits; i++) {
+                tsm_vector x = tsm_vector_splat(*a++);
+                TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++) {
+                    tsm_vector steps = center(bits, codes[v], i, zeros[v]);
+                    sums[i % 2][v] = tsm_vector_multiply_add(TSM_FLOAT32, x, steps, sums[i % 2][v]);
+                }
+            }
+        }
+        load_row(scales, panel, 0);
+        TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++) {
+            totals[v] += (sums[0][v] + sums[1][v]) * scales[v];
+        }
+        panel += (HEADER_WORDS + words) * TSM_PANEL_BYTES;
+    }
+    TSM_UNROLLED for (int64_t v = 0; v < TSM_PANEL_VECTORS; v++) {
+        tsm_vector_store(result + v * TSM_LANES, totals[v]);
+    }
+}
+
+static void multiply_few_rows(const tsm_block_matmul_problem *problem, const tsm_call *call,
+                              tsm_span columns) {
+    int64_t panel_step = words_in_column(problem) * TSM_PANEL_BYTES;
+    int64_t end = columns.first + columns.count;
+    for (int64_t column = columns.first; column < end; column += PANEL) {
+        const char *panel = (const char *)call->operands[1] + column / PANEL * panel_step;
+        for (int64_t row = 0; row < problem->m; row++) {
+            const float *a = (const float *)call->operands[0] + row * problem->k;
+            if (problem->bits == 4) {
+                multiply_row(4, problem, a, panel, call->scratch);
+            } else {
+                multiply_row(8, problem, a, panel, call->scratch);
+            }
+            memcpy((float *)call->results[0] + row * problem->n + column, call->scratch,
+                   (size_t)tsm_min(PANEL, end - column) * sizeof(float));
+        }
+    }
+}
+
+void TSM_KERNEL(run_block_matmul)(const void *untyped, const tsm_call *call, int64_t task) {
+    const tsm_block_matmul_problem *problem = untyped;
+    tsm_span columns = tsm_take_piece(problem->plan.columns, &task);
+    tsm_span rows = tsm_piece(problem->plan.rows, task);
+    if (problem->m <= MAX_ROWS_IN_REGISTERS) {
+        multiply_few_rows(problem, call, columns);
+    } else {
+        tsm_cut depth = tsm_cut_within(problem->k, 32 / problem->bits, DEPTH_BLOCK);
+        for (int64_t i = 0; i < depth.pieces; i++) {
+            multiply_widened(problem, call, rows, columns, tsm_piece(depth, i));
+        }
+    }
+    tsm_block block = {rows.first, rows.count, columns.first, columns.count};
+    if (call->consume) call->consume(call->context, block);
+}
