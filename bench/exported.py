@@ -1,7 +1,8 @@
 """Exported C, built by its own Makefile, beside the library on one thread and beside emx-onnx-cgen.
 
 Both generators' code is linked as a shared library and called in this process. CC names the
-compiler.
+compiler. All the work is on the calling thread, so its CPU time is what is counted, and other
+processes disturb that less.
 """
 
 import ctypes
@@ -31,6 +32,7 @@ WORKLOADS = {
 EXPORT, LIBRARY, PEER = "Exported", "Library", "emx-onnx-cgen"
 _COMPILER = os.environ.get("CC", "cc")
 _ALIGNMENT = 64
+_TURN_RUNS = 5
 _PEER_RUNS = 3  # Each takes seconds, so it does not take turns with the others.
 
 
@@ -107,15 +109,19 @@ def _open_peer(model: Path, inputs: Inputs, like: list[np.ndarray], folder: Path
     return run
 
 
+def _time(run: Run, count: int) -> float:
+    seconds = []
+    for _ in range(count):
+        start = time.thread_time()
+        run()
+        seconds.append(time.thread_time() - start)
+    return median(seconds)
+
+
 def _measure_peer(model: Path, inputs: Inputs, expected: list[np.ndarray], folder: Path) -> float:
     run = _open_peer(model, inputs, expected, folder)
     inference.checked_error(PEER, run, expected)
-    seconds = []
-    for _ in range(_PEER_RUNS):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return median(seconds)
+    return _time(run, _PEER_RUNS)
 
 
 def measure(name: str, settings: Settings) -> dict[str, Any]:
@@ -132,11 +138,12 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
         error = inference.checked_error(EXPORT, runs[EXPORT], expected)
         if len({b"".join(output.tobytes() for output in run()) for run in runs.values()}) != 1:
             raise BenchmarkError("the export and the library give different bits")
-        seconds = timing.take_turns(runs, settings.rounds)
+        rounds = [[_time(run, _TURN_RUNS) for run in runs.values()] for _ in range(settings.rounds)]
+        seconds = dict(zip(runs, zip(*rounds, strict=True), strict=True))
         record: dict[str, Any] = {
             "error": error,
             "round_seconds": seconds,
-            "median_seconds": {engine: median(rounds) for engine, rounds in seconds.items()},
+            "median_seconds": {engine: median(turns) for engine, turns in seconds.items()},
             "speed_ratio": timing.speed_ratio(seconds[EXPORT], seconds[LIBRARY]),
         }
         try:
@@ -158,7 +165,7 @@ def show(records: dict[str, dict[str, Any]]) -> None:
         ]
         for name, record in records.items()
     ]
-    display.table(f"Median latency on one thread, and the error from {REFERENCE}", columns, rows)
+    display.table(f"Median CPU time on one thread, and the error from {REFERENCE}", columns, rows)
     for name, record in records.items():
         if "peer_failure" in record:
             print(f"{PEER} failed on {name}: {record['peer_failure']}")

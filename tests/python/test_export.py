@@ -169,6 +169,21 @@ def test_each_other_step_gives_the_librarys_bits(compiler, tmp_path):
     assert 'Gather node "row": index 4 is out of range for an axis of extent 4' in process.stderr
 
 
+def test_random_nodes_draw_from_the_seed_and_the_run_that_they_are_given(tmp_path):
+    graph = """() => (noise, largest, places) {
+        noise = RandomNormal <shape = [3, 50]> ()  largest, places = TopK(noise, k)
+    }"""
+    model = parse(graph, k=np.int64([7]))
+    tensmith.export(model, tmp_path)
+    make(tmp_path, QUICKLY)
+    session = tensmith.Session(model, seed=5)
+    for number in range(2):
+        expected = session.run({}).values()
+        noise, largest, _ = results = run(tmp_path, [np.uint64([5, number])], expected)
+        assert_same_bits(results, expected)
+        np.testing.assert_array_equal(largest, np.sort(noise)[:, :-8:-1])
+
+
 def test_cross_compiled_export_runs_on_aarch64(tmp_path):
     require("aarch64-linux-gnu-gcc", "qemu-aarch64")
     tensmith.export(KERNELS, tmp_path, target="aarch64", embed_weights=True)
