@@ -21,15 +21,11 @@ static bool converts_half(const tsm_nest *nest, const tsm_instruction *instructi
     return (from == TSM_FLOAT16 && to == TSM_FLOAT32) || (from == TSM_FLOAT32 && to == TSM_FLOAT16);
 }
 
-static bool has_many_short_rows(const tsm_nest *nest) {
-    return tsm_nest_columns(nest) <= TSM_FEW && tsm_nest_rows(nest) >= MANY_ROWS;
-}
-
 static bool can_unroll_columns(const tsm_nest *nest) {
     for (int i = 0; i < nest->instructions.count; i++) {
         if (has_slow_path(&nest->instructions.items[i])) return false;
     }
-    return has_many_short_rows(nest);
+    return tsm_nest_columns(nest) <= TSM_FEW && tsm_nest_rows(nest) >= MANY_ROWS;
 }
 
 /* gcc vectorises across rows of 5, 6 or 7 only if it does not know that they are dense. */
@@ -165,8 +161,21 @@ int64_t tsm_loop_scratch_bytes(const tsm_loop_form *form, const tsm_nest *nest) 
     return bytes;
 }
 
+/* The interpreter does each instruction for a whole tile of rows, and so keeps its vectors full and
+ * overlaps their latencies. A loop over short rows does neither, unless it is vectorised across
+ * them, which compilers do badly for a long body. These are the measured points of balance. */
+enum { SHORTEST_LABORIOUS_ROW = 64, WIDEST_COSTLY_UNROLLING = 5 };
+
 bool tsm_loop_gains(const tsm_loop_form *form, const tsm_nest *nest) {
-    bool is_copy = form->count == 2 && form->statements[0].opcode == TSM_LOAD;
-    /* The interpreter joins short rows into long ones, where a general loop would be scalar. */
-    return !is_copy && (form->columns || !has_many_short_rows(nest));
+    if (form->count == 2 && form->statements[0].opcode == TSM_LOAD) return false; /* A copy. */
+    bool is_costly = false;
+    for (int i = 0; i < form->count; i++) {
+        const tsm_statement *statement = &form->statements[i];
+        is_costly |= statement->placement > TSM_EACH_ROW &&
+                     tsm_primitive_is(statement->primitive, TSM_COSTLY);
+    }
+    if (form->columns) return !is_costly || form->columns <= WIDEST_COSTLY_UNROLLING;
+    int64_t shortest =
+        is_costly || form->kind == TSM_NEST_ROWS ? SHORTEST_LABORIOUS_ROW : TSM_FEW + 1;
+    return tsm_nest_rows(nest) < MANY_ROWS || tsm_nest_columns(nest) >= shortest;
 }

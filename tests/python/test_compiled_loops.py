@@ -44,12 +44,12 @@ class Formulas:
 
 def add_reductions(f):
     for width in [2, 3, 5, 8, 9, 31, 64, 8200]:
-        x = f.tensor(3 if width > 100 else 19, width, awkward=True)
+        x = f.tensor(19 if width <= 8 else 3, width, awkward=True)
         f.output(f"softmax_{width}", f.node("Softmax", x))
         f.output(f"column_sum_{width}", f.reduce("Sum", f.node("Neg", x), 0))
     for operator in ["Sum", "Prod", "Max", "Min"]:
         for dtype in np.float64, np.int32:
-            for width in 7, 45:
+            for width in 7, 8, 77:
                 x, label = f.tensor(131, width, dtype=dtype), f"{operator}_{dtype.__name__}_{width}"
                 f.output(f"rows_{label}", f.reduce(operator, x, 1))
             f.output(f"columns_{label}", f.reduce(operator, x, 0))
@@ -67,12 +67,12 @@ def add_movement(f):
         f.output(f"transposed_{dtype.__name__}", total)
     product = f.node("Relu", f.node("MatMul", f.tensor(50, 9), f.tensor(9, 150)))
     f.output("transposed_consumer", f.node("Transpose", product))
-    f.output("transposed_softmax", f.node("Softmax", f.node("Transpose", f.tensor(33, 21))))
+    f.output("transposed_softmax", f.node("Softmax", f.node("Transpose", f.tensor(73, 21))))
     bounds = (f.builder.initializer(np.array([x])) for x in (-1, -1000, 1, -3))
     f.output("reversed", f.node("Exp", f.node("Slice", f.tensor(4, 100), *bounds)))
-    indices = f.given(f.random.integers(-30, 30, 41))
+    indices = f.given(f.random.integers(-70, 70, 81))
     for axis in 0, 1:
-        gathered = f.node("Gather", f.tensor(30, 30), indices, axis=axis)
+        gathered = f.node("Gather", f.tensor(70, 70), indices, axis=axis)
         f.output(f"gather_{axis}", f.node("Tanh", gathered))
     f.output("triangle", f.node("Trilu", f.tensor(20, 37)))
 
