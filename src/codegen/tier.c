@@ -207,8 +207,8 @@ void tsm_loop_warm(tsm_tier_loop *loop, int64_t cost) {
     tsm_tier *tier = loop->tier;
     if (cost < LEAST_COST || tier->mode != TSM_COMPILE_AUTO || tier->has_failed) return;
     int64_t hot = (int64_t)HOT << tsm_min((int64_t)(tier->control.starts + tier->cache_hits), 6);
-    int64_t heat = loop->heat += tsm_min(cost, HOT / FEWEST_RUNS);
-    if (heat >= hot && try_to_become_busy(tier, true)) start_batch(tier);
+    loop->heat += tsm_min(cost, HOT / FEWEST_RUNS);
+    if (loop->heat >= hot && try_to_become_busy(tier, true)) start_batch(tier);
 }
 
 tsm_status tsm_tier_compile(tsm_tier *tier, tsm_error *error) {

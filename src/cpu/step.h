@@ -119,7 +119,7 @@ void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cp
 void tsm_prepare_operands(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step,
                           uint64_t skipped);
 
-tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *planned);
+tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *step);
 
 /* NULL while the nest is interpreted. */
 static inline tsm_loop_function *tsm_compiled(const tsm_cpu_nest *nest) {
