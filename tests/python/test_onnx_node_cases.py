@@ -11,7 +11,7 @@ import tensmith.backend
 from operator_cases import FLOATS, HALVES, TOLERANCES, by_onnx, by_onnxruntime
 
 # With onnx 1.24. Raise it when operators are added.
-LEAST_PASSING = 1844
+LEAST_PASSING = 1877
 
 # Cases whose stored results are wrong. Each is judged by another reference, and is not counted.
 DISPUTED = {
