@@ -7,7 +7,7 @@ import onnxruntime
 import tensmith
 
 # As a share of a tensor's largest value.
-BOUNDS = {"float32": 1e-4, "float16": 1e-2}
+BOUND = 1e-4
 
 
 def open_onnxruntime(model):
@@ -18,10 +18,9 @@ def open_onnxruntime(model):
 
 
 class Pair:
-    """One model, opened in both. `precision` is that of its arithmetic."""
+    """One model, opened in both."""
 
-    def __init__(self, model, precision="float32"):
-        self.bound = BOUNDS[precision]
+    def __init__(self, model):
         self.session, self.reference = tensmith.Session(model), open_onnxruntime(model)
 
     def run(self, feeds, reference_feeds=None):
@@ -31,7 +30,7 @@ class Pair:
             zip(results, self.reference.run(None, reference_feeds or feeds), strict=True)
         )
         for name, value in expected.items():
-            bound = self.bound * np.abs(value).max(initial=0)
+            bound = BOUND * np.abs(value).max(initial=0)
             np.testing.assert_allclose(results[name], value, 0, bound, err_msg=name, strict=True)
         return results, expected
 

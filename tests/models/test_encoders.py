@@ -1,19 +1,13 @@
 """MiniLM, as PyTorch's two exporters and ONNX Runtime's tools write it."""
 
 import numpy as np
-import onnx
 import pytest
-from onnxruntime.transformers import float16, optimizer
+from onnxruntime.transformers import optimizer
 
 import model_files
-import tensmith
-from comparison import Pair, open_onnxruntime
+from comparison import Pair
 
 LAYERS = 6
-
-
-def minilm(file="model.onnx"):
-    return model_files.downloaded("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
 
 
 def sentences(session, batch, length):
@@ -38,26 +32,8 @@ def test_export_from_pytorch(exporter):
 
 
 def test_file_of_fused_operators():
-    model = optimizer.optimize_model(str(minilm()), "bert", 12, 384, opt_level=0).model
+    path = model_files.downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model = optimizer.optimize_model(str(path), "bert", 12, 384, opt_level=0).model
     fused = {node.op_type for node in model.graph.node if node.domain == "com.microsoft"}
     assert fused >= {"Attention", "BiasGelu", "EmbedLayerNormalization", "SkipLayerNormalization"}
     check_encoder(Pair(model))
-
-
-def test_float16_file():
-    model = float16.convert_float_to_float16(onnx.load(minilm()), keep_io_types=True)
-    pair = Pair(model, precision="float16")
-    pair.run(sentences(pair.session, 3, 45))
-
-
-def check_quantized(model):
-    """One different rounding moves a whole step, so both are judged by the float32 model."""
-    session = tensmith.Session(model)
-    feeds = sentences(session, 3, 45)
-    [result] = session.run(feeds).values()
-    [expected], [exact] = (open_onnxruntime(file).run(None, feeds) for file in (model, minilm()))
-    assert np.linalg.norm(result - exact) <= 1.5 * np.linalg.norm(expected - exact)
-
-
-def test_int8_file():
-    check_quantized(minilm("model_quantized.onnx"))

@@ -29,6 +29,14 @@ def test_sound_model_agrees(check, against):
     assert out.count("agrees") == 2
 
 
+def test_random_nodes_draw_alike_in_both_engines(check):
+    model = parse(
+        "(float[99] x) => (float[99] y) { noise = RandomNormalLike(x)  y = Add(x, noise) }"
+    )
+    assert check(model)[0] == 0
+    assert 'differs is "noise"' in check(model, "--against", "onnxruntime")[2]
+
+
 def chain_with_a_dispute(before, after):
     """ONNX Runtime takes Clip's missing bound to be the largest float; tensmith, to be none."""
     names = ["x", *(f"a{i}" for i in range(before))]

@@ -94,6 +94,18 @@ def test_missing_provider_is_passed_over():
     assert entry == "0"
 
 
+def test_sessions_draw_differently_until_a_seed_is_set(monkeypatch):
+    monkeypatch.setattr(ours._session, "_seed", None)  # So that it is put back.
+    model = parse("() => (float[9] y) { y = RandomNormal<shape = [9]>() }").SerializeToString()
+
+    def draw_twice():
+        return [ours.InferenceSession(model).run(None, {}) for _ in range(2)]
+
+    assert not np.array_equal(*draw_twice())
+    ours.set_seed(5)
+    assert np.array_equal(*draw_twice())
+
+
 def run_layer(module, names, feed, terminate=False):
     options = module.RunOptions()
     options.terminate = terminate

@@ -2,6 +2,7 @@
 
 import argparse
 import bisect
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -86,18 +87,22 @@ def _runners(
     session = options.open_session(model, arguments)
     given = inputs.gather(session, arguments)
 
-    def run(names: Sequence[str]) -> Mapping[str, Any]:
-        return session.run(given, names)
+    def runner(engine: tensmith.Session) -> Runner:
+        def run(names: Sequence[str]) -> Mapping[str, Any]:
+            engine.set_seed(arguments.seed % 2**64)  # Or else each run would draw afresh.
+            return engine.run(given, names)
+
+        return run
 
     if arguments.against == "onnxruntime":
-        return session, run, lambda names: run_onnxruntime(arguments.model, given, names)
+        return session, runner(session), functools.partial(run_onnxruntime, arguments.model, given)
     reference = tensmith.Session(
         model,
         arguments.threads,
         instruction_set=arguments.instruction_set,
         engine=arguments.against,
     )
-    return session, run, lambda names: reference.run(given, names)
+    return session, runner(session), runner(reference)
 
 
 def _show(report: Mapping[str, Any]) -> None:

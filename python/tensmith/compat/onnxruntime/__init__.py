@@ -17,6 +17,7 @@ from tensmith.compat.onnxruntime._session import (
     InferenceSession,
     ModelMetadata,
     NodeArg,
+    set_seed,
 )
 
 # Libraries compare this with the least release that they need. It is the one that the tests follow.
@@ -42,6 +43,7 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 

@@ -1,5 +1,6 @@
 """InferenceSession, and what it says about a model."""
 
+import secrets
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,15 @@ _EXCEPTIONS: dict[type[errors.Error], type[errors.Error]] = {
     errors.ArgumentError: exceptions.InvalidArgument,
     errors.OutOfMemoryError: exceptions.RuntimeException,
 }
+
+
+_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Seeds the sessions that are opened after this. Until then, each draws differently."""
+    global _seed
+    _seed = seed % 2**64
 
 
 def _translated(error: errors.Error) -> errors.Error:
@@ -89,6 +99,7 @@ class InferenceSession:
             self._session = Session(model, threads if threads > 0 else None)
         except errors.Error as error:
             raise _translated(error) from None
+        self._session.set_seed(secrets.randbits(64) if _seed is None else _seed)
         self._output_names = [info.name for info in self._session.outputs]
 
     def run(
