@@ -104,6 +104,10 @@ static void prepare_step(tsm_preparer *preparer, const tsm_step *planned, tsm_cp
         tsm_prepare_control(preparer, planned, step);
     } else if (primitive == TSM_OP_HOST) {
         tsm_prepare_host(preparer, planned, step);
+    } else if (primitive == TSM_OP_FOURIER) {
+        tsm_prepare_fourier(preparer, planned, step);
+    } else if (primitive == TSM_OP_FOREST) {
+        tsm_prepare_forest(preparer, planned, step);
     } else if (primitive == TSM_OP_SCATTER || primitive == TSM_OP_SCAN) {
         tsm_prepare_slices(preparer, planned, step);
     } else {

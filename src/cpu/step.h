@@ -1,6 +1,8 @@
 /* The inside of an executable. Each kind of step has a file that both prepares and runs it:
  *   nests.c      fused loops
  *   kernels.c    matmul, convolution, pooling, attention and argsort
+ *   fourier.c    Fourier transforms
+ *   forest.c     decision trees
  *   slices.c     scatter and scan
  *   host.c       host functions
  *   control.c    if and loop */
@@ -110,6 +112,8 @@ tsm_location tsm_prepare_location(tsm_preparer *preparer, const tsm_access *acce
 tsm_cpu_steps tsm_prepare_steps(tsm_preparer *preparer, const tsm_plan *plan);
 
 /* Each of these finds `step->nest` and `step->results` ready, and fills in the rest. */
+void tsm_prepare_fourier(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+void tsm_prepare_forest(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_slices(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_host(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);

@@ -175,6 +175,15 @@ enum { TSM_BLOCK_UNIT = 8, TSM_BLOCK_HEADER = 2 * sizeof(float) };
  * second operand is the codes with a header before each block's: the float32 scale and zero. */
 tsm_value tsm_block_matmul(tsm_graph *graph, tsm_value a, tsm_blocks b);
 
+/* The discrete Fourier transform of each complex signal of the float x[..., points, 2]. */
+tsm_value tsm_fourier(tsm_graph *graph, tsm_value x);
+
+/* Sends each row of the float64 samples[rows, features] down each tree, and combines the votes of
+ * the leaves that it reaches into [rows, targets], by add, maximum or minimum. graph/forest.h
+ * describes the operands. */
+tsm_value tsm_forest(tsm_graph *graph, tsm_primitive combine, const tsm_value *operands,
+                     int64_t targets);
+
 /* softmax(select(keep, scale * query . key + bias, fill)) . value, in float32, for each batch and
  * head. Rules spell attention out, and a pass recognises it. The operands are
  *   query[batch, m, heads, depth], key[batch, n, heads, depth], value[batch, n, heads, width],

@@ -1,6 +1,7 @@
 /* The builders of reductions and heavy primitives, which bring operands to a type and a form that
  * the kernels take, and the result back. */
 #include "graph/build.h"
+#include "graph/forest.h"
 
 /* Emits a draft of one operand on `x` in its working type. */
 static tsm_value emit_widened(tsm_graph *graph, tsm_node draft, tsm_value x) {
@@ -94,6 +95,17 @@ tsm_value tsm_convolution(tsm_graph *graph, tsm_value x, tsm_value weights,
 
 tsm_value tsm_pool(tsm_graph *graph, tsm_primitive combine, tsm_value x, const tsm_window *window) {
     return emit_widened(graph, (tsm_node){TSM_OP_POOL, .combine = combine, .window = window}, x);
+}
+
+tsm_value tsm_fourier(tsm_graph *graph, tsm_value x) {
+    return emit_widened(graph, (tsm_node){TSM_OP_FOURIER}, x);
+}
+
+tsm_value tsm_forest(tsm_graph *graph, tsm_primitive combine, const tsm_value *operands,
+                     int64_t targets) {
+    return tsm_emit(graph, (tsm_node){TSM_OP_FOREST, .operands = operands,
+                                      .operand_count = TSM_FOREST_OPERANDS, .combine = combine,
+                                      .extent = targets});
 }
 
 tsm_value tsm_attention(tsm_graph *graph, const tsm_value *operands,

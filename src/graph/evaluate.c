@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "graph/build.h"
 #include "graph/evaluate_element.h"
+#include "graph/forest.h"
 
 tsm_status tsm_report_fault(tsm_error *error, const tsm_fault *fault) {
     tsm_report_origin(error, TSM_INVALID_INPUT, fault->origin);
@@ -362,6 +363,56 @@ static void evaluate_pool(tsm_value node, const void *x, void *result) {
     }
 }
 
+static void evaluate_fourier(tsm_value node, const void *x, void *result) {
+    int64_t n = tsm_extent(node, -2);
+    for (int64_t i = 0; i < node->count / 2; i++) {
+        int64_t frequency = i % n, first = i - frequency;
+        double real = 0, imaginary = 0;
+        for (int64_t j = 0, turn = 0; j < n; j++, turn = (turn + frequency) % n) {
+            double angle = -2 * M_PI * (double)turn / (double)n;
+            double a = tsm_load_float(node->dtype, x, 2 * (first + j));
+            double b = tsm_load_float(node->dtype, x, 2 * (first + j) + 1);
+            real += a * cos(angle) - b * sin(angle);
+            imaginary += a * sin(angle) + b * cos(angle);
+        }
+        tsm_store_float(node->dtype, result, 2 * i, real);
+        tsm_store_float(node->dtype, result, 2 * i + 1, imaginary);
+    }
+}
+
+static const tsm_tree_node *find_leaf(const tsm_tree_node *nodes, int64_t root,
+                                      const double *sample) {
+    const tsm_tree_node *at = &nodes[root];
+    while (at->outcomes) {
+        double x = sample[at->feature];
+        int outcome = x < at->threshold    ? TSM_IF_BELOW
+                      : x > at->threshold  ? TSM_IF_ABOVE
+                      : x == at->threshold ? TSM_IF_EQUAL
+                                           : TSM_IF_NAN;
+        at = &nodes[at->next[(at->outcomes & outcome) != 0]];
+    }
+    return at;
+}
+
+static void evaluate_forest(tsm_value node, const void *const *operands, double *result) {
+    const double *sample = operands[TSM_SAMPLES];
+    const int64_t *roots = operands[TSM_ROOTS];
+    const tsm_vote *votes = operands[TSM_VOTES];
+    double extreme = node->combine == TSM_OP_MAXIMUM ? -INFINITY : INFINITY;
+    for (int64_t i = 0; i < node->count; i++) result[i] = node->combine == TSM_OP_ADD ? 0 : extreme;
+    for (int64_t row = 0; row < tsm_extent(node, 0); row++) {
+        for (int64_t tree = 0; tree < node->operands[TSM_ROOTS]->count; tree++) {
+            const tsm_tree_node *leaf = find_leaf(operands[TSM_TREE_NODES], roots[tree], sample);
+            for (int32_t i = 0; i < leaf->votes.count; i++) {
+                const tsm_vote *vote = &votes[leaf->votes.first + i];
+                double *total = &result[row * node->extent + vote->target];
+                *total = combine(node, (tsm_element){.real = *total}, &vote->weight, 0).real;
+            }
+        }
+        sample += tsm_extent(node->operands[TSM_SAMPLES], 1);
+    }
+}
+
 #define AS_CASE(id, name, arity, classes, flags) case TSM_OP_##id:
 
 void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *result,
@@ -399,6 +450,8 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
     case TSM_OP_MATMUL: evaluate_matmul(node, operands, result); return;
     case TSM_OP_BLOCK_MATMUL: evaluate_block_matmul(node, operands[0], operands[1], result); return;
     case TSM_OP_CONVOLUTION: evaluate_convolution(node, operands, result); return;
+    case TSM_OP_FOURIER: evaluate_fourier(node, operands[0], result); return;
+    case TSM_OP_FOREST: evaluate_forest(node, operands, result); return;
     case TSM_OP_POOL: evaluate_pool(node, operands[0], result); return;
     case TSM_OP_INPUT:
     case TSM_OP_WEIGHT:

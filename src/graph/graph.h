@@ -68,11 +68,11 @@ struct tsm_node {
     int64_t count; /* Of elements. Only an input or a literal can be empty. */
     const tsm_value *operands;
     int operand_count;
-    tsm_primitive combine; /* reduce, scan, scatter and pool: a binary primitive. */
+    tsm_primitive combine; /* reduce, scan, scatter, pool and forest: a binary primitive. */
     union {
         int64_t index;  /* input, project */
         int64_t axis;   /* concat, gather, scatter, scan */
-        int64_t extent; /* wrap_index */
+        int64_t extent; /* wrap_index, forest */
         int64_t bits;   /* block_matmul */
         tsm_axes axes;  /* reduce */
     };

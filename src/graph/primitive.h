@@ -98,6 +98,8 @@ enum {
     X(BLOCK_MATMUL, block_matmul, 2, TSM_FULL_FLOAT, TSM_HEAVY)       \
     X(CONVOLUTION, convolution, 2, TSM_FLOAT | TSM_SIGNED, TSM_HEAVY) \
     X(POOL, pool, 1, TSM_FLOAT, TSM_HEAVY)                            \
+    X(FOURIER, fourier, 1, TSM_FULL_FLOAT, TSM_HEAVY)                 \
+    X(FOREST, forest, 4, TSM_FULL_FLOAT, TSM_HEAVY)                   \
     X(ATTENTION, attention, 6, TSM_FLOAT, TSM_HEAVY | TSM_TUPLE)      \
     X(IF, if, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                       \
     X(LOOP, loop, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                   \

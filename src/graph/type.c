@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "graph/build.h"
+#include "graph/forest.h"
 #include "graph/host.h"
 
 /* Fails the graph with a model's fault, and is false. */
@@ -315,6 +316,20 @@ static bool infer_convolution(tsm_graph *graph, tsm_node *draft, tsm_shape *shap
     return true;
 }
 
+static bool infer_fourier(tsm_graph *graph, const tsm_node *draft) {
+    tsm_value x = draft->operands[0];
+    if (tsm_rank(x) >= 2 && tsm_extent(x, -1) == 2) return true;
+    return REJECT(graph, "fourier takes [..., points, 2], not %s", tsm_type_of(x).text);
+}
+
+static bool infer_forest(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
+    tsm_value samples = draft->operands[TSM_SAMPLES];
+    *shape = (tsm_shape){2, {tsm_extent(samples, 0), draft->extent}};
+    draft->shape = shape;
+    if (samples->dtype == TSM_FLOAT64 && tsm_rank(samples) == 2) return check_combine(graph, draft);
+    return REJECT(graph, "forest takes a float64 matrix, not %s", tsm_type_of(samples).text);
+}
+
 static bool infer_attention(tsm_graph *graph, const tsm_node *draft) {
     const tsm_value *operands = draft->operands;
     const int64_t *query = operands[TSM_QUERY]->shape->extents;
@@ -466,6 +481,8 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
             return REJECT(graph, "pool combines only by add or maximum");
         }
         return check_combine(graph, draft) && infer_window(graph, draft, shape);
+    case TSM_OP_FOURIER: return infer_fourier(graph, draft);
+    case TSM_OP_FOREST: return infer_forest(graph, draft, shape);
     case TSM_OP_ATTENTION: return infer_attention(graph, draft);
     case TSM_OP_IF: return infer_if(graph, draft);
     case TSM_OP_LOOP: return infer_loop(graph, draft);

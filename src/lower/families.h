@@ -27,6 +27,7 @@
     X(reshaping)                 \
     X(resize)                    \
     X(sampling)                  \
+    X(signal)                    \
     X(slicing)                   \
     X(sorting)                   \
     X(strings)                   \
