@@ -59,13 +59,14 @@ static const void *refuse_stage(void *context, tsm_graph *graph, tsm_value value
     return NULL;
 }
 
-/* Exported code has neither strings nor host functions. */
+/* Exported code has no strings, host functions, Fourier transforms or forests. */
 static void refuse_host_work(tsm_graph *graph) {
     const bool *live = tsm_find_live(graph);
     for (int id = 0; live && id < graph->nodes.count; id++) {
         tsm_value node = graph->nodes.items[id];
         if (!live[id] && node->primitive != TSM_OP_INPUT) continue;
-        if (node->dtype == TSM_STRING || node->primitive == TSM_OP_HOST) {
+        if (node->dtype == TSM_STRING || node->primitive == TSM_OP_HOST ||
+            node->primitive == TSM_OP_FOURIER || node->primitive == TSM_OP_FOREST) {
             graph->origin = node->origin;
             tsm_fail(graph, TSM_UNSUPPORTED, "%s cannot be exported; only the library runs them",
                      node->dtype == TSM_STRING ? "strings" : "operators of this kind");

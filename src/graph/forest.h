@@ -8,7 +8,8 @@
 
 enum { TSM_SAMPLES, TSM_ROOTS, TSM_TREE_NODES, TSM_VOTES, TSM_FOREST_OPERANDS };
 
-/* How a feature can stand to a threshold. Each is 1 << ((x <= t) + 2 * (x >= t)). */
+/* How a feature can stand to a threshold; either may be NaN. Each is
+ * 1 << ((x <= t) + 2 * (x >= t)). */
 enum { TSM_IF_NAN = 1, TSM_IF_BELOW = 2, TSM_IF_ABOVE = 4, TSM_IF_EQUAL = 8 };
 
 /* A sample goes on to next[1] if its feature's outcome is among `outcomes`, and else to next[0].

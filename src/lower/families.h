@@ -11,9 +11,11 @@
     X(control)                   \
     X(convolution)               \
     X(einsum)                    \
+    X(features)                  \
     X(fused_attention)           \
     X(indexing)                  \
     X(loss)                      \
+    X(margins)                   \
     X(ngrams)                    \
     X(normalization)             \
     X(packing)                   \
@@ -33,6 +35,7 @@
     X(strings)                   \
     X(supplement)                \
     X(transcendental)            \
+    X(trees)                     \
     X(triangular)
 
 #define TSM_AS_FAMILY_DECLARATION(family) extern const tsm_operator tsm_##family##_operators[];

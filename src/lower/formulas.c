@@ -146,6 +146,16 @@ tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak) {
     return tsm_dtype_is(x->dtype, TSM_FLOAT) ? tsm_or(graph, equal, tsm_is_nan(graph, x)) : equal;
 }
 
+tsm_value tsm_find_peak(tsm_graph *graph, tsm_primitive combine, tsm_value x, int axis, bool last) {
+    int64_t extent = tsm_extent(x, axis);
+    tsm_value found = tsm_is_peak(graph, x, tsm_reduce(graph, combine, x, tsm_axis_bit(axis)));
+    tsm_value positions = tsm_positions(graph, extent, axis, tsm_rank(x));
+    tsm_value loser = tsm_integer(graph, TSM_INT64, last ? 0 : extent);
+    tsm_value candidates = tsm_select(graph, found, positions, loser);
+    return tsm_reduce(graph, last ? TSM_OP_MAXIMUM : TSM_OP_MINIMUM, candidates,
+                      tsm_axis_bit(axis));
+}
+
 void tsm_promote_vectors(tsm_graph *graph, tsm_value *a, tsm_value *b) {
     if (tsm_rank(*a) == 1) *a = tsm_unsqueeze(graph, *a, tsm_axis_bit(0));
     if (tsm_rank(*b) == 1) *b = tsm_unsqueeze(graph, *b, tsm_axis_bit(1));

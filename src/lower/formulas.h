@@ -120,6 +120,9 @@ tsm_value tsm_log_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes);
 /* Where `x` equals `peak`, its maximum or minimum. As in NumPy, a NaN is both. */
 tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak);
 
+/* The first or last position on `axis` where `x` has its maximum or minimum. */
+tsm_value tsm_find_peak(tsm_graph *graph, tsm_primitive combine, tsm_value x, int axis, bool last);
+
 /* ---- Products ---- */
 
 /* numpy.matmul(): a vector is a row on the left, or a column on the right. */

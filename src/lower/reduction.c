@@ -67,18 +67,6 @@ static void lower_reduce(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, drop_reduced(graph, node, y, axes));
 }
 
-/* The first or last position on `axis` where `x` has its maximum or minimum. */
-static tsm_value find_peak(tsm_graph *graph, tsm_primitive combine, tsm_value x, int axis,
-                           bool last) {
-    int64_t extent = tsm_extent(x, axis);
-    tsm_value found = tsm_is_peak(graph, x, tsm_reduce(graph, combine, x, tsm_axis_bit(axis)));
-    tsm_value positions = tsm_positions(graph, extent, axis, tsm_rank(x));
-    tsm_value loser = tsm_integer(graph, TSM_INT64, last ? 0 : extent);
-    tsm_value candidates = tsm_select(graph, found, positions, loser);
-    return tsm_reduce(graph, last ? TSM_OP_MAXIMUM : TSM_OP_MINIMUM, candidates,
-                      tsm_axis_bit(axis));
-}
-
 static void lower_arg_peak(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_widen(graph, tsm_onnx_input(graph, node, 0));
     int axis = tsm_onnx_axis(graph, node, 0, x);
@@ -87,7 +75,7 @@ static void lower_arg_peak(tsm_graph *graph, tsm_onnx_node *node) {
         return;
     }
     bool last = tsm_onnx_flag(node, "select_last_index", false);
-    tsm_value y = find_peak(graph, (tsm_primitive)tsm_onnx_variant(node), x, axis, last);
+    tsm_value y = tsm_find_peak(graph, (tsm_primitive)tsm_onnx_variant(node), x, axis, last);
     tsm_onnx_set_output(graph, node, 0, drop_reduced(graph, node, y, tsm_axis_bit(axis)));
 }
 
@@ -148,7 +136,7 @@ static void lower_hardmax(tsm_graph *graph, tsm_onnx_node *node) {
         rows = tsm_flatten(graph, x, axis);
         axis = 1;
     }
-    tsm_value winner = find_peak(graph, TSM_OP_MAXIMUM, rows, axis, /*last=*/false);
+    tsm_value winner = tsm_find_peak(graph, TSM_OP_MAXIMUM, rows, axis, /*last=*/false);
     tsm_value positions = tsm_positions(graph, tsm_extent(rows, axis), axis, tsm_rank(rows));
     tsm_value y = tsm_reshape(graph, tsm_equal(graph, positions, winner), x->shape);
     tsm_onnx_set_rounded(graph, node, 0, y);

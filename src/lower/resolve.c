@@ -158,6 +158,12 @@ static void resolve_attributes(tsm_resolver *resolver, const argument_list *give
     }
 }
 
+static void prepare_step(tsm_resolver *resolver, tsm_step *step) {
+    tsm_graph *graph = tsm_graph_create(&resolver->scratch);
+    step->prepared = step->row->prepare(graph, &(tsm_onnx_node){.step = step}, resolver->arena);
+    if (tsm_failed(graph)) tsm_refuse(resolver, graph->error.status, "%s", graph->error.message);
+}
+
 static const tsm_model_tensor *constant_value(tsm_resolver *resolver, const tsm_step *step) {
     if (step->attribute_count != 1) {
         tsm_refuse(resolver, TSM_INVALID_MODEL, "it has %d values, but needs one",
@@ -236,6 +242,7 @@ static void resolve_node(tsm_resolver *resolver, scope *names, const tsm_model_n
     substitute(resolver, names, &node->attributes, &given);
     if (step->row) {
         resolve_attributes(resolver, &given, step);
+        if (step->row->prepare) prepare_step(resolver, step);
         return;
     }
     const tsm_model_function *function = tsm_find_meaning(resolver, node, names->opsets)->function;

@@ -36,6 +36,7 @@ typedef struct {
     int stream; /* Its number among the program's random nodes, if it is one. */
     const int *outputs;
     const tsm_step_attribute *attributes;
+    const void *prepared;
 } tsm_step;
 
 struct tsm_block {

@@ -5,6 +5,7 @@
 
 int tsm_onnx_opset(const tsm_onnx_node *node) { return node->step->origin.opset; }
 int tsm_onnx_variant(const tsm_onnx_node *node) { return node->step->row->variant; }
+const void *tsm_onnx_prepared(const tsm_onnx_node *node) { return node->step->prepared; }
 
 int tsm_onnx_input_count(const tsm_onnx_node *node) { return node->step->input_count; }
 int tsm_onnx_output_count(const tsm_onnx_node *node) { return node->step->output_count; }

@@ -11,6 +11,11 @@
 typedef struct tsm_onnx_node tsm_onnx_node;
 typedef void tsm_rule(tsm_graph *graph, tsm_onnx_node *node);
 
+/* Work on a node's attributes that is done once, when the model is opened. It has no inputs, and
+ * builds no primitives: `graph` takes its failure and lends its arena for scratch. Its result
+ * lives in `kept`, for tsm_onnx_prepared(). Neither arena returns NULL. */
+typedef const void *tsm_preparation(tsm_graph *graph, const tsm_onnx_node *node, tsm_arena *kept);
+
 /* One version of an operator. It serves from opset `since` until a later row for the same name. */
 typedef struct {
     const char *name; /* "Softmax", or "domain:Name" outside the default domain. */
@@ -22,7 +27,8 @@ typedef struct {
      * is required. Kinds: i, f, s, t, p, g (integer, float, string, tensor, sparse tensor, graph)
      * and I, F, S for lists. Any other attribute, or kind, is refused when the model is opened. */
     const char *attributes;
-    int variant; /* For a rule that serves several rows: often a tsm_primitive. */
+    int variant;              /* For a rule that serves several rows: often a tsm_primitive. */
+    tsm_preparation *prepare; /* May be NULL. */
 } tsm_operator;
 
 /* Each family's file defines `const tsm_operator tsm_<family>_operators[]`, ending in {0}, and has
@@ -30,6 +36,7 @@ typedef struct {
 
 int tsm_onnx_opset(const tsm_onnx_node *node);
 int tsm_onnx_variant(const tsm_onnx_node *node);
+const void *tsm_onnx_prepared(const tsm_onnx_node *node);
 
 /* ---- Inputs and outputs ---- */
 

@@ -13,12 +13,20 @@ from operator_cases import FLOATS, HALVES, TOLERANCES, by_onnx, by_onnxruntime
 # With onnx 1.24. Raise it when operators are added.
 LEAST_PASSING = 1877
 
+
+def by_inverse_transform(model, feeds):
+    y = np.fft.ifft(feeds["x"].astype(np.float64) @ [1, 1j], axis=1)
+    return [np.stack([y.real, y.imag], -1).astype(np.float32)]
+
+
 # Cases whose stored results are wrong. Each is judged by another reference, and is not counted.
 DISPUTED = {
     # It counts a window's overhang as padding, unlike onnx's other cases, ONNX Runtime and PyTorch.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnxruntime,
     # These spell out log(sum(exp(x))) node by node, which rounds away what they expect to see.
     "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": by_onnx,
+    # Where the answer is 0, these hold a float32 transform's rounding error of 2e-7.
+    "test_dft_inverse(_opset19)?": by_inverse_transform,
 }
 
 # These store what NumPy's generator drew. Only their types and shapes are judged, and none counts.
