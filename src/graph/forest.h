@@ -8,9 +8,9 @@
 
 enum { TSM_SAMPLES, TSM_ROOTS, TSM_TREE_NODES, TSM_VOTES, TSM_FOREST_OPERANDS };
 
-/* How a feature can stand to a threshold; either may be NaN. Each is
- * 1 << ((x <= t) + 2 * (x >= t)). */
-enum { TSM_IF_NAN = 1, TSM_IF_BELOW = 2, TSM_IF_ABOVE = 4, TSM_IF_EQUAL = 8 };
+/* How a feature can stand to a threshold, which is never NaN: 1 << ((x <= t) + 2 * (x >= t)). The
+ * last marks a branch that may have no other outcome. */
+enum { TSM_IF_NAN = 1, TSM_IF_BELOW = 2, TSM_IF_ABOVE = 4, TSM_IF_EQUAL = 8, TSM_NEVER = 16 };
 
 /* A sample goes on to next[1] if its feature's outcome is among `outcomes`, and else to next[0].
  * A leaf has feature 0 and no outcomes, and leads to itself. */

@@ -1,5 +1,7 @@
 /* Activation functions. NaN passes through all but the two that the specification defines by
  * comparisons alone, Shrink and ThresholdedRelu. */
+#include "lower/activation.h"
+
 #include <math.h>
 
 #include "lower/families.h"
@@ -9,19 +11,23 @@ static tsm_value where_negative(tsm_graph *graph, tsm_value x, tsm_value replace
     return tsm_select(graph, tsm_is_below(graph, x, 0), replacement, x);
 }
 
-static tsm_value rectify(tsm_graph *graph, tsm_value x) {
+tsm_value tsm_rectify(tsm_graph *graph, tsm_value x) {
     return tsm_maximum(graph, x, tsm_like(graph, x, 0));
 }
 
 static void lower_relu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
-    tsm_onnx_set_output(graph, node, 0, rectify(graph, x));
+    tsm_onnx_set_output(graph, node, 0, tsm_rectify(graph, x));
+}
+
+tsm_value tsm_leaky_rectify(tsm_graph *graph, tsm_value x, float slope) {
+    return where_negative(graph, x, tsm_times(graph, x, slope));
 }
 
 static void lower_leaky_relu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_value leak = tsm_times(graph, x, tsm_onnx_float(node, "alpha", 0.01F));
-    tsm_onnx_set_rounded(graph, node, 0, where_negative(graph, x, leak));
+    float alpha = tsm_onnx_float(node, "alpha", 0.01F);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_leaky_rectify(graph, x, alpha));
 }
 
 /* Before opset 7, a list of slopes has one for each channel. */
@@ -34,10 +40,14 @@ static void lower_prelu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, where_negative(graph, x, leak));
 }
 
+tsm_value tsm_threshold(tsm_graph *graph, tsm_value x, float limit) {
+    tsm_value passes = tsm_is_above(graph, x, limit);
+    return tsm_select(graph, passes, x, tsm_like(graph, x, 0));
+}
+
 static void lower_thresholded_relu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_value passes = tsm_is_above(graph, x, tsm_onnx_float(node, "alpha", 1));
-    tsm_onnx_set_rounded(graph, node, 0, tsm_select(graph, passes, x, tsm_like(graph, x, 0)));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_threshold(graph, x, tsm_onnx_float(node, "alpha", 1)));
 }
 
 static void lower_shrink(tsm_graph *graph, tsm_onnx_node *node) {
@@ -50,7 +60,7 @@ static void lower_shrink(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, y);
 }
 
-static tsm_value exponential_unit(tsm_graph *graph, tsm_value x, float height, float width) {
+tsm_value tsm_exponential_unit(tsm_graph *graph, tsm_value x, float height, float width) {
     tsm_value curve = tsm_expm1(graph, tsm_over(graph, x, width));
     return where_negative(graph, x, tsm_times(graph, curve, height));
 }
@@ -58,58 +68,63 @@ static tsm_value exponential_unit(tsm_graph *graph, tsm_value x, float height, f
 static void lower_elu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 1);
-    tsm_onnx_set_rounded(graph, node, 0, exponential_unit(graph, x, alpha, 1));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_exponential_unit(graph, x, alpha, 1));
 }
 
 static void lower_celu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 1);
-    tsm_onnx_set_rounded(graph, node, 0, exponential_unit(graph, x, alpha, alpha));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_exponential_unit(graph, x, alpha, alpha));
 }
 
 static void lower_selu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_value y = exponential_unit(graph, x, tsm_onnx_float(node, "alpha", 1.6732632F), 1);
+    tsm_value y = tsm_exponential_unit(graph, x, tsm_onnx_float(node, "alpha", 1.6732632F), 1);
     float gamma = tsm_onnx_float(node, "gamma", 1.050701F);
     tsm_onnx_set_rounded(graph, node, 0, tsm_times(graph, y, gamma));
 }
 
-static tsm_value hard_sigmoid(tsm_graph *graph, tsm_value x, double slope, double middle) {
+tsm_value tsm_hard_sigmoid(tsm_graph *graph, tsm_value x, double slope, double middle) {
     return tsm_clip(graph, tsm_plus(graph, tsm_times(graph, x, slope), middle), 0, 1);
 }
 
 static void lower_hard_sigmoid(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 0.2F), beta = tsm_onnx_float(node, "beta", 0.5F);
-    tsm_onnx_set_rounded(graph, node, 0, hard_sigmoid(graph, x, alpha, beta));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_hard_sigmoid(graph, x, alpha, beta));
 }
 
 static void lower_hard_swish(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0), gate = hard_sigmoid(graph, x, 1.0 / 6, 0.5);
+    tsm_value x = tsm_onnx_float_input(graph, node, 0),
+              gate = tsm_hard_sigmoid(graph, x, 1.0 / 6, 0.5);
     tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
 }
 
 /* log(1 + exp(x)), with the larger term taken out so that nothing overflows. */
-static tsm_value softplus(tsm_graph *graph, tsm_value x) {
+tsm_value tsm_softplus(tsm_graph *graph, tsm_value x) {
     tsm_value smaller = tsm_exp(graph, tsm_negate(graph, tsm_abs(graph, x)));
     tsm_value excess = tsm_log1p(graph, smaller);
-    return tsm_add(graph, rectify(graph, x), excess);
+    return tsm_add(graph, tsm_rectify(graph, x), excess);
 }
 
 static void lower_softplus(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_onnx_set_rounded(graph, node, 0, softplus(graph, x));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_softplus(graph, x));
 }
 
 static void lower_mish(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0), gate = tsm_tanh(graph, softplus(graph, x));
+    tsm_value x = tsm_onnx_float_input(graph, node, 0),
+              gate = tsm_tanh(graph, tsm_softplus(graph, x));
     tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
+}
+
+tsm_value tsm_softsign(tsm_graph *graph, tsm_value x) {
+    return tsm_divide(graph, x, tsm_plus(graph, tsm_abs(graph, x), 1));
 }
 
 static void lower_softsign(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_value divisor = tsm_plus(graph, tsm_abs(graph, x), 1);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_divide(graph, x, divisor));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_softsign(graph, x));
 }
 
 /* Gelu and Swish multiply `x` by a gate. GeGLU and SwiGLU then multiply by a second input. */

@@ -7,7 +7,8 @@
 #include "lower/resolver.h"
 
 /* A later opset may have changed any operator, so it is refused and not guessed at. */
-static const tsm_model_opset newest_opsets[] = {{"", 29}, {"ai.onnx.ml", 5}};
+static const tsm_model_opset newest_opsets[] = {
+    {"", 29}, {"ai.onnx.ml", 5}, {"ai.onnx.preview", 1}, {"ai.onnx.preview.training", 1}};
 
 #define AS_TABLE(family) tsm_##family##_operators,
 static const tsm_operator *const families[] = {TSM_OPERATOR_FAMILIES(AS_TABLE)};

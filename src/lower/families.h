@@ -12,12 +12,15 @@
     X(convolution)               \
     X(einsum)                    \
     X(features)                  \
+    X(flex_attention)            \
     X(fused_attention)           \
     X(indexing)                  \
+    X(linear_attention)          \
     X(loss)                      \
     X(margins)                   \
     X(ngrams)                    \
     X(normalization)             \
+    X(optimizers)                \
     X(packing)                   \
     X(pattern)                   \
     X(pooling)                   \
@@ -26,6 +29,7 @@
     X(random)                    \
     X(recurrent)                 \
     X(reduction)                 \
+    X(regions)                   \
     X(reshaping)                 \
     X(resize)                    \
     X(sampling)                  \

@@ -1,6 +1,7 @@
 /* Linear models and support vector machines. The latter work in float64, because their sums, and
  * the distances in a radial kernel, are small differences of large terms. */
 #include "lower/families.h"
+#include "lower/repetition.h"
 #include "lower/scores.h"
 
 /* x[samples, depth] times the attribute `name`, which is [count, depth]. */
@@ -144,12 +145,10 @@ static tsm_value tabulate_shares(tsm_graph *graph, const contests *all, tsm_valu
 
 /* One step of the descent on p' Q p, along the class whose turn it is. The states are p and Q p,
  * [samples, classes], and whether each sample has settled, which is judged between rounds. */
-static void descend(tsm_graph *body, tsm_value q, const tsm_value *first_states) {
+static void descend(tsm_repetition *loop, tsm_value q) {
     const tsm_axes classes = tsm_axis_bit(1);
-    tsm_value turn = tsm_input(body, TSM_INT64, TSM_SCALAR_SHAPE), states[3];
-    for (int i = 0; i < 3; i++) {
-        states[i] = tsm_input(body, first_states[i]->dtype, first_states[i]->shape);
-    }
+    tsm_graph *body = loop->body;
+    tsm_value turn = loop->turn, *states = loop->states;
     tsm_value p = states[0], slope = states[1];
     int64_t count = tsm_extent(p, 1);
     turn = tsm_remainder(body, turn, tsm_like(body, turn, (double)count));
@@ -168,10 +167,10 @@ static void descend(tsm_graph *body, tsm_value q, const tsm_value *first_states)
     p = tsm_select(body, is_turn, tsm_add(body, p, step), p);
     slope = tsm_add(body, slope, tsm_multiply(body, step, row));
     tsm_value all_settled = tsm_reduce(body, TSM_OP_MINIMUM, settled, tsm_axis_bit(0));
-    tsm_add_output(body, tsm_reshape(body, tsm_not(body, all_settled), TSM_SCALAR_SHAPE));
-    tsm_add_output(body, tsm_divide(body, p, total));
-    tsm_add_output(body, tsm_divide(body, slope, total));
-    tsm_add_output(body, settled);
+    loop->goes_on = tsm_reshape(body, tsm_not(body, all_settled), TSM_SCALAR_SHAPE);
+    states[0] = tsm_divide(body, p, total);
+    states[1] = tsm_divide(body, slope, total);
+    states[2] = settled;
 }
 
 /* The probabilities that best explain the table of pairwise ones, by Wu, Lin and Weng's second
@@ -185,16 +184,15 @@ static tsm_value couple_pairs(tsm_graph *graph, tsm_value table) {
     tsm_value q = tsm_negate(graph, tsm_multiply(graph, table, losses));
     q = tsm_select(graph, tsm_equal(graph, rows, tsm_iota(graph, classes)), diagonal, q);
 
-    tsm_value states[3];
+    tsm_repetition loop = {0};
+    tsm_value *states = loop.states;
     states[0] = tsm_full(graph, TSM_FLOAT64, TSM_SHAPE(samples, classes), 1 / (double)classes);
     states[1] = tsm_squeeze(graph, tsm_mean(graph, q, tsm_axis_bit(2)), tsm_axis_bit(2));
     states[2] = tsm_full(graph, TSM_BOOL, TSM_SHAPE(samples, 1), false);
-    tsm_graph *body = tsm_body_create(graph);
-    if (!body) return TSM_POISON;
-    descend(body, q, states);
-    tsm_value limit = tsm_integer(graph, TSM_INT64, tsm_max(100, classes) * classes);
-    tsm_value loop = tsm_loop(graph, limit, tsm_scalar(graph, TSM_BOOL, true), states, 3, body);
-    return tsm_project(graph, loop, 0);
+    if (!tsm_open_loop(graph, &loop)) return TSM_POISON;
+    descend(&loop, q);
+    tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, tsm_max(100, classes) * classes));
+    return states[0];
 }
 
 static tsm_value estimate_probabilities(tsm_graph *graph, const tsm_onnx_node *node,

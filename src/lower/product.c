@@ -1,6 +1,7 @@
 /* Matrix products. The second factor keeps its own type: the kernel widens 16-bit floats. */
 #include "lower/families.h"
 #include "lower/formulas.h"
+#include "lower/repetition.h"
 
 static void lower_matmul(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value a = tsm_onnx_input(graph, node, 0), b = tsm_onnx_same_type_input(graph, node, 1);
@@ -79,7 +80,54 @@ static void lower_grouped_matmul(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, y);
 }
 
+/* Clears this turn's column, with the largest pivot among the rows that are still free. Rows stay
+ * where they are: each free one that the pivot's would pass on its way up changes the sign. */
+static void eliminate(tsm_repetition *loop) {
+    enum { MATRICES, PRODUCTS, FREE };
+    const tsm_axes down = tsm_axis_bit(1);
+    tsm_graph *body = loop->body;
+    tsm_value a = loop->states[MATRICES], is_free = loop->states[FREE];
+    tsm_value column = tsm_gather(body, a, tsm_ravel(body, loop->turn), 2);
+    tsm_value sizes = tsm_abs(body, column), rows = tsm_positions(body, tsm_extent(a, 1), 1, 3);
+    sizes = tsm_fill_where(body, tsm_not(body, is_free), sizes, -1);
+    tsm_value chosen = tsm_find_peak(body, TSM_OP_MAXIMUM, sizes, 1, false);
+    tsm_value is_other = tsm_not(body, tsm_equal(body, rows, chosen));
+    tsm_value pivot = tsm_sum(body, tsm_fill_where(body, is_other, column, 0), down);
+    tsm_value row = tsm_sum(body, tsm_fill_where(body, is_other, a, 0), down);
+    tsm_value factors = tsm_divide(body, column, pivot);
+    factors = tsm_fill_where(body, tsm_is_exactly(body, pivot, 0), factors, 0);
+    loop->states[MATRICES] = tsm_subtract(body, a, tsm_multiply(body, factors, row));
+
+    tsm_value is_passed = tsm_and(body, is_free, tsm_less(body, rows, chosen));
+    tsm_value signs = tsm_fill_where(body, is_passed, tsm_like(body, a, 1), -1);
+    pivot = tsm_multiply(body, pivot, tsm_reduce(body, TSM_OP_MULTIPLY, signs, down));
+    loop->states[PRODUCTS] = tsm_multiply(body, loop->states[PRODUCTS], pivot);
+    loop->states[FREE] = tsm_and(body, is_free, is_other);
+}
+
+/* Gaussian elimination, in float64 so that no product on the way overflows a narrower type. */
+static void lower_determinant(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT);
+    int64_t size = tsm_extent(x, -1);
+    if (!TSM_REQUIRE(graph, tsm_rank(x) >= 2 && tsm_extent(x, -2) == size,
+                     "X is %s, but its last two axes must be square", tsm_type_of(x).text)) {
+        return;
+    }
+    tsm_shape batch = tsm_shape_of(tsm_rank(x) - 2, x->shape->extents);
+    int64_t count = tsm_shape_product(&batch, 0, batch.rank);
+    x = tsm_cast(graph, x, TSM_FLOAT64);
+    tsm_repetition loop = {{tsm_reshape(graph, x, TSM_SHAPE(count, size, size))}};
+    loop.states[1] = tsm_full(graph, TSM_FLOAT64, TSM_SHAPE(count, 1, 1), 1);
+    loop.states[2] = tsm_full(graph, TSM_BOOL, TSM_SHAPE(count, size, 1), true);
+    if (x->count && tsm_open_loop(graph, &loop)) {
+        eliminate(&loop);
+        tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, size));
+    }
+    tsm_onnx_set_rounded(graph, node, 0, tsm_reshape(graph, loop.states[1], &batch));
+}
+
 const tsm_operator tsm_product_operators[] = {
+    {"Det", 11, lower_determinant, 1, 1, 1, ""},
     {"Gemm", 6, lower_gemm, 3, 3, 1, "alpha:f beta:f transA:i transB:i broadcast:i"},
     {"Gemm", 7, lower_gemm, 3, 3, 1, "alpha:f beta:f transA:i transB:i"},
     {"Gemm", 11, lower_gemm, 2, 3, 1, "alpha:f beta:f transA:i transB:i"},

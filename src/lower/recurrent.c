@@ -1,13 +1,51 @@
 /* RNN, GRU and LSTM. Each direction is a loop over time, whose body is one cell. The input's share
  * of every gate is computed beforehand, for all steps at once, in one large product. */
-#include <string.h>
+#include <strings.h>
 
+#include "lower/activation.h"
 #include "lower/families.h"
 #include "lower/formulas.h"
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_STATE, PEEPHOLES = FIRST_STATE + 2 };
 enum { MAX_STATES = 2, MAX_ACTIVATIONS = 3 };
-typedef enum { SIGMOID, TANH, RELU } activation;
+
+typedef enum {
+    SIGMOID,
+    TANH,
+    RELU,
+    SOFTSIGN,
+    SOFTPLUS,
+    LEAKY_RELU,
+    THRESHOLDED_RELU,
+    ELU,
+    AFFINE,
+    SCALED_TANH,
+    HARD_SIGMOID
+} curve;
+
+typedef struct {
+    curve kind;
+    float alpha, beta;
+} activation;
+
+/* How many of alpha and beta each takes, and their defaults. */
+static const struct {
+    const char *name;
+    int parameters;
+    float alpha, beta;
+} curves[] = {
+    [SIGMOID] = {"Sigmoid"},
+    [TANH] = {"Tanh"},
+    [RELU] = {"Relu"},
+    [SOFTSIGN] = {"Softsign"},
+    [SOFTPLUS] = {"Softplus"},
+    [LEAKY_RELU] = {"LeakyRelu", 1, 0.01F},
+    [THRESHOLDED_RELU] = {"ThresholdedRelu", 1, 1},
+    [ELU] = {"Elu", 1, 1},
+    [AFFINE] = {"Affine", 2, 1, 0},
+    [SCALED_TANH] = {"ScaledTanh", 2, 1, 1},
+    [HARD_SIGMOID] = {"HardSigmoid", 2, 0.2F, 0.5F},
+};
 
 /* One direction of a layer. Its values belong to the graph around the loop. */
 typedef struct {
@@ -26,7 +64,7 @@ typedef void cell_step(tsm_graph *graph, const cell *unit, tsm_value driven, tsm
 typedef struct {
     cell_step *step;
     int gates, states, activation_count;
-    activation activations[MAX_ACTIVATIONS];
+    curve activations[MAX_ACTIVATIONS];
 } cell_kind;
 
 /* ---- Cells ---- */
@@ -36,8 +74,21 @@ static tsm_value activate(tsm_graph *graph, const cell *unit, int which, tsm_val
         float limit = tsm_onnx_float(unit->node, "clip", 0);
         x = tsm_clip(graph, x, -limit, limit);
     }
-    if (unit->activations[which] == RELU) return tsm_maximum(graph, x, tsm_like(graph, x, 0));
-    return unit->activations[which] == TANH ? tsm_tanh(graph, x) : tsm_logistic(graph, x);
+    float alpha = unit->activations[which].alpha, beta = unit->activations[which].beta;
+    switch (unit->activations[which].kind) {
+    case SIGMOID: return tsm_logistic(graph, x);
+    case RELU: return tsm_rectify(graph, x);
+    case SOFTSIGN: return tsm_softsign(graph, x);
+    case SOFTPLUS: return tsm_softplus(graph, x);
+    case LEAKY_RELU: return tsm_leaky_rectify(graph, x, alpha);
+    case THRESHOLDED_RELU: return tsm_threshold(graph, x, alpha);
+    case ELU: return tsm_exponential_unit(graph, x, alpha, 1);
+    case AFFINE: return tsm_plus(graph, tsm_times(graph, x, alpha), beta);
+    case SCALED_TANH: return tsm_times(graph, tsm_tanh(graph, tsm_times(graph, x, beta)), alpha);
+    case HARD_SIGMOID: return tsm_hard_sigmoid(graph, x, alpha, beta);
+    case TANH: break;
+    }
+    return tsm_tanh(graph, x);
 }
 
 /* `count` gates from `first` on, of a value that has all gates along its last axis. */
@@ -118,20 +169,33 @@ typedef struct {
     bool batch_first;
 } layer;
 
-static activation read_activation(tsm_graph *graph, const layer *net, int direction, int which) {
-    static const char *const names[] = {"Sigmoid", "Tanh", "Relu"};
-    if (!tsm_onnx_has(net->node, "activations")) return net->kind->activations[which];
+static curve read_curve(tsm_graph *graph, const layer *net, int position) {
     int count = net->kind->activation_count;
-    const char *name = tsm_onnx_string_at(net->node, "activations", direction * count + which);
+    if (!tsm_onnx_has(net->node, "activations")) return net->kind->activations[position % count];
+    const char *name = tsm_onnx_string_at(net->node, "activations", position);
     if (!TSM_REQUIRE(graph, name, "activations must list %d for each direction", count)) {
         return TANH;
     }
-    for (int i = 0; i < TSM_COUNT_OF(names); i++) {
-        if (strcmp(name, names[i]) == 0) return (activation)i;
+    for (int i = 0; i < TSM_COUNT_OF(curves); i++) {
+        if (strcasecmp(name, curves[i].name) == 0) return (curve)i;
     }
-    tsm_fail(graph, TSM_UNSUPPORTED,
-             "the activation \"%.80s\" is not supported; Sigmoid, Tanh and Relu are", name);
+    TSM_INVALID(graph, "ONNX has no activation \"%.80s\"", name);
     return TANH;
+}
+
+/* The lists of alphas and betas have entries only for the activations that take them. */
+static activation read_activation(tsm_graph *graph, const layer *net, int direction, int which) {
+    int position = direction * net->kind->activation_count + which, alpha = 0, beta = 0;
+    for (int earlier = 0; earlier < position; earlier++) {
+        int parameters = curves[read_curve(graph, net, earlier)].parameters;
+        alpha += parameters > 0;
+        beta += parameters > 1;
+    }
+    curve kind = read_curve(graph, net, position);
+    tsm_floats alphas = tsm_onnx_floats(net->node, "activation_alpha");
+    tsm_floats betas = tsm_onnx_floats(net->node, "activation_beta");
+    return (activation){kind, alpha < alphas.count ? alphas.items[alpha] : curves[kind].alpha,
+                        beta < betas.count ? betas.items[beta] : curves[kind].beta};
 }
 
 /* One direction's part of an input, which is [directions, part...]. Zeros if it is left out. */
@@ -239,7 +303,6 @@ static void lower_recurrent(tsm_graph *graph, tsm_onnx_node *node) {
     }
 }
 
-/* The supported activations take no alpha and no beta. */
 #define RECURRENT \
     "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i"
 

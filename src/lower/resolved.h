@@ -1,6 +1,6 @@
 /* The inside of a program. Every tensor of every graph has one number, whatever its scope, so a
  * body reads an outer value as it reads its own. Each call of a function has a block to itself.
- * Only the driver and the control-flow rules include this. */
+ * Only the driver and the rules that have bodies include this. */
 #ifndef TSM_LOWER_RESOLVED_H
 #define TSM_LOWER_RESOLVED_H
 
@@ -84,7 +84,7 @@ struct tsm_onnx_node {
     tsm_value iteration; /* A loop sets this to an int64 scalar before it lowers its body. */
 };
 
-/* The node's graph attribute `name`, which its row requires. */
+/* The node's graph attribute `name`, or NULL if it is absent. */
 const tsm_block *tsm_onnx_body(const tsm_onnx_node *node, const char *name);
 
 /* Lowers `block` into `graph`, with `arguments` as its first inputs, and returns its outputs. NULL

@@ -6,7 +6,7 @@
 #include "lower/arguments.h"
 
 /* In the order of TreeEnsemble's numbers for them. */
-enum { MEMBER = 6, LEAF = 7 };
+enum { UNEQUAL = 5, MEMBER, LEAF };
 static const struct {
     const char *name;
     int32_t outcomes;
@@ -92,6 +92,16 @@ static bool allocate_tables(workshop *shop, int64_t node_count, int64_t vote_cou
     shop->votes = TSM_NEW(shop->kept, tsm_vote, vote_count);
     for (int32_t i = 0; i < shop->node_count; i++) shop->nodes[i].next[0] = i;
     return true;
+}
+
+/* Every number differs from a threshold that is NaN, and none is below, above or equal to it. */
+static void set_test(tsm_tree_node *branch, int mode, double threshold, bool takes_nan) {
+    branch->outcomes = modes[mode].outcomes | (takes_nan ? TSM_IF_NAN : TSM_NEVER);
+    branch->threshold = threshold;
+    if (!isnan(threshold)) return;
+    branch->outcomes &= TSM_IF_NAN | TSM_NEVER;
+    if (mode == UNEQUAL) branch->outcomes |= TSM_IF_BELOW | TSM_IF_ABOVE | TSM_IF_EQUAL;
+    branch->threshold = 0;
 }
 
 /* For each node, how many branches lead to it. */
@@ -182,16 +192,16 @@ static tsm_table place_nodes(workshop *shop, column trees) {
     return places;
 }
 
-static int32_t read_named_mode(workshop *shop, int32_t i) {
+static int read_named_mode(workshop *shop, int32_t i) {
     const char *name = tsm_onnx_string_at(shop->node, "nodes_modes", i);
     for (int mode = 0; name && mode < TSM_COUNT_OF(modes); mode++) {
-        if (modes[mode].name && strcmp(name, modes[mode].name) == 0) return modes[mode].outcomes;
+        if (modes[mode].name && strcmp(name, modes[mode].name) == 0) return mode;
     }
     TSM_INVALID(shop->graph,
                 "entry %d of nodes_modes is \"%.80s\", but it must be LEAF, or BRANCH_ and one of "
                 "LEQ, LT, GTE, GT, EQ and NEQ",
                 (int)i, name ? name : "");
-    return 0;
+    return LEAF;
 }
 
 static void link_named_nodes(workshop *shop, column trees, const tsm_table *places) {
@@ -202,10 +212,9 @@ static void link_named_nodes(workshop *shop, column trees, const tsm_table *plac
     sides[1] = read_column(shop, "nodes_truenodeids", NULL, trees.count);
     for (int32_t i = 0; i < trees.count && !tsm_failed(shop->graph); i++) {
         tsm_tree_node *branch = &shop->nodes[i];
-        branch->outcomes = read_named_mode(shop, i);
-        if (!branch->outcomes) continue;
-        if (integer_at(missing, i)) branch->outcomes |= TSM_IF_NAN;
-        branch->threshold = real_at(thresholds, i);
+        int mode = read_named_mode(shop, i);
+        if (mode == LEAF) continue;
+        set_test(branch, mode, real_at(thresholds, i), integer_at(missing, i));
         branch->feature = index_at(shop, features, i, INT32_MAX);
         for (int side = 0; side < 2; side++) {
             node_name child = {integer_at(trees, i), integer_at(sides[side], i)};
@@ -277,14 +286,11 @@ const void *tsm_tabulate_named_nodes(tsm_graph *graph, const tsm_onnx_node *node
 /* ---- Nodes that have positions ----
  * The table holds the branches, then the leaves, and then a node for each of membership_values. */
 
-/* Makes `branch` a test for NaN, and then one for each member of the set that starts at `*next`. */
+/* Follows `branch`, which tests for NaN, by a test for each member of the set at `*next`. */
 static void test_members(workshop *shop, tsm_tree_node *branch, column members, int64_t *next) {
     TSM_REQUIRE(shop->graph, *next < members.count, "membership_values has too few sets");
     tsm_tree_node test = *branch, *last = branch;
     test.outcomes = TSM_IF_EQUAL;
-    if (!(branch->outcomes & TSM_IF_NAN)) branch->next[1] = branch->next[0];
-    branch->outcomes = TSM_IF_NAN;
-    branch->threshold = 0;
     for (; *next < members.count && !isnan(real_at(members, *next)); ++*next) {
         last->next[0] = (int32_t)(shop->node_count - members.count + *next);
         last = &shop->nodes[last->next[0]];
@@ -306,9 +312,8 @@ static void link_placed_nodes(workshop *shop, column features, column members) {
     for (int64_t i = 0; i < count && !tsm_failed(shop->graph); i++) {
         tsm_tree_node *branch = &shop->nodes[i];
         int32_t mode = index_at(shop, kinds, i, MEMBER + 1);
-        branch->threshold = real_at(thresholds, i);
+        set_test(branch, mode, real_at(thresholds, i), integer_at(missing, i));
         branch->feature = index_at(shop, features, i, INT32_MAX);
-        branch->outcomes = modes[mode].outcomes | (integer_at(missing, i) ? TSM_IF_NAN : 0);
         for (int side = 0; side < 2; side++) {
             branch->next[side] =
                 integer_at(ends[side], i)
