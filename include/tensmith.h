@@ -22,6 +22,11 @@ extern "C" {
 /* The version of the library that is running, which may be newer than TSM_VERSION. */
 TSM_API const char *tsm_version(void);
 
+/* Lists the operators that the library runs, from `index` 0 until it returns NULL. The name is
+ * "Softmax", or "domain:Name" outside the default domain, and `*since` is an opset from which it
+ * runs. A name comes again for each later opset that is read differently. */
+TSM_API const char *tsm_operator_at(size_t index, int *since);
+
 /* ---- Errors --------------------------------------------------------------------------------- */
 
 typedef enum {

@@ -19,7 +19,7 @@ from tensmith.errors import (
 )
 from tensmith.exporter import export
 from tensmith.model import Model
-from tensmith.session import Session, Statistics, TensorInfo, instruction_sets
+from tensmith.session import Session, Statistics, TensorInfo, instruction_sets, operators
 from tensmith.tensor import Tensor
 
 __version__ = _core.version
@@ -43,5 +43,6 @@ __all__ = [
     "compat",
     "export",
     "instruction_sets",
+    "operators",
     "random",
 ]

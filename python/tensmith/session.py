@@ -48,6 +48,12 @@ class Statistics(NamedTuple):
     disk_cache_hits: int
 
 
+def operators() -> dict[str, int]:
+    """The first opset in which each operator runs, by "Name" or "domain:Name"."""
+    first = dict(sorted(_core.operators(), reverse=True))
+    return dict(sorted(first.items()))
+
+
 def instruction_sets() -> list[str]:
     """The instruction sets whose kernels this CPU can run, from the plainest to the best."""
     return [name for name, available in _core.instruction_sets() if available]

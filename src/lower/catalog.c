@@ -13,6 +13,17 @@ static const tsm_model_opset newest_opsets[] = {
 #define AS_TABLE(family) tsm_##family##_operators,
 static const tsm_operator *const families[] = {TSM_OPERATOR_FAMILIES(AS_TABLE)};
 
+const char *tsm_operator_at(size_t index, int *since) {
+    for (int i = 0; i < TSM_COUNT_OF(families); i++) {
+        for (const tsm_operator *row = families[i]; row->name; row++) {
+            if (index-- > 0) continue;
+            *since = row->since;
+            return row->name;
+        }
+    }
+    return NULL;
+}
+
 /* ---- Meanings ---- */
 
 /* `domain:name`, a NUL, the overload and the opset. Its start is the name that a row would have. */

@@ -13,6 +13,18 @@ static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return sets;
 }
 
+static PyObject *operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *rows = PyList_New(0);
+    const char *name;
+    int since;
+    for (size_t i = 0; rows && (name = tsm_operator_at(i, &since)); i++) {
+        PyObject *row = Py_BuildValue("si", name, since);
+        if (!row || PyList_Append(rows, row) < 0) Py_CLEAR(rows);
+        Py_XDECREF(row);
+    }
+    return rows;
+}
+
 static PyObject *describe_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     char *json = NULL;
     tsm_error error;
@@ -29,6 +41,7 @@ static PyMethodDef functions[] = {
     {"describe_cache", describe_cache, METH_NOARGS, NULL},
     {"clear_cache", clear_cache, METH_NOARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"operators", operators, METH_NOARGS, NULL},
     {"relabel_bfloat16", tsm_py_relabel_bfloat16, METH_O, NULL},
     {0},
 };
