@@ -353,31 +353,49 @@ void tsm_lower_scan(tsm_graph *graph, tsm_onnx_node *node) {
     }
 }
 
+/* How much of its sequences one item of the batch uses. The rest of its scan outputs is zeros. */
+static int64_t used_length(tsm_graph *graph, const tsm_integers *lengths, int64_t item,
+                           int64_t whole) {
+    if (item >= lengths->count) return whole;
+    int64_t length = lengths->items[item];
+    TSM_REQUIRE(graph, length >= 0 && length <= whole,
+                "sequence_lens holds %" PRId64 ", but the sequences have %" PRId64 " elements",
+                length, whole);
+    return tsm_clamp(length, 0, whole);
+}
+
 /* Opset 8 alone, where every input and output starts with a batch axis. */
 void tsm_lower_batched_scan(tsm_graph *graph, tsm_onnx_node *node) {
     loop self = begin_scan(graph, node, 1);
     if (tsm_failed(graph)) return;
     int count = tsm_onnx_output_count(node), input_count = self.state_count + self.sequence_count;
     int64_t batch = tsm_extent(self.inputs[0], 0);
-    if (tsm_onnx_optional_input(node, 0) || batch < 1 || batch > UNROLL_LIMIT) {
-        tsm_fail(graph, TSM_UNSUPPORTED,
-                 "sequence_lens must be left out, and the batch must be between 1 and %d",
-                 UNROLL_LIMIT);
+    if (batch < 1 || batch > UNROLL_LIMIT) {
+        tsm_fail(graph, TSM_UNSUPPORTED, "the batch must be between 1 and %d", UNROLL_LIMIT);
     }
+    tsm_value listed = tsm_onnx_optional_input(node, 0);
+    if (listed) tsm_require_shape(graph, listed, "sequence_lens", TSM_SHAPE(batch));
+    tsm_integers lengths = tsm_read_integers(graph, listed, "sequence_lens", UNROLL_LIMIT);
+    int64_t whole = tsm_extent(self.inputs[self.state_count], 1);
     tsm_value *parts = tsm_failed(graph) ? NULL : TSM_GRAPH_NEW(graph, tsm_value, count * batch);
     for (int64_t item = 0; item < batch && !tsm_failed(graph); item++) {
+        int64_t unused = whole - used_length(graph, &lengths, item, whole);
         for (int i = 0; i < input_count; i++) {
             tsm_value input = tsm_onnx_input(graph, node, 1 + i);
             if (tsm_rank(input) == 0 || tsm_extent(input, 0) != batch) {
                 tsm_fail(graph, TSM_INVALID_MODEL, "its inputs differ in their batch size");
             }
             input = tsm_slice_axis(graph, input, 0, item, 1, 1);
+            if (unused && i >= self.state_count)
+                input = tsm_pad_axis(graph, input, 0, 1, 0, -unused);
             self.inputs[i] = tsm_squeeze(graph, input, tsm_axis_bit(0));
         }
-        self.earlier_iterations = item * tsm_extent(self.inputs[self.state_count], 0);
+        self.earlier_iterations = item * whole;
         const tsm_value *results = run_scan(graph, self, "directions");
         for (int i = 0; results && i < count; i++) {
-            parts[i * batch + item] = tsm_unsqueeze(graph, results[i], tsm_axis_bit(0));
+            tsm_value part = tsm_unsqueeze(graph, results[i], tsm_axis_bit(0));
+            if (unused && i >= self.state_count) part = tsm_pad_axis(graph, part, 0, 1, 0, unused);
+            parts[i * batch + item] = part;
         }
     }
     for (int i = 0; i < count && !tsm_failed(graph); i++) {

@@ -219,6 +219,24 @@ def test_scan_of_opset_8_has_a_batch_axis(engine):
     compare(model, [{"h": wave(2, 3), "x": wave(2, 4, 3)}], engine)
 
 
+def test_scan_of_opset_8_takes_a_length_for_each_item():
+    model = parse("""(int64[3] n, float[3, 2] h, float[3, 4, 2] x) => (last, rows) {
+        last, rows = Scan <num_scan_inputs = 1, directions = [1],
+                           body = b (float[2] s, float[2] row) => (float[2] s2, float[2] out) {
+            s2 = Add(s, row)  out = Neg(s2)
+        }> (n, h, x)
+    }""")
+    model.opset_import[0].version = 8
+    session, h, x = tensmith.Session(model), wave(3, 2), wave(3, 4, 2)
+    last, rows = session.run({"n": np.int64([2, 4, 0]), "h": h, "x": x}).values()
+    for item, length in enumerate([2, 4, 0]):
+        sums = np.cumsum([h[item], *x[item, :length][::-1]], 0)
+        np.testing.assert_array_equal(last[item], sums[-1])
+        np.testing.assert_array_equal(rows[item], np.pad(-sums[1:], [(0, 4 - length), (0, 0)]))
+    with pytest.raises(tensmith.Error, match="sequence_lens holds 5"):
+        session.run({"n": np.int64([2, 5, 0]), "h": h, "x": x})
+
+
 def session_for(name):
     return tensmith.Session(parse(CASES[name][0], **CONSTANTS))
 

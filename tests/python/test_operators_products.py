@@ -31,6 +31,14 @@ FACTORS = [
 ]
 
 PRODUCTS = [
+    *(
+        Case(
+            f"{shape}", "Det", small(*shape, dtype=np.float64), reference=by_formula(np.linalg.det)
+        )
+        for shape in [(1, 1), (3, 2, 4, 4), (5, 11, 11), (2, 0, 0), (0, 3, 3)]
+    ),
+    Case("singular", "Det", np.float32([[0, 1, 2], [0, 3, 4], [0, 5, 7]])),
+    Case("permutation", "Det", np.eye(6, dtype=np.float32)[[3, 0, 5, 1, 2, 4]]),
     *(Case(f"{a}_{b}", "MatMul", small(*a), small(*b)) for a, b in FACTORS),
     *(
         Case("typed", "MatMul", small(7, 33, dtype=dtype), small(33, 19, dtype=dtype))

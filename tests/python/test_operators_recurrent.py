@@ -1,8 +1,8 @@
-"""RNN, GRU and LSTM."""
+"""RNN, GRU, LSTM and LinearAttention."""
 
 import numpy as np
 
-from operator_cases import FLOATS, Case, by_onnx, by_onnxruntime, each, small
+from operator_cases import FLOATS, Case, Random, by_onnx, by_onnxruntime, each, small
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, BATCH, FEATURES, HIDDEN = 5, 3, 4, 7
@@ -30,6 +30,22 @@ def layer(name, operator, *, lengths=None, given=8, dtype=np.float32, **keywords
     return Case(name, operator, *inputs[:given], hidden_size=HIDDEN, **keywords)
 
 
+def linear_attention(rule, queries, values, decays, rates, **keywords):
+    """Two heads of keys, each 5 deep, and `values` heads of values, each 7 wide."""
+    inputs = [
+        small(2, 13, queries * 5),
+        Random((2, 13, 10), low=-0.5, high=0.5),
+        small(2, 13, values * 7),
+        small(2, values, 5, 7),
+    ]
+    inputs += [
+        decays and Random((2, 13, decays), high=0),
+        rates and Random((2, 13, rates), low=0, high=1),
+    ]
+    keywords |= {"update_rule": rule, "q_num_heads": queries, "kv_num_heads": 2}
+    return Case(rule, "LinearAttention", *inputs, opset=29, outputs=3, **keywords)
+
+
 CASES = [
     *(
         layer(f"{direction}_{lengths}", operator, direction=direction, lengths=lengths)
@@ -44,6 +60,26 @@ CASES = [
     layer("clip", "GRU", clip=0.5),
     layer("coupled", "LSTM", input_forget=1),
     layer("activations", "RNN", direction="bidirectional", activations=["Relu", "Sigmoid"]),
+    layer("soft", "GRU", activations=["Softsign", "Softplus"]),
+    layer(
+        "parameters",
+        "LSTM",
+        direction="bidirectional",
+        activations=["HardSigmoid", "Elu", "ScaledTanh", "Sigmoid", "LeakyRelu", "Affine"],
+        activation_alpha=[0.3, 0.7, 1.2, 0.1, 0.6],
+        activation_beta=[0.4, 0.8, -0.2],
+    ),
+    layer(
+        "threshold",
+        "RNN",
+        activations=["ThresholdedRelu"],
+        activation_alpha=[0.3],
+        activation_beta=[0.0],
+    ),
+    linear_attention("linear", 6, 2, None, None),
+    linear_attention("gated", 2, 2, 10, None, scale=0.3),
+    linear_attention("delta", 4, 2, None, 1),
+    linear_attention("gated_delta", 2, 6, 6, 6, v_num_heads=6),
 ]
 
 
