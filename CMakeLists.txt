@@ -135,7 +135,7 @@ if(TENSMITH_TESTS)
   target_compile_definitions(tensmith_emulated PRIVATE TSM_TARGET=emulated TSM_VECTOR_BYTES=64
                                                        TSM_REGISTERS=32)
   target_compile_options(tensmith_emulated PRIVATE -O1 -Wno-psabi)
-  foreach(kernel attention matmul windows)
+  foreach(kernel attention matmul quantized windows)
     target_link_libraries(test_heavy_${kernel} PRIVATE tensmith_emulated)
   endforeach()
 endif()

@@ -14,6 +14,7 @@
     X(features)                  \
     X(flex_attention)            \
     X(fused_attention)           \
+    X(fused_quantization)        \
     X(indexing)                  \
     X(linear_attention)          \
     X(loss)                      \

@@ -50,16 +50,19 @@ static tsm_value count_elements(tsm_graph *graph, tsm_value x, const tsm_window 
     return tsm_pool(graph, TSM_OP_ADD, tsm_full(graph, x->dtype, &ones, 1), &window);
 }
 
-static void lower_average_pool(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+tsm_value tsm_onnx_average_pool(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x) {
     tsm_window declared = tsm_onnx_sliding_window(graph, node, x, NULL);
     tsm_window window = allow_overhang(graph, node, x, declared);
     tsm_value totals = tsm_pool(graph, TSM_OP_ADD, tsm_channels_last(graph, x), &window);
-    if (tsm_failed(graph)) return;
+    if (tsm_failed(graph)) return TSM_POISON;
     bool padding_counts = tsm_onnx_flag(node, "count_include_pad", false);
     tsm_value counts = count_elements(graph, x, &declared, window, padding_counts);
-    tsm_onnx_set_rounded(graph, node, 0,
-                         tsm_channels_first(graph, tsm_divide(graph, totals, counts)));
+    return tsm_channels_first(graph, tsm_divide(graph, totals, counts));
+}
+
+static void lower_average_pool(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_onnx_average_pool(graph, node, x));
 }
 
 /* Replaces each spatial axis of the channels-first `x` by two: the windows of `y`, and their taps.

@@ -4,9 +4,12 @@
 
 #include "lower/activation.h"
 #include "lower/families.h"
-#include "lower/formulas.h"
+#include "lower/quantization.h"
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_STATE, PEEPHOLES = FIRST_STATE + 2 };
+enum {
+    FIRST_SCALE = PEEPHOLES + 1
+}; /* Of a quantised LSTM, whose W and R each have two inputs more. */
 enum { MAX_STATES = 2, MAX_ACTIVATIONS = 3 };
 
 typedef enum {
@@ -214,6 +217,28 @@ static tsm_value direction_input(tsm_graph *graph, const layer *net, int index, 
                                                    : tsm_widen(graph, x);
 }
 
+/* W or R, as [depth, width]. Quantised ones are stored that way, and stay bytes: the passes leave
+ * them to the kernel to widen. What they multiply is not quantised. */
+static tsm_value direction_weights(tsm_graph *graph, const layer *net, int index, int direction,
+                                   int64_t depth, int64_t width) {
+    if (tsm_onnx_input_count(net->node) <= FIRST_SCALE) {
+        return direction_input(graph, net, index, direction, TSM_SHAPE(width, depth));
+    }
+    int scale = FIRST_SCALE + 2 * (index - WEIGHTS);
+    tsm_value parts[] = {tsm_onnx_typed_input(graph, net->node, index, TSM_INTEGER), TSM_POISON,
+                         TSM_POISON};
+    tsm_require_shape(graph, parts[0], index == WEIGHTS ? "W" : "R",
+                      TSM_SHAPE(net->directions, depth, width));
+    parts[1] = tsm_onnx_float_input(graph, net->node, scale);
+    parts[2] = tsm_onnx_input(graph, net->node, scale + 1);
+    for (int i = 0; i < TSM_COUNT_OF(parts); i++) {
+        tsm_require_rank(graph, parts[i], "a scale or a zero point", 1, i ? 2 : 3);
+        parts[i] = tsm_squeeze(graph, tsm_slice_axis(graph, parts[i], 0, direction, 1, 1),
+                               tsm_axis_bit(0));
+    }
+    return tsm_dequantize(graph, (tsm_quantized){parts[0], parts[1], parts[2]});
+}
+
 /* Runs a cell over time. `values` holds what the loop carries, before and after.
  * Beyond its length, a sequence keeps its states and outputs zeros. */
 static void run_cell(tsm_graph *graph, const layer *net, const cell *unit, tsm_value driven,
@@ -250,8 +275,8 @@ static void run_direction(tsm_graph *graph, const layer *net, int direction, boo
     int64_t hidden = net->hidden, width = net->kind->gates * hidden, batch = tsm_extent(net->x, 1);
     cell unit = {net->node, hidden};
     tsm_value weights =
-        direction_input(graph, net, WEIGHTS, direction, TSM_SHAPE(width, tsm_extent(net->x, 2)));
-    unit.recurrence = direction_input(graph, net, RECURRENCE, direction, TSM_SHAPE(width, hidden));
+        direction_weights(graph, net, WEIGHTS, direction, tsm_extent(net->x, 2), width);
+    unit.recurrence = direction_weights(graph, net, RECURRENCE, direction, hidden, width);
     tsm_value bias = direction_input(graph, net, BIAS, direction, TSM_SHAPE(2 * width));
     unit.recurrence_bias = tsm_slice_axis(graph, bias, 0, width, 1, width);
     if (tsm_onnx_optional_input(net->node, PEEPHOLES)) {
@@ -276,7 +301,8 @@ static void lower_recurrent(tsm_graph *graph, tsm_onnx_node *node) {
     layer net = {node, &kinds[tsm_onnx_variant(node)], tsm_onnx_float_input(graph, node, INPUT),
                  .directions = order == BOTH ? 2 : 1};
     net.batch_first = tsm_onnx_bounded(graph, node, "layout", 0, 0, 1);
-    int64_t hidden = tsm_extent(tsm_onnx_input(graph, node, RECURRENCE), -1);
+    int hidden_axis = tsm_onnx_input_count(node) > FIRST_SCALE ? -2 : -1;
+    int64_t hidden = tsm_extent(tsm_onnx_input(graph, node, RECURRENCE), hidden_axis);
     net.hidden = tsm_onnx_bounded(graph, node, "hidden_size", hidden, hidden, hidden);
     if (!tsm_require_rank(graph, net.x, "X", 3, 3)) return;
     if (net.batch_first) net.x = tsm_move_axis(graph, net.x, 0, 1);
@@ -316,5 +342,7 @@ const tsm_operator tsm_recurrent_operators[] = {
     {"RNN", 1, lower_recurrent, 3, 6, 2, RECURRENT " output_sequence:i", RNN},
     {"RNN", 7, lower_recurrent, 3, 6, 2, RECURRENT, RNN},
     {"RNN", 14, lower_recurrent, 3, 6, 2, RECURRENT " layout:i", RNN},
+    {"com.microsoft:DynamicQuantizeLSTM", 1, lower_recurrent, 3, FIRST_SCALE + 4, 3,
+     RECURRENT " input_forget:i", LSTM},
     {0},
 };

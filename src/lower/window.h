@@ -51,4 +51,7 @@ static inline tsm_value tsm_channels_first(tsm_graph *graph, tsm_value x) {
 tsm_value tsm_onnx_convolve(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x,
                             tsm_value weights);
 
+/* AveragePool, of the channels-first `x`. */
+tsm_value tsm_onnx_average_pool(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x);
+
 #endif

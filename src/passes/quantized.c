@@ -87,11 +87,20 @@ static int64_t merged_block(tsm_value source, const tsm_shape *blocks, tsm_axes 
     return whole == extent ? block : 1;
 }
 
+static bool maps_one_operand(tsm_value x) {
+    double number;
+    if (!tsm_is(x, TSM_ELEMENTWISE)) return false;
+    return x->operand_count == 1 ||
+           (x->operand_count == 2 && tsm_is_uniform(x->operands[1], &number));
+}
+
 /* The shape of blocks, laid from the origin, within each of which `x` is known to be constant. */
 static tsm_shape find_blocks(tsm_value x, int moves) {
     tsm_shape blocks = {tsm_rank(x)};
     for (int axis = 0; axis < blocks.rank; axis++) blocks.extents[axis] = 1;
-    if (!tsm_is(x, TSM_MOVEMENT) || moves == 2 * MAX_MOVES) return blocks;
+    if (moves == MAX_CHAIN) return blocks;
+    if (maps_one_operand(x)) return find_blocks(x->operands[0], moves + 1);
+    if (!tsm_is(x, TSM_MOVEMENT)) return blocks;
     tsm_value source = x->operands[0];
     tsm_shape before = find_blocks(source, moves + 1);
     if (x->primitive == TSM_OP_TRANSPOSE) return tsm_permute_shape(&before, x->permutation);

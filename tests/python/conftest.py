@@ -20,10 +20,9 @@ def instruction_set(request):
     return request.param
 
 
-@pytest.fixture(scope="session")
-def minilm():
-    """The path of the real all-MiniLM-L6-v2. Offline its tests are skipped, except in CI."""
-    file = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+def minilm_file(name):
+    """The path of a real all-MiniLM-L6-v2. Offline its tests are skipped, except in CI."""
+    file = "Xenova/all-MiniLM-L6-v2", f"onnx/{name}"
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(*file), str):
         return cached
     if not os.environ.get("CI"):
@@ -32,3 +31,13 @@ def minilm():
         except Exception as error:  # The hub's client has no one base class for its failures.
             pytest.skip(f"Hugging Face cannot be reached: {error}")
     return huggingface_hub.hf_hub_download(*file)
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return minilm_file("model.onnx")
+
+
+@pytest.fixture(scope="session")
+def minilm_int8():
+    return minilm_file("model_quantized.onnx")
