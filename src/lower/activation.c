@@ -3,6 +3,8 @@
 #include "lower/activation.h"
 
 #include <math.h>
+#include <string.h>
+#include <strings.h>
 
 #include "lower/families.h"
 #include "lower/formulas.h"
@@ -11,23 +13,23 @@ static tsm_value where_negative(tsm_graph *graph, tsm_value x, tsm_value replace
     return tsm_select(graph, tsm_is_below(graph, x, 0), replacement, x);
 }
 
-tsm_value tsm_rectify(tsm_graph *graph, tsm_value x) {
+static tsm_value rectify(tsm_graph *graph, tsm_value x) {
     return tsm_maximum(graph, x, tsm_like(graph, x, 0));
 }
 
 static void lower_relu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
-    tsm_onnx_set_output(graph, node, 0, tsm_rectify(graph, x));
+    tsm_onnx_set_output(graph, node, 0, rectify(graph, x));
 }
 
-tsm_value tsm_leaky_rectify(tsm_graph *graph, tsm_value x, float slope) {
+static tsm_value leaky_rectify(tsm_graph *graph, tsm_value x, float slope) {
     return where_negative(graph, x, tsm_times(graph, x, slope));
 }
 
 static void lower_leaky_relu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 0.01F);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_leaky_rectify(graph, x, alpha));
+    tsm_onnx_set_rounded(graph, node, 0, leaky_rectify(graph, x, alpha));
 }
 
 /* Before opset 7, a list of slopes has one for each channel. */
@@ -40,14 +42,14 @@ static void lower_prelu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, where_negative(graph, x, leak));
 }
 
-tsm_value tsm_threshold(tsm_graph *graph, tsm_value x, float limit) {
+static tsm_value threshold(tsm_graph *graph, tsm_value x, float limit) {
     tsm_value passes = tsm_is_above(graph, x, limit);
     return tsm_select(graph, passes, x, tsm_like(graph, x, 0));
 }
 
 static void lower_thresholded_relu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_threshold(graph, x, tsm_onnx_float(node, "alpha", 1)));
+    tsm_onnx_set_rounded(graph, node, 0, threshold(graph, x, tsm_onnx_float(node, "alpha", 1)));
 }
 
 static void lower_shrink(tsm_graph *graph, tsm_onnx_node *node) {
@@ -60,7 +62,7 @@ static void lower_shrink(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, y);
 }
 
-tsm_value tsm_exponential_unit(tsm_graph *graph, tsm_value x, float height, float width) {
+static tsm_value exponential_unit(tsm_graph *graph, tsm_value x, float height, float width) {
     tsm_value curve = tsm_expm1(graph, tsm_over(graph, x, width));
     return where_negative(graph, x, tsm_times(graph, curve, height));
 }
@@ -68,63 +70,64 @@ tsm_value tsm_exponential_unit(tsm_graph *graph, tsm_value x, float height, floa
 static void lower_elu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 1);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_exponential_unit(graph, x, alpha, 1));
+    tsm_onnx_set_rounded(graph, node, 0, exponential_unit(graph, x, alpha, 1));
 }
 
 static void lower_celu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 1);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_exponential_unit(graph, x, alpha, alpha));
+    tsm_onnx_set_rounded(graph, node, 0, exponential_unit(graph, x, alpha, alpha));
 }
 
 static void lower_selu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_value y = tsm_exponential_unit(graph, x, tsm_onnx_float(node, "alpha", 1.6732632F), 1);
+    tsm_value y = exponential_unit(graph, x, tsm_onnx_float(node, "alpha", 1.6732632F), 1);
     float gamma = tsm_onnx_float(node, "gamma", 1.050701F);
     tsm_onnx_set_rounded(graph, node, 0, tsm_times(graph, y, gamma));
 }
 
-tsm_value tsm_hard_sigmoid(tsm_graph *graph, tsm_value x, double slope, double middle) {
+static tsm_value hard_sigmoid(tsm_graph *graph, tsm_value x, double slope, double middle) {
     return tsm_clip(graph, tsm_plus(graph, tsm_times(graph, x, slope), middle), 0, 1);
 }
 
 static void lower_hard_sigmoid(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     float alpha = tsm_onnx_float(node, "alpha", 0.2F), beta = tsm_onnx_float(node, "beta", 0.5F);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_hard_sigmoid(graph, x, alpha, beta));
+    tsm_onnx_set_rounded(graph, node, 0, hard_sigmoid(graph, x, alpha, beta));
+}
+
+static tsm_value hard_swish(tsm_graph *graph, tsm_value x) {
+    return tsm_multiply(graph, x, hard_sigmoid(graph, x, 1.0 / 6, 0.5));
 }
 
 static void lower_hard_swish(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0),
-              gate = tsm_hard_sigmoid(graph, x, 1.0 / 6, 0.5);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
+    tsm_onnx_set_rounded(graph, node, 0, hard_swish(graph, tsm_onnx_float_input(graph, node, 0)));
 }
 
 /* log(1 + exp(x)), with the larger term taken out so that nothing overflows. */
-tsm_value tsm_softplus(tsm_graph *graph, tsm_value x) {
+static tsm_value softplus(tsm_graph *graph, tsm_value x) {
     tsm_value smaller = tsm_exp(graph, tsm_negate(graph, tsm_abs(graph, x)));
     tsm_value excess = tsm_log1p(graph, smaller);
-    return tsm_add(graph, tsm_rectify(graph, x), excess);
+    return tsm_add(graph, rectify(graph, x), excess);
 }
 
 static void lower_softplus(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_softplus(graph, x));
+    tsm_onnx_set_rounded(graph, node, 0, softplus(graph, x));
 }
 
 static void lower_mish(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0),
-              gate = tsm_tanh(graph, tsm_softplus(graph, x));
+    tsm_value x = tsm_onnx_float_input(graph, node, 0), gate = tsm_tanh(graph, softplus(graph, x));
     tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
 }
 
-tsm_value tsm_softsign(tsm_graph *graph, tsm_value x) {
+static tsm_value softsign(tsm_graph *graph, tsm_value x) {
     return tsm_divide(graph, x, tsm_plus(graph, tsm_abs(graph, x), 1));
 }
 
 static void lower_softsign(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_softsign(graph, x));
+    tsm_onnx_set_rounded(graph, node, 0, softsign(graph, x));
 }
 
 /* Gelu and Swish multiply `x` by a gate. GeGLU and SwiGLU then multiply by a second input. */
@@ -179,6 +182,71 @@ static void lower_biased_gelu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value gate = tsm_onnx_variant(node) == EXACT ? normal_distribution(graph, x)
                                                      : approximate_normal_distribution(graph, x);
     tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, x, gate));
+}
+
+/* ---- By name ---- */
+
+const tsm_activation *tsm_find_activation(const char *name) {
+    static const struct {
+        const char *name;
+        tsm_activation activation;
+    } known[] = {
+        {"Sigmoid", {TSM_SIGMOID}},
+        {"Tanh", {TSM_TANH}},
+        {"Relu", {TSM_RELU}},
+        {"Softsign", {TSM_SOFTSIGN}},
+        {"Softplus", {TSM_SOFTPLUS}},
+        {"LeakyRelu", {TSM_LEAKY_RELU, 1, 0.01F}},
+        {"ThresholdedRelu", {TSM_THRESHOLDED_RELU, 1, 1}},
+        {"Elu", {TSM_ELU, 1, 1}},
+        {"Affine", {TSM_AFFINE, 2, 1, 0}},
+        {"ScaledTanh", {TSM_SCALED_TANH, 2, 1, 1}},
+        {"HardSigmoid", {TSM_HARD_SIGMOID, 2, 0.2F, 0.5F}},
+    };
+    for (int i = 0; i < TSM_COUNT_OF(known); i++) {
+        if (strcasecmp(name, known[i].name) == 0) return &known[i].activation;
+    }
+    return NULL;
+}
+
+tsm_value tsm_activate(tsm_graph *graph, tsm_activation activation, tsm_value x) {
+    float alpha = activation.alpha, beta = activation.beta;
+    switch (activation.curve) {
+    case TSM_SIGMOID: return tsm_logistic(graph, x);
+    case TSM_RELU: return rectify(graph, x);
+    case TSM_SOFTSIGN: return softsign(graph, x);
+    case TSM_SOFTPLUS: return softplus(graph, x);
+    case TSM_LEAKY_RELU: return leaky_rectify(graph, x, alpha);
+    case TSM_THRESHOLDED_RELU: return threshold(graph, x, alpha);
+    case TSM_ELU: return exponential_unit(graph, x, alpha, 1);
+    case TSM_AFFINE: return tsm_plus(graph, tsm_times(graph, x, alpha), beta);
+    case TSM_SCALED_TANH:
+        return tsm_times(graph, tsm_tanh(graph, tsm_times(graph, x, beta)), alpha);
+    case TSM_HARD_SIGMOID: return hard_sigmoid(graph, x, alpha, beta);
+    case TSM_TANH: break;
+    }
+    return tsm_tanh(graph, x);
+}
+
+/* FusedConv lists its parameters, and FusedGemm names them. */
+tsm_value tsm_onnx_fused_activation(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x) {
+    const char *name = tsm_onnx_string(node, "activation", NULL);
+    if (!name) return x;
+    tsm_floats listed = tsm_onnx_floats(node, "activation_params");
+    if (strcmp(name, "Clip") == 0 && listed.count == 2) {
+        return tsm_clip(graph, x, listed.items[0], listed.items[1]);
+    }
+    if (strcmp(name, "HardSwish") == 0) return hard_swish(graph, x);
+    const tsm_activation *found = tsm_find_activation(name);
+    if (!found) {
+        return tsm_fail(graph, TSM_UNSUPPORTED, "the activation \"%.80s\" is not supported", name);
+    }
+    tsm_activation chosen = *found;
+    chosen.alpha =
+        listed.count > 0 ? listed.items[0] : tsm_onnx_float(node, "activation_alpha", chosen.alpha);
+    chosen.beta =
+        listed.count > 1 ? listed.items[1] : tsm_onnx_float(node, "activation_beta", chosen.beta);
+    return tsm_activate(graph, chosen, x);
 }
 
 const tsm_operator tsm_activation_operators[] = {

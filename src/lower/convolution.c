@@ -1,4 +1,5 @@
 /* Convolutions. Weights keep their own type: the kernel widens 16-bit floats as it reads them. */
+#include "lower/activation.h"
 #include "lower/families.h"
 #include "lower/window.h"
 
@@ -14,10 +15,16 @@ static void set_channels_first(tsm_graph *graph, tsm_onnx_node *node, tsm_value 
     tsm_onnx_set_output(graph, node, 0, tsm_channels_first(graph, rounded));
 }
 
+/* FusedConv may add a fourth input, before its activation. */
 static void lower_conv(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     tsm_value y = tsm_onnx_convolve(graph, node, x, tsm_onnx_same_type_input(graph, node, 1));
-    set_channels_first(graph, node, add_bias(graph, node, y));
+    y = add_bias(graph, node, y);
+    tsm_value residual = tsm_onnx_matching_input(graph, node, 3);
+    if (residual && tsm_require_shape(graph, residual, "Z", tsm_channels_first(graph, y)->shape)) {
+        y = tsm_add(graph, y, tsm_channels_last(graph, residual));
+    }
+    set_channels_first(graph, node, tsm_onnx_fused_activation(graph, node, y));
 }
 
 /* [channels, features / groups, taps...] becomes [features, taps reversed..., channels / groups].
@@ -118,5 +125,7 @@ const tsm_operator tsm_convolution_operators[] = {
     {"Conv", 1, lower_conv, 2, 3, 1, TSM_CONVOLUTION_ATTRIBUTES},
     {"ConvTranspose", 1, lower_conv_transpose, 2, 3, 1,
      TSM_CONVOLUTION_ATTRIBUTES " output_padding:I output_shape:I"},
+    {"com.microsoft:FusedConv", 1, lower_conv, 2, 4, 1,
+     TSM_CONVOLUTION_ATTRIBUTES " activation:s activation_params:F"},
     {0},
 };

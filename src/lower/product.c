@@ -1,4 +1,5 @@
 /* Matrix products. The second factor keeps its own type: the kernel widens 16-bit floats. */
+#include "lower/activation.h"
 #include "lower/families.h"
 #include "lower/formulas.h"
 #include "lower/repetition.h"
@@ -54,7 +55,7 @@ static void lower_gemm(tsm_graph *graph, tsm_onnx_node *node) {
         c = tsm_times(graph, tsm_cast(graph, c, y->dtype), beta);
         y = tsm_add(graph, y, tsm_broadcast(graph, c, y->shape));
     }
-    tsm_onnx_set_rounded(graph, node, 0, y);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_onnx_fused_activation(graph, node, y));
 }
 
 /* Every token is multiplied by every group's matrix, and its own are picked out afterwards. That
@@ -133,6 +134,8 @@ const tsm_operator tsm_product_operators[] = {
     {"Gemm", 11, lower_gemm, 2, 3, 1, "alpha:f beta:f transA:i transB:i"},
     {"GroupedMatMul", 29, lower_grouped_matmul, 3, 4, 1, "transB:i"},
     {"MatMul", 1, lower_matmul, 2, 2, 1, ""},
+    {"com.microsoft:FusedGemm", 1, lower_gemm, 2, 3, 1,
+     "alpha:f beta:f transA:i transB:i activation:s activation_alpha:f activation_beta:f"},
     {"com.microsoft:FusedMatMul", 1, lower_fused_matmul, 2, 2, 1,
      "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
     {0},

@@ -1,7 +1,5 @@
 /* RNN, GRU and LSTM. Each direction is a loop over time, whose body is one cell. The input's share
  * of every gate is computed beforehand, for all steps at once, in one large product. */
-#include <strings.h>
-
 #include "lower/activation.h"
 #include "lower/families.h"
 #include "lower/quantization.h"
@@ -12,44 +10,6 @@ enum {
 }; /* Of a quantised LSTM, whose W and R each have two inputs more. */
 enum { MAX_STATES = 2, MAX_ACTIVATIONS = 3 };
 
-typedef enum {
-    SIGMOID,
-    TANH,
-    RELU,
-    SOFTSIGN,
-    SOFTPLUS,
-    LEAKY_RELU,
-    THRESHOLDED_RELU,
-    ELU,
-    AFFINE,
-    SCALED_TANH,
-    HARD_SIGMOID
-} curve;
-
-typedef struct {
-    curve kind;
-    float alpha, beta;
-} activation;
-
-/* How many of alpha and beta each takes, and their defaults. */
-static const struct {
-    const char *name;
-    int parameters;
-    float alpha, beta;
-} curves[] = {
-    [SIGMOID] = {"Sigmoid"},
-    [TANH] = {"Tanh"},
-    [RELU] = {"Relu"},
-    [SOFTSIGN] = {"Softsign"},
-    [SOFTPLUS] = {"Softplus"},
-    [LEAKY_RELU] = {"LeakyRelu", 1, 0.01F},
-    [THRESHOLDED_RELU] = {"ThresholdedRelu", 1, 1},
-    [ELU] = {"Elu", 1, 1},
-    [AFFINE] = {"Affine", 2, 1, 0},
-    [SCALED_TANH] = {"ScaledTanh", 2, 1, 1},
-    [HARD_SIGMOID] = {"HardSigmoid", 2, 0.2F, 0.5F},
-};
-
 /* One direction of a layer. Its values belong to the graph around the loop. */
 typedef struct {
     const tsm_onnx_node *node;
@@ -57,7 +17,7 @@ typedef struct {
     tsm_value recurrence;      /* [hidden, gates * hidden] */
     tsm_value recurrence_bias; /* [gates * hidden] */
     tsm_value peepholes;       /* [3 * hidden], or NULL */
-    activation activations[MAX_ACTIVATIONS];
+    tsm_activation activations[MAX_ACTIVATIONS];
 } cell;
 
 /* Advances `states`, the first of which is the output. `driven` is the input's share of the gates.
@@ -67,7 +27,7 @@ typedef void cell_step(tsm_graph *graph, const cell *unit, tsm_value driven, tsm
 typedef struct {
     cell_step *step;
     int gates, states, activation_count;
-    curve activations[MAX_ACTIVATIONS];
+    const char *activations[MAX_ACTIVATIONS];
 } cell_kind;
 
 /* ---- Cells ---- */
@@ -77,21 +37,7 @@ static tsm_value activate(tsm_graph *graph, const cell *unit, int which, tsm_val
         float limit = tsm_onnx_float(unit->node, "clip", 0);
         x = tsm_clip(graph, x, -limit, limit);
     }
-    float alpha = unit->activations[which].alpha, beta = unit->activations[which].beta;
-    switch (unit->activations[which].kind) {
-    case SIGMOID: return tsm_logistic(graph, x);
-    case RELU: return tsm_rectify(graph, x);
-    case SOFTSIGN: return tsm_softsign(graph, x);
-    case SOFTPLUS: return tsm_softplus(graph, x);
-    case LEAKY_RELU: return tsm_leaky_rectify(graph, x, alpha);
-    case THRESHOLDED_RELU: return tsm_threshold(graph, x, alpha);
-    case ELU: return tsm_exponential_unit(graph, x, alpha, 1);
-    case AFFINE: return tsm_plus(graph, tsm_times(graph, x, alpha), beta);
-    case SCALED_TANH: return tsm_times(graph, tsm_tanh(graph, tsm_times(graph, x, beta)), alpha);
-    case HARD_SIGMOID: return tsm_hard_sigmoid(graph, x, alpha, beta);
-    case TANH: break;
-    }
-    return tsm_tanh(graph, x);
+    return tsm_activate(graph, unit->activations[which], x);
 }
 
 /* `count` gates from `first` on, of a value that has all gates along its last axis. */
@@ -152,9 +98,9 @@ static void step_lstm(tsm_graph *graph, const cell *unit, tsm_value driven, tsm_
 enum { RNN, GRU, LSTM };
 
 static const cell_kind kinds[] = {
-    [RNN] = {step_rnn, 1, 1, 1, {TANH}},
-    [GRU] = {step_gru, 3, 1, 2, {SIGMOID, TANH}},
-    [LSTM] = {step_lstm, 4, 2, 3, {SIGMOID, TANH, TANH}},
+    [RNN] = {step_rnn, 1, 1, 1, {"Tanh"}},
+    [GRU] = {step_gru, 3, 1, 2, {"Sigmoid", "Tanh"}},
+    [LSTM] = {step_lstm, 4, 2, 3, {"Sigmoid", "Tanh", "Tanh"}},
 };
 
 /* ---- Layers ---- */
@@ -172,33 +118,36 @@ typedef struct {
     bool batch_first;
 } layer;
 
-static curve read_curve(tsm_graph *graph, const layer *net, int position) {
+/* The activation at `position` of the list, with its default parameters. */
+static tsm_activation read_curve(tsm_graph *graph, const layer *net, int position) {
     int count = net->kind->activation_count;
-    if (!tsm_onnx_has(net->node, "activations")) return net->kind->activations[position % count];
-    const char *name = tsm_onnx_string_at(net->node, "activations", position);
+    const char *name = tsm_onnx_has(net->node, "activations")
+                           ? tsm_onnx_string_at(net->node, "activations", position)
+                           : net->kind->activations[position % count];
     if (!TSM_REQUIRE(graph, name, "activations must list %d for each direction", count)) {
-        return TANH;
+        return (tsm_activation){0};
     }
-    for (int i = 0; i < TSM_COUNT_OF(curves); i++) {
-        if (strcasecmp(name, curves[i].name) == 0) return (curve)i;
-    }
+    const tsm_activation *found = tsm_find_activation(name);
+    if (found) return *found;
     TSM_INVALID(graph, "ONNX has no activation \"%.80s\"", name);
-    return TANH;
+    return (tsm_activation){0};
 }
 
 /* The lists of alphas and betas have entries only for the activations that take them. */
-static activation read_activation(tsm_graph *graph, const layer *net, int direction, int which) {
+static tsm_activation read_activation(tsm_graph *graph, const layer *net, int direction,
+                                      int which) {
     int position = direction * net->kind->activation_count + which, alpha = 0, beta = 0;
     for (int earlier = 0; earlier < position; earlier++) {
-        int parameters = curves[read_curve(graph, net, earlier)].parameters;
+        int parameters = read_curve(graph, net, earlier).parameters;
         alpha += parameters > 0;
         beta += parameters > 1;
     }
-    curve kind = read_curve(graph, net, position);
+    tsm_activation chosen = read_curve(graph, net, position);
     tsm_floats alphas = tsm_onnx_floats(net->node, "activation_alpha");
     tsm_floats betas = tsm_onnx_floats(net->node, "activation_beta");
-    return (activation){kind, alpha < alphas.count ? alphas.items[alpha] : curves[kind].alpha,
-                        beta < betas.count ? betas.items[beta] : curves[kind].beta};
+    if (alpha < alphas.count) chosen.alpha = alphas.items[alpha];
+    if (beta < betas.count) chosen.beta = betas.items[beta];
+    return chosen;
 }
 
 /* One direction's part of an input, which is [directions, part...]. Zeros if it is left out. */

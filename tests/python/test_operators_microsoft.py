@@ -51,6 +51,18 @@ PRODUCTS = [
     ),
 ]
 
+IMAGE, FILTERS, MATRICES = small(2, 3, 7, 6), small(5, 3, 3, 2), (small(4, 7), small(9, 7), (9,))
+ACTIVATED = {"Relu": None, "Clip": [-0.5, 1.0], "LeakyRelu": [0.3], "HardSigmoid": [0.3, 0.4]}
+PRODUCTS += [
+    *(
+        microsoft(name, "FusedConv", IMAGE, FILTERS, activation=name, activation_params=parameters)
+        for name, parameters in ACTIVATED.items()
+    ),
+    microsoft("residual", "FusedConv", IMAGE, FILTERS, (5,), (2, 5, 5, 5), activation="Tanh"),
+    microsoft("Sigmoid", "FusedGemm", *MATRICES, transB=1, beta=0.5, activation="Sigmoid"),
+    microsoft("Elu", "FusedGemm", *MATRICES, transB=1, activation="Elu", activation_alpha=0.7),
+]
+
 ROWS, ROW = (2, 3, 37), (37,)
 EMBEDDINGS = (11, 37), (9, 37), (2, 37), ROW, ROW
 NORMALIZATIONS = [
