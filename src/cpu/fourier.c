@@ -6,8 +6,9 @@
 #include "base/pool.h"
 #include "cpu/step.h"
 
-/* Signals are transformed in groups, whose two buffers should stay near the first cache. */
-enum { GROUP_POINTS = 4096, LARGEST_GROUP = 16 };
+/* Signals are transformed in groups, whose two buffers should stay near the first cache. A power of
+ * two would put all of a butterfly's points in the same set of it. */
+enum { GROUP_POINTS = 1 << 14, LARGEST_GROUP = 6 };
 
 typedef struct {
     tsm_fourier_tables tables;
