@@ -140,8 +140,7 @@ static void lower_gather_block_quantized(tsm_graph *graph, tsm_onnx_node *node) 
 static tsm_quantized scattered_input(tsm_graph *graph, const tsm_onnx_node *node, int codes,
                                      int scale, int zero) {
     tsm_quantized x = {tsm_onnx_input(graph, node, codes)};
-    x.scale = tsm_onnx_float_input(graph, node, scale);
-    if (x.scale->count == 1) x.scale = tsm_reshape(graph, x.scale, TSM_SCALAR_SHAPE);
+    x.scale = tsm_onnx_scale(graph, node, scale);
     x.zero = tsm_onnx_parameter(graph, node, zero);
     return x;
 }

@@ -103,15 +103,15 @@ tsm_value tsm_multiply_bytes(tsm_graph *graph, tsm_quantized a, tsm_quantized b)
 }
 
 tsm_value tsm_product_scale(tsm_graph *graph, tsm_quantized a, tsm_quantized b) {
-    tsm_value a_scale = for_rows(graph, tsm_widen(graph, a.scale));
-    return tsm_multiply(graph, a_scale, tsm_widen(graph, b.scale));
+    return tsm_multiply(graph, for_rows(graph, a.scale), b.scale);
 }
 
 tsm_value tsm_requantize(tsm_graph *graph, tsm_value sums, tsm_value scale, tsm_quantized result) {
     scale = tsm_divide(graph, scale, for_rows(graph, tsm_widen(graph, result.scale)));
     scale = tsm_broadcast(graph, scale, sums->shape);
     tsm_value steps = tsm_multiply(graph, tsm_cast(graph, sums, scale->dtype), scale);
-    return tsm_quantize_steps(graph, steps, for_rows(graph, result.zero), result.zero->dtype);
+    tsm_dtype dtype = result.zero ? result.zero->dtype : TSM_UINT8;
+    return tsm_quantize_steps(graph, steps, for_rows(graph, result.zero), dtype);
 }
 
 tsm_value tsm_onnx_parameter(tsm_graph *graph, const tsm_onnx_node *node, int index) {
@@ -119,11 +119,14 @@ tsm_value tsm_onnx_parameter(tsm_graph *graph, const tsm_onnx_node *node, int in
     return x && x->count == 1 ? tsm_reshape(graph, x, TSM_SCALAR_SHAPE) : x;
 }
 
+tsm_value tsm_onnx_scale(tsm_graph *graph, const tsm_onnx_node *node, int index) {
+    tsm_value x = tsm_onnx_float_input(graph, node, index);
+    return x->count == 1 ? tsm_reshape(graph, x, TSM_SCALAR_SHAPE) : x;
+}
+
 /* The scale and the zero point that follow input `before`. */
 static tsm_quantized parameters_after(tsm_graph *graph, const tsm_onnx_node *node, int before) {
-    tsm_onnx_typed_input(graph, node, before + 1, TSM_FLOAT);
-    if (tsm_failed(graph)) return (tsm_quantized){TSM_POISON, TSM_POISON, TSM_POISON};
-    tsm_quantized x = {.scale = tsm_onnx_parameter(graph, node, before + 1)};
+    tsm_quantized x = {.scale = tsm_onnx_scale(graph, node, before + 1)};
     x.zero = tsm_onnx_parameter(graph, node, before + 2);
     return x;
 }

@@ -36,7 +36,8 @@ tsm_value tsm_requantize(tsm_graph *graph, tsm_value sums, tsm_value scale, tsm_
 /* Inputs `first`, `first + 1` and `first + 2`. A scale or zero point of one element is a scalar. */
 tsm_quantized tsm_onnx_quantized_input(tsm_graph *graph, const tsm_onnx_node *node, int first);
 
-/* An optional scale or zero point, as a scalar if it has one element. */
+/* A scale in its working type; and any input, or NULL. Each is a scalar if it has one element. */
+tsm_value tsm_onnx_scale(tsm_graph *graph, const tsm_onnx_node *node, int index);
 tsm_value tsm_onnx_parameter(tsm_graph *graph, const tsm_onnx_node *node, int index);
 
 tsm_rule tsm_lower_quantize, tsm_lower_dequantize;

@@ -136,6 +136,23 @@ def test_random_nodes_and_sorting_give_the_librarys_bits(tmp_path):
             np.testing.assert_array_equal(result, reference, strict=True)
 
 
+def test_quantized_weights_give_the_librarys_bits(tmp_path):
+    model = parse(
+        """(float[5, 37] x) => (exact, widened, small) {
+            q, step, zero = DynamicQuantizeLinear(x)  exact = MatMulInteger(q, codes, zero)
+            w = DequantizeLinear(codes, scale)  widened = MatMul(x, w)
+            small = Cast <to = 17> (widened)
+        }""",
+        codes=RANDOM.integers(-128, 128, (37, 70), np.int8),
+        scale=normal(70, scale=0.01),
+    )
+    tensmith.export(model, tmp_path)
+    make(tmp_path, f"CFLAGS={WARNINGS}")
+    inputs = {"x": normal(5, 37)}
+    expected = list(library_results(model, inputs))
+    assert_same_bits(run(tmp_path, inputs.values(), expected), expected)
+
+
 def test_each_kernel_gives_the_librarys_bits(kernels):
     steps = set(re.findall(r"Step \d+: (\w+)", (kernels / "model.c").read_text()))
     assert steps >= {"matmul", "convolution", "pool", "attention"}

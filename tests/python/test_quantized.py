@@ -326,3 +326,29 @@ def test_dequantized_weights_stay_small(name, dtype):
         if name not in DEQUANTIZED_ONCE:
             width = 1 if quantizes_input else 2 if operator == "Conv" else limits.bits / 8
             assert session.statistics.constant_bytes < (width + 0.5) * codes.size
+
+
+def test_float8_weights_are_kept_in_16_bits():
+    random = np.random.default_rng(0)
+    codes = random.standard_normal((131, 96)).astype(ml_dtypes.float8_e4m3fn)
+    stored, x = {"codes": codes, "scale": step(0.1, 96).draw(random)}, small(5, 131).draw(random)
+    model = qdq_model("MatMul", x, stored, {}, {}, quantizes_input=False)
+    session = tensmith.Session(model)
+    near_largest(session.run({"x": x})["y"], by_onnx(model, {"x": x})[0])
+    assert session.statistics.constant_bytes < 2.5 * codes.size
+
+
+def test_only_the_rows_that_are_looked_up_are_dequantized():
+    stored = {"codes": nibbles(ml_dtypes.int4, 900, 64), "scale": np.ones((900, 2), np.float32)}
+    session = tensmith.Session(qdq_model("Gather", ROWS, stored, {"block_size": 32}, {}, False))
+    kernels = session.profile({"x": ROWS})["kernels"]
+    assert max(np.prod(kernel["shape"]) for kernel in kernels) == ROWS.size * 64
+
+
+def test_product_of_small_floats_is_rounded_once():
+    dtype, random = ml_dtypes.float8_e4m3fn, np.random.default_rng(0)
+    a, b = (random.integers(-8, 8, shape).astype(dtype) for shape in [(9, 33), (33, 20)])
+    half, zero = np.float32(0.5), np.zeros((), dtype)
+    expected = (a.astype(np.float32) @ b.astype(np.float32) / 2).astype(dtype)
+    inputs = a, half, zero, b, half, zero, half, zero
+    Case("float8", "QLinearMatMul", *inputs, reference=lambda *_: [expected]).check()
