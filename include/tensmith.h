@@ -105,22 +105,38 @@ TSM_API size_t tsm_dtype_size(tsm_dtype dtype);
 
 #define TSM_MAX_RANK 16
 
-/* A dense row-major array in native byte order. `data` is aligned to the element's size. */
+/* What an input or an output is. Every kind but the first is a container, whose parts are tensors.
+ * An optional that holds a value is simply that value. */
+typedef enum {
+    TSM_TENSOR = 0,
+    TSM_SEQUENCE,     /* Its parts are its items, which have one type. */
+    TSM_MAP,          /* keys[n], then values[n]. */
+    TSM_MAP_SEQUENCE, /* keys[n], then values[maps, n]: maps with the same keys. Never an input. */
+    TSM_NOTHING       /* An empty optional. */
+} tsm_kind;
+
+/* A dense row-major array in native byte order, with `data` aligned to the element's size. Or else
+ * a container, whose `data` is an array of `part_count` tsm_tensors and whose shape is not used. */
 typedef struct {
     const char *name;
     tsm_dtype dtype;
     int rank;
     int64_t shape[TSM_MAX_RANK];
     void *data;
+    tsm_kind kind;
+    size_t part_count;
 } tsm_tensor;
 
-/* What is known about a tensor before a run. */
+/* What is known about a tensor before a run; or about a sequence's items, or a map's values. */
 typedef struct {
     const char *name;
     tsm_dtype dtype;            /* TSM_UNDEFINED if unknown. */
     int rank;                   /* -1 if unknown. */
     const int64_t *shape;       /* -1 for an extent that is chosen at run time. */
     const char *const *symbols; /* NULL, or for each axis the name of such an extent or NULL. */
+    tsm_kind kind;
+    tsm_dtype key_dtype; /* Of a map. */
+    int is_optional;     /* It may be TSM_NOTHING instead, which as an input may be left out. */
 } tsm_tensor_info;
 
 /* ---- Models --------------------------------------------------------------------------------- */
@@ -347,8 +363,10 @@ TSM_API const tsm_model *tsm_session_model(const tsm_session *session);
  * An output whose `data` is NULL is allocated: the call fills in its type, shape and data, and the
  * caller releases the data with tsm_free(). Otherwise the result is written to `data`, and the type
  * and shape must be the result's. Such an output may be exactly an input's memory, which is then
- * updated in place; any other overlap is an error. Strings are always allocated, in one block with
- * their text, and a run that gives strings can update no variable and no input.
+ * updated in place; any other overlap is an error.
+ *
+ * Containers and strings are always allocated, each output as one block: releasing its `data` also
+ * releases its parts and their text. A run that gives strings can update no variable and no input.
  *
  * A run that fails changes no variable and no input. Runs that update variables take turns. */
 TSM_API tsm_status tsm_session_run(tsm_session *session, const tsm_tensor *inputs,

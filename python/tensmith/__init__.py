@@ -19,7 +19,14 @@ from tensmith.errors import (
 )
 from tensmith.exporter import export
 from tensmith.model import Model
-from tensmith.session import Session, Statistics, TensorInfo, instruction_sets, operators
+from tensmith.session import (
+    ContainerInfo,
+    Session,
+    Statistics,
+    TensorInfo,
+    instruction_sets,
+    operators,
+)
 from tensmith.tensor import Tensor
 
 __version__ = _core.version
@@ -28,6 +35,7 @@ __all__ = [
     "ArgumentError",
     "Builder",
     "CancelledError",
+    "ContainerInfo",
     "Error",
     "FileError",
     "InputError",

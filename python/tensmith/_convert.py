@@ -102,3 +102,11 @@ def to_array(value: object, target: DType | None, name: str) -> NDArray[Any]:
         f'input "{name}" is {array.dtype.name}, but the model takes {target.name}, which cannot '
         "hold every value of that type; convert it with astype()"
     )
+
+
+def to_maps(parts: list[NDArray[Any]]) -> dict[Any, Any] | list[dict[Any, Any]]:
+    """The dict that an array of keys and one of values stand for; or one for each row of values."""
+    keys, values = (part.tolist() for part in parts)
+    if parts[1].ndim == 1:
+        return dict(zip(keys, values, strict=True))
+    return [dict(zip(keys, row, strict=True)) for row in values]

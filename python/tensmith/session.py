@@ -12,8 +12,9 @@ from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.model import Model, ModelSource
 
 Device: TypeAlias = Literal["cpu", "cuda", "opencl"]
-# These two are in the order of their enumerations in tensmith.h.
+# These three are in the order of their enumerations in tensmith.h.
 Compile: TypeAlias = Literal["auto", "always", "never"]
+Kind: TypeAlias = Literal["tensor", "sequence", "map", "sequence of maps"]
 Engine: TypeAlias = Literal["optimized", "unoptimized", "reference"]
 
 
@@ -22,6 +23,7 @@ class SupportsDLPack(Protocol):
 
 
 TensorLike: TypeAlias = ArrayLike | SupportsDLPack
+InputLike: TypeAlias = "TensorLike | Sequence[TensorLike] | Mapping[Any, Any] | None"
 
 
 class TensorInfo(NamedTuple):
@@ -33,6 +35,30 @@ class TensorInfo(NamedTuple):
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
+
+
+class ContainerInfo(TensorInfo):
+    """An input or an output that is no plain tensor.
+
+    Its dtype and shape are those of a sequence's items, a map's values or an optional's tensor.
+    """
+
+    kind: Kind
+    key_dtype: np.dtype[Any] | None
+    is_optional: bool
+
+    def __repr__(self) -> str:
+        more = "".join(f", {name}={value!r}" for name, value in vars(self).items())
+        return f"{super().__repr__()[:-1]}{more})"
+
+
+def _to_info(fields: tuple[Any, ...]) -> TensorInfo:
+    if len(fields) == len(TensorInfo._fields):
+        return TensorInfo(*fields)
+    *tensor, kind, key_dtype, is_optional = fields
+    info = ContainerInfo(*tensor)
+    info.kind, info.key_dtype, info.is_optional = get_args(Kind)[kind], key_dtype, is_optional
+    return info
 
 
 class Statistics(NamedTuple):
@@ -139,12 +165,14 @@ class Session:
 
     def run(
         self,
-        inputs: Mapping[str, TensorLike],
+        inputs: Mapping[str, InputLike],
         outputs: Sequence[str] | None = None,
         *,
         out: Mapping[str, NDArray[Any]] | None = None,
-    ) -> dict[str, NDArray[Any]]:
+    ) -> dict[str, Any]:
         """Compute `outputs`: any of the model's named tensors, and by default its own outputs.
+
+        A tensor is an array, a sequence a list, a map a dict, and an empty optional None.
 
         An output that has an array in `out` is written there. That array may be one of the inputs,
         which is then updated in place.
@@ -173,24 +201,24 @@ class Session:
             raise ArgumentError(f"seed is {seed!r}; it must be an integer from 0 to 2**64 - 1")
         self._handle.set_seed(int(seed))
 
-    def profile(self, inputs: Mapping[str, TensorLike], runs: int = 1) -> dict[str, Any]:
+    def profile(self, inputs: Mapping[str, InputLike], runs: int = 1) -> dict[str, Any]:
         """The plan for `inputs`, with each kernel's mean time over `runs`. Updates no variable."""
         return self._handle.profile(inputs, _count("runs", runs))
 
     @property
     def inputs(self) -> list[TensorInfo]:
         """The inputs that a run must be given."""
-        return [TensorInfo(*info) for info in self._handle.inputs()]
+        return [_to_info(info) for info in self._handle.inputs()]
 
     @property
     def optional_inputs(self) -> list[TensorInfo]:
         """The inputs that take their initializer's value unless a run is given them."""
-        return [TensorInfo(*info) for info in self._handle.optional_inputs()]
+        return [_to_info(info) for info in self._handle.optional_inputs()]
 
     @property
     def outputs(self) -> list[TensorInfo]:
         """The model's outputs."""
-        return [TensorInfo(*info) for info in self._handle.outputs()]
+        return [_to_info(info) for info in self._handle.outputs()]
 
     @property
     def variables(self) -> Variables:

@@ -31,3 +31,14 @@ tsm_label tsm_format_extents(int rank, const int64_t *extents) { return format("
 tsm_label tsm_format_type(tsm_dtype dtype, int rank, const int64_t *extents) {
     return format(tsm_dtype_name(dtype), rank, extents);
 }
+
+const char *tsm_describe_kind(tsm_kind kind) {
+    switch (kind) {
+    case TSM_TENSOR: return "a tensor";
+    case TSM_SEQUENCE: return "a sequence";
+    case TSM_MAP: return "a map";
+    case TSM_MAP_SEQUENCE: return "a sequence of maps";
+    case TSM_NOTHING: return "an empty optional";
+    }
+    return "of an unknown kind";
+}

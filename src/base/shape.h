@@ -50,4 +50,6 @@ typedef struct {
 tsm_label tsm_format_extents(int rank, const int64_t *extents);               /* [8, 128] */
 tsm_label tsm_format_type(tsm_dtype dtype, int rank, const int64_t *extents); /* int64[8, 128] */
 
+const char *tsm_describe_kind(tsm_kind kind); /* a sequence */
+
 #endif

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "builder/builder.h"
-#include "graph/build.h"
+#include "lower/container.h"
 
 /* Bit p stands for probe p. */
 typedef unsigned probe_set;
@@ -42,6 +42,7 @@ typedef struct {
     bool is_staged; /* A rule has read run-time values. */
     int probe, answers;
     tsm_graph *graphs[TSM_PROBES];
+    const tsm_value *results[TSM_PROBES];
     probe_set succeeded;
 } inference;
 
@@ -156,7 +157,7 @@ static void run_probe(inference *self, int probe, const guess *guessed) {
     }
     tsm_lowering *lowering =
         tsm_lowering_create(graph, workshop->program, bindings, self->uses.count);
-    if (lowering) tsm_lower(lowering, self->wanted, self->output_count);
+    if (lowering) self->results[probe] = tsm_lower(lowering, self->wanted, self->output_count);
     self->graphs[probe] = graph;
     if (!tsm_failed(graph)) self->succeeded |= 1U << probe;
     /* A rule may have a table as long as an extent, which a large probe makes too long. */
@@ -297,7 +298,7 @@ static void conclude_elements(const inference *self, int index, tsm_built_tensor
         if (!has(self->succeeded, probe)) continue;
         tsm_graph *graph = self->graphs[probe];
         any = (tsm_sample){tensor->info.shape,
-                           keep_elements(self, graph, graph->outputs.items[index])};
+                           keep_elements(self, graph, self->results[probe][index])};
         if (!any.elements) return;
         found[probe] = any;
     }
@@ -313,11 +314,12 @@ static void conclude_elements(const inference *self, int index, tsm_built_tensor
 
 static void conclude(const inference *self, int index, tsm_built_tensor *tensor) {
     tsm_sample found[TSM_PROBES] = {0};
-    tsm_value first = self->graphs[__builtin_ctz(self->succeeded)]->outputs.items[index];
+    tsm_value first = self->results[__builtin_ctz(self->succeeded)][index];
     bool has_rank = trusts_ranks(self), has_extents = trusts_extents(self);
     for (int probe = 0; probe < TSM_PROBES; probe++) {
         if (!has(self->succeeded, probe)) continue;
-        tsm_value value = self->graphs[probe]->outputs.items[index];
+        tsm_value value = self->results[probe][index];
+        if (tsm_as_container(value)) return; /* Only tensors are followed. */
         has_rank = has_rank && tsm_rank(value) == tsm_rank(first);
         found[probe].extents = value->shape->extents;
     }

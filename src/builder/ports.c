@@ -7,6 +7,12 @@ static void check_dtype(tsm_workshop *workshop, const char *name, tsm_dtype dtyp
                 tsm_dtype_name(dtype));
 }
 
+static void check_kind(tsm_workshop *workshop, const char *name, bool is_container) {
+    if (!is_container) return;
+    tsm_abandon(workshop, TSM_UNSUPPORTED,
+                "\"%s\" is no tensor, and a builder declares only tensors", name);
+}
+
 static void check_rank(tsm_workshop *workshop, const char *name, int rank, int lowest) {
     if (rank >= lowest && rank <= TSM_MAX_RANK) return;
     tsm_abandon(workshop, TSM_INVALID_ARGUMENT, "\"%s\" has %d axes, but may have 0 to %d", name,
@@ -22,6 +28,7 @@ static void check_size(tsm_workshop *workshop, const char *name, int rank, const
 
 tsm_model_tensor tsm_keep_tensor(tsm_workshop *workshop, const tsm_tensor *tensor,
                                  const char *name) {
+    check_kind(workshop, name, tensor->kind != TSM_TENSOR);
     check_dtype(workshop, name, tensor->dtype);
     check_rank(workshop, name, tensor->rank, 0);
     check_size(workshop, name, tensor->rank, tensor->shape);
@@ -44,6 +51,7 @@ tsm_model_tensor tsm_keep_tensor(tsm_workshop *workshop, const tsm_tensor *tenso
 
 static tsm_tensor_info keep_info(tsm_workshop *workshop, const tsm_tensor_info *info,
                                  const char *name) {
+    check_kind(workshop, name, info->kind != TSM_TENSOR || info->is_optional);
     if (info->dtype != TSM_UNDEFINED) check_dtype(workshop, name, info->dtype);
     check_rank(workshop, name, info->rank, -1);
     int rank = (int)tsm_max(info->rank, 0);

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "lower/container.h"
 
 enum { LONGEST_PREFIX = 40 };
 
@@ -78,14 +79,28 @@ static void refuse_host_work(tsm_graph *graph) {
     }
 }
 
+static void refuse_container(tsm_graph *graph, const char *name, tsm_kind kind) {
+    if (kind == TSM_TENSOR) return;
+    tsm_fail(graph, TSM_UNSUPPORTED, "\"%s\" is %s, but exported code takes and gives only tensors",
+             name, tsm_describe_kind(kind));
+}
+
 static const tsm_plan *make_plan(tsm_graph *graph, const tsm_session *session,
                                  const tsm_export_options *options) {
+    for (int i = 0; i < session->inputs.count; i++) {
+        refuse_container(graph, session->inputs.infos[i].name, session->inputs.infos[i].kind);
+    }
     const tsm_binding *bindings = tsm_fix_inputs(graph, &session->inputs, options);
     if (tsm_failed(graph)) return NULL;
     graph->stager = refuse_stage;
     tsm_lowering *lowering =
         tsm_lowering_create(graph, session->program, bindings, session->inputs.count);
-    if (lowering) tsm_lower(lowering, session->outputs.tensors, session->outputs.count);
+    const tsm_ports *outputs = &session->outputs;
+    const tsm_value *results =
+        lowering ? tsm_lower(lowering, outputs->tensors, outputs->count) : NULL;
+    for (int i = 0; results && i < outputs->count; i++) {
+        refuse_container(graph, outputs->infos[i].name, tsm_kind_of(results[i]));
+    }
     refuse_host_work(graph);
     /* Shapes that do not fit together may be the caller's fault. */
     if (graph->error.status == TSM_INVALID_MODEL && options->shape_count) {

@@ -52,6 +52,8 @@ tsm_value tsm_capture(tsm_graph *graph, tsm_value value) {
     if (value == TSM_POISON) {
         return tsm_fail(graph, TSM_INVALID_MODEL, "an operand could not be built");
     }
+    if (!value->graph)
+        return tsm_fail(graph, TSM_INVALID_MODEL, "a container is given where a tensor is needed");
     assert(graph->parent && "the value belongs to no enclosing graph");
     return import(graph, value, 0);
 }

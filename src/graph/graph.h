@@ -200,6 +200,10 @@ static inline int tsm_body_count(tsm_value x) {
     return x->primitive == TSM_OP_IF ? 2 : x->primitive == TSM_OP_LOOP;
 }
 
+static inline bool tsm_is_host_result(tsm_value x) {
+    return x->primitive == TSM_OP_PROJECT && x->operands[0]->primitive == TSM_OP_HOST;
+}
+
 /* For messages: `tsm_type_of(x).text` is "float32[8, 128]". */
 static inline tsm_label tsm_type_of(tsm_value x) {
     return tsm_format_type(x->dtype, x->shape->rank, x->shape->extents);

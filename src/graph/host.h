@@ -2,6 +2,7 @@
  * Nothing sees inside one, so it cannot be fused, differentiated or exported. It is for strings,
  * and for the few algorithms that are no array program. A function that finds out how large its
  * result is fills the start of one that is large enough, and gives the count for tsm_read().
+ * Project the results before reading it, or the function runs again in the next stage.
  *
  * A string element points to immutable, NUL-terminated text, or is NULL for the empty string. The
  * text belongs to the model, to the caller's input or to the run. A node that gives strings is

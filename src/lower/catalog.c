@@ -164,6 +164,7 @@ static const struct {
     [TSM_KIND_INTEGERS] = {'I', "a list of integers"},
     [TSM_KIND_STRINGS] = {'S', "a list of strings"},
     [TSM_KIND_SPARSE_TENSOR] = {'p', "a sparse tensor"},
+    [TSM_KIND_TYPE] = {'y', "a type"},
 };
 
 static const char *describe_kind(tsm_model_kind kind) {

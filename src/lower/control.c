@@ -70,9 +70,9 @@ const tsm_operator tsm_control_operators[] = {
     {"Constant", 1, NULL, 0, 0, 1,
      "value:t sparse_value:p value_float:f value_floats:F value_int:i value_ints:I value_string:s "
      "value_strings:S"},
-    {"Identity", 1, lower_identity, 1, 1, 1, ""},
+    {"Identity", 1, lower_identity, 1, 1, 1, "", .takes_containers = true},
     {"If", 1, lower_if, 1, 1, TSM_VARIADIC, "then_branch:g! else_branch:g!"},
-    {"Loop", 1, tsm_lower_loop, 0, TSM_VARIADIC, TSM_VARIADIC, "body:g!"},
+    {"Loop", 1, tsm_lower_loop, 0, TSM_VARIADIC, TSM_VARIADIC, "body:g!", .takes_containers = true},
     {"Scan", 8, tsm_lower_batched_scan, 0, TSM_VARIADIC, TSM_VARIADIC,
      "body:g! num_scan_inputs:i! directions:I"},
     {"Scan", 9, tsm_lower_scan, 1, TSM_VARIADIC, TSM_VARIADIC,

@@ -200,6 +200,7 @@ static void unroll(tsm_graph *graph, loop self, const loop_body *trial, tsm_valu
     for (int64_t number = 0; should_run(graph, &self, number, condition); number++) {
         iteration next = iterate(graph, &self, tsm_integer(graph, TSM_INT64, number), results);
         if (!next.values) return;
+        self.node->carried = (tsm_values){next.values, self.state_count + self.scan_count};
         condition = next.condition;
         memcpy(results, next.values, (size_t)self.state_count * sizeof *results);
         for (int i = 0; i < self.scan_count; i++) {

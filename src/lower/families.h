@@ -18,6 +18,7 @@
     X(indexing)                  \
     X(linear_attention)          \
     X(loss)                      \
+    X(maps)                      \
     X(margins)                   \
     X(ngrams)                    \
     X(normalization)             \
@@ -30,10 +31,13 @@
     X(random)                    \
     X(recurrent)                 \
     X(reduction)                 \
+    X(regex)                     \
     X(regions)                   \
     X(reshaping)                 \
     X(resize)                    \
     X(sampling)                  \
+    X(selection)                 \
+    X(sequence)                  \
     X(signal)                    \
     X(slicing)                   \
     X(sorting)                   \

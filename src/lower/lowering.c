@@ -7,6 +7,7 @@
 #include <assert.h>
 
 #include "base/error.h"
+#include "lower/container.h"
 #include "lower/resolved.h"
 
 _Static_assert(TSM_FOLD_LIMIT <= TSM_SMALL_TENSOR, "folding would read a mapped file");
@@ -22,6 +23,7 @@ typedef struct frame {
     const bool *needed;  /* By tensor; NULL if every step is. */
     tsm_value iteration; /* Of a loop's body; otherwise NULL. */
     int position;
+    const tsm_onnx_node *node; /* The one at that position, while its rule runs. */
 } frame;
 
 struct tsm_lowering {
@@ -75,7 +77,8 @@ static void explain_failure(tsm_graph *graph, const tsm_onnx_node *node) {
     for (int i = 0; i < step->input_count; i++) {
         if (!node->inputs[i] || node->inputs[i] == TSM_POISON) continue;
         tsm_report_more(&graph->error, "\n  input %d, \"%.300s\", is %s", i,
-                        name_of(lowering, step->uses.items[i]), tsm_type_of(node->inputs[i]).text);
+                        name_of(lowering, step->uses.items[i]),
+                        tsm_describe_value(node->inputs[i]).text);
     }
 }
 
@@ -96,13 +99,18 @@ static void lower_step(tsm_graph *graph, tsm_lowering *lowering, const tsm_step 
     for (int i = 0; i < step->input_count; i++) {
         int tensor = step->uses.items[i];
         inputs[i] = tensor == TSM_ABSENT ? NULL : value_of(graph, lowering, tensor);
+        if (inputs[i] && tsm_as_container(inputs[i]) && step->row && !step->row->takes_containers) {
+            tsm_fail(graph, TSM_INVALID_MODEL, "input %d must be a tensor", i);
+        }
     }
     for (int i = 0; i < step->output_count; i++) {
         if (step->outputs[i] != TSM_ABSENT) lowering->values[step->outputs[i]] = NULL;
     }
     tsm_onnx_node node = {lowering, step, inputs};
+    lowering->innermost->node = &node;
     if (!tsm_failed(graph)) (step->row ? step->row->rule : lower_call)(graph, &node);
     if (tsm_failed(graph)) explain_failure(graph, &node);
+    lowering->innermost->node = NULL;
 }
 
 static bool is_pending(const frame *open, const tsm_step *step) {
@@ -211,12 +219,13 @@ tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
     return lowering;
 }
 
-void tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count) {
+const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count) {
     tsm_graph *graph = lowering->graph;
     const tsm_block *main = lowering->program->main;
     assert(main->first_tensor == 0);
     bool *needed = TSM_GRAPH_NEW(graph, bool, main->end_tensor);
-    if (!needed) return;
+    tsm_value *values = TSM_GRAPH_NEW(graph, tsm_value, wanted_count);
+    if (!needed || !values) return NULL;
     const tsm_numbers results = {(int *)wanted, wanted_count, wanted_count};
     tsm_mark_uses(main, &results, needed);
     for (int i = main->steps.count - 1; i >= 0; i--) {
@@ -225,7 +234,18 @@ void tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count) {
     }
     lower_steps(graph, lowering, (frame){.block = main, .results = &results, .needed = needed});
     for (int i = 0; i < wanted_count && !tsm_failed(graph); i++) {
-        tsm_add_output(graph, value_of(graph, lowering, wanted[i]));
+        values[i] = value_of(graph, lowering, wanted[i]);
+        tsm_values parts = tsm_parts_of(&values[i]);
+        for (int j = 0; j < parts.count; j++) tsm_add_output(graph, parts.items[j]);
+    }
+    return tsm_failed(graph) ? NULL : values;
+}
+
+static void add_live_parts(tsm_graph *graph, tsm_value value, tsm_values *live) {
+    tsm_values parts = tsm_parts_of(&value);
+    for (int i = 0; i < parts.count; i++) {
+        if (parts.items[i]->graph != graph) continue;
+        if (!TSM_PUSH(graph->arena, live, parts.items[i])) tsm_fail_allocation(graph);
     }
 }
 
@@ -237,8 +257,7 @@ static void add_live(tsm_lowering *lowering, const tsm_numbers *tensors, bool *s
         if (tensor == TSM_ABSENT || seen[tensor]) continue;
         seen[tensor] = true;
         tsm_value value = lowering->values[tensor];
-        if (!value || value->graph != graph) continue;
-        if (!TSM_PUSH(graph->arena, live, value)) tsm_fail_allocation(graph);
+        if (value) add_live_parts(graph, value, live);
     }
 }
 
@@ -251,6 +270,9 @@ tsm_values tsm_lowering_live_values(tsm_lowering *lowering) {
             if (is_pending(open, step)) add_live(lowering, &step->uses, seen, &live);
         }
         add_live(lowering, open->results, seen, &live);
+        for (int i = 0; open->node && i < open->node->carried.count; i++) {
+            add_live_parts(lowering->graph, open->node->carried.items[i], &live);
+        }
     }
     return live;
 }

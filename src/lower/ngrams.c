@@ -83,13 +83,16 @@ static int64_t width_of(tsm_graph *graph, const tsm_onnx_node *node) {
     return last + 1;
 }
 
-/* Weights go by the result's columns, as in ONNX Runtime and in onnx's own evaluator. */
+/* Weights are listed as the pool's n-grams are, which onnx's own evaluator overlooks. */
 static tsm_value weigh(tsm_graph *graph, const tsm_onnx_node *node, tsm_value counts) {
     enum { TF, IDF, TFIDF };
     int mode = tsm_onnx_choice(graph, node, "mode", "TF, IDF, TFIDF");
     if (mode == IDF) counts = tsm_minimum(graph, counts, tsm_scalar(graph, TSM_FLOAT32, 1));
     if (mode == TF || !tsm_onnx_floats(node, "weights").count) return counts;
-    return tsm_multiply(graph, counts, tsm_weight(graph, tsm_onnx_tensor(node, "weights")));
+    tsm_value weights = tsm_weight(graph, tsm_onnx_tensor(node, "weights"));
+    tsm_value columns = tsm_weight(graph, tsm_onnx_tensor(node, "ngram_indexes"));
+    tsm_value ones = tsm_full(graph, TSM_FLOAT32, TSM_SHAPE(tsm_extent(counts, 1)), 1);
+    return tsm_multiply(graph, counts, tsm_scatter(graph, ones, columns, weights, 0, TSM_REPLACE));
 }
 
 static void lower_tf_idf_vectorizer(tsm_graph *graph, tsm_onnx_node *node) {

@@ -21,8 +21,10 @@ void tsm_nest(tsm_resolver *resolver) {
 
 static void check_port(tsm_resolver *resolver, const char *role, const tsm_model_value *port) {
     const tsm_tensor_info *info = &port->info;
-    if (port->container) {
-        tsm_refuse(resolver, TSM_UNSUPPORTED, "%s \"%s\" has type %s; only tensors are supported",
+    if (port->is_foreign || (info->kind == TSM_MAP_SEQUENCE && strcmp(role, "input") == 0)) {
+        tsm_refuse(resolver, TSM_UNSUPPORTED,
+                   "%s \"%s\" has an unsupported %s type; tensors, sequences and maps of them, and "
+                   "optionals of those are supported",
                    role, info->name, port->container);
     }
     if (info->dtype != TSM_UNDEFINED) tsm_check_dtype(resolver, role, info->name, info->dtype);

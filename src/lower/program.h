@@ -52,9 +52,10 @@ tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
                                   const tsm_binding *bindings, int binding_count);
 
 /* Lowers the nodes that the `wanted` tensors need, and adds those to the graph's outputs in order.
+ * A container adds its parts. Returns the wanted values, or NULL after failing the graph.
  * The same arguments, and the same answers from the stager, give the same nodes with the same ids.
  */
-void tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count);
+const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count);
 
 /* For the stager: the values of the main graph that the rest of this lowering may still use, the
  * current node's inputs included. A stage keeps what they need, so that it is not computed again.

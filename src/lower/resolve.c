@@ -152,7 +152,7 @@ static void resolve_attributes(tsm_resolver *resolver, const argument_list *give
         const argument *attribute = &given->items[i];
         if (attribute->value->kind == TSM_KIND_GRAPH) {
             attributes[i].body = resolve_graph(resolver, attribute->value->graphs, attribute->home);
-        } else {
+        } else if (attribute->value->kind != TSM_KIND_TYPE) {
             attributes[i].tensor = as_tensor(resolver, attribute->value);
         }
     }

@@ -23,7 +23,7 @@ typedef struct {
     const tsm_model_attribute *value; /* Its own name may be the one that a caller gave it. */
     const char *name;
     const tsm_block *body;          /* Of a graph. */
-    const tsm_model_tensor *tensor; /* The value as one, unless it is a graph. */
+    const tsm_model_tensor *tensor; /* The value as one, unless it is a graph or a type. */
 } tsm_step_attribute;
 
 /* A node, resolved. */
@@ -82,6 +82,7 @@ struct tsm_onnx_node {
     const tsm_step *step;
     const tsm_value *inputs;
     tsm_value iteration; /* A loop sets this to an int64 scalar before it lowers its body. */
+    tsm_values carried;  /* What an unrolled loop's last iteration gave, for a stage to keep. */
 };
 
 /* The node's graph attribute `name`, or NULL if it is absent. */

@@ -24,11 +24,13 @@ typedef struct {
     int min_inputs, max_inputs; /* The first `min_inputs` are present. TSM_VARIADIC: no limit. */
     int max_outputs;            /* Likewise. */
     /* Those it understands, as "name:kind" with spaces between; a `!` after the kind marks one that
-     * is required. Kinds: i, f, s, t, p, g (integer, float, string, tensor, sparse tensor, graph)
-     * and I, F, S for lists. Any other attribute, or kind, is refused when the model is opened. */
+     * is required. Kinds: i, f, s, t, p, g (integer, float, string, tensor, sparse tensor, graph),
+     * y (a type, which is not read) and I, F, S for lists. Any other attribute, or kind, is refused
+     * when the model is opened. */
     const char *attributes;
     int variant;              /* For a rule that serves several rows: often a tsm_primitive. */
     tsm_preparation *prepare; /* May be NULL. */
+    bool takes_containers;    /* Otherwise its rule is only given tensors: see container.h. */
 } tsm_operator;
 
 /* Each family's file defines `const tsm_operator tsm_<family>_operators[]`, ending in {0}, and has

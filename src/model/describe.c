@@ -86,7 +86,8 @@ static void print_key(tsm_text *text, int position, const char *key) {
 }
 
 static void print_value(tsm_text *text, const tsm_model_value *value) {
-    const tsm_tensor_info *info = &value->info;
+    const tsm_tensor_info unshaped = {value->info.name, .rank = -1};
+    const tsm_tensor_info *info = value->container ? &unshaped : &value->info;
     tsm_text_print(text, "{\"name\": ");
     tsm_text_json(text, info->name);
     tsm_text_print(text, ", \"dtype\": ");

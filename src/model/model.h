@@ -64,6 +64,7 @@ struct tsm_model_sparse {
 typedef struct {
     tsm_tensor_info info;  /* The rank may exceed TSM_MAX_RANK. */
     const char *container; /* NULL for a tensor; otherwise "sequence", "map" and so on. */
+    bool is_foreign;       /* No tsm_kind stands for its type, as for a sequence of sequences. */
     tsm_span type;         /* The encoded type. If it is empty, `info` is all there is to say. */
     tsm_spans rest;
 } tsm_model_value;

@@ -48,18 +48,49 @@ static void read_tensor_type(tsm_reader *reader, const tsm_field *source, tsm_te
     }
 }
 
+static const char *container_name(int field_number) {
+    switch (field_number) {
+    case TYPE_SEQUENCE: return "sequence";
+    case TYPE_MAP: return "map";
+    case TYPE_OPAQUE: return "opaque";
+    case TYPE_SPARSE_TENSOR: return "sparse tensor";
+    case TYPE_OPTIONAL: return "optional";
+    default: return NULL;
+    }
+}
+
+/* Adds one more container to what `info` is wrapped in. False if no kind stands for that. */
+static bool enter_container(tsm_tensor_info *info, int field_number) {
+    bool is_outermost = info->kind == TSM_TENSOR;
+    if (field_number == TYPE_OPTIONAL && is_outermost && !info->is_optional) {
+        info->is_optional = true;
+    } else if (field_number == TYPE_SEQUENCE && is_outermost) {
+        info->kind = TSM_SEQUENCE;
+    } else if (field_number == TYPE_MAP && (is_outermost || info->kind == TSM_SEQUENCE)) {
+        info->kind = is_outermost ? TSM_MAP : TSM_MAP_SEQUENCE;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* It recurs once for each container that is entered, and so at most three deep. */
 static void read_type(tsm_reader *reader, const tsm_field *source, tsm_model_value *value) {
-    value->type = tsm_field_string(reader, source);
-    tsm_span message = source->bytes;
+    tsm_span message = tsm_field_bytes(reader, source);
     for (tsm_field field; tsm_next_field(reader, &message, &field);) {
-        switch (field.number) {
-        case TYPE_TENSOR: read_tensor_type(reader, &field, &value->info); break;
-        case TYPE_SEQUENCE: value->container = "sequence"; break;
-        case TYPE_MAP: value->container = "map"; break;
-        case TYPE_OPAQUE: value->container = "opaque"; break;
-        case TYPE_SPARSE_TENSOR: value->container = "sparse tensor"; break;
-        case TYPE_OPTIONAL: value->container = "optional"; break;
-        default: break;
+        if (field.number == TYPE_TENSOR) read_tensor_type(reader, &field, &value->info);
+        if (!container_name(field.number)) continue;
+        if (!value->container) value->container = container_name(field.number);
+        value->is_foreign |= !enter_container(&value->info, field.number);
+        if (value->is_foreign) continue;
+        bool is_map = field.number == TYPE_MAP;
+        tsm_span parts = tsm_field_bytes(reader, &field);
+        for (tsm_field part; tsm_next_field(reader, &parts, &part);) {
+            if (is_map && part.number == MAP_KEY) {
+                value->info.key_dtype = (tsm_dtype)tsm_field_integer(reader, &part);
+            }
+            if (part.number == (is_map ? MAP_VALUE : CONTAINER_ITEM))
+                read_type(reader, &part, value);
         }
     }
 }
@@ -70,7 +101,10 @@ static void append_value(tsm_reader *reader, const tsm_field *source, tsm_model_
     for (tsm_field field; tsm_next_field(reader, &message, &field);) {
         switch (field.number) {
         case VALUE_NAME: value.info.name = tsm_field_name(reader, &field); break;
-        case VALUE_TYPE: read_type(reader, &field, &value); break;
+        case VALUE_TYPE:
+            value.type = tsm_field_string(reader, &field);
+            read_type(reader, &field, &value);
+            break;
         default: tsm_keep_field(reader, &field, &value.rest);
         }
     }

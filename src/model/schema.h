@@ -99,6 +99,8 @@ enum {
 };
 
 enum { TENSOR_TYPE_DTYPE = 1, TENSOR_TYPE_SHAPE = 2 };
+enum { CONTAINER_ITEM = 1 }; /* Of a sequence's type, and an optional's. */
+enum { MAP_KEY = 1, MAP_VALUE = 2 };
 enum { SHAPE_AXIS = 1 };
 enum { AXIS_EXTENT = 1, AXIS_SYMBOL = 2 };
 

@@ -66,9 +66,7 @@ static bool is_left_to_backend(const tsm_planner *planner, tsm_value node) {
     const tsm_node_state *state = state_of(planner, node);
     if (node->primitive == TSM_OP_LITERAL || node->primitive == TSM_OP_WEIGHT) return true;
     if (!node->is_constant || !planner->options.hoist_constants) return false;
-    if (state->is_packed) return true;
-    if (node->primitive == TSM_OP_PROJECT && node->operands[0]->primitive == TSM_OP_HOST)
-        return true;
+    if (state->is_packed || tsm_is_host_result(node)) return true;
     return state->is_worked_on && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE) &&
            (int64_t)tsm_bytes(node) <= state->weight_bytes;
 }

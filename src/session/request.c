@@ -17,7 +17,8 @@ static tsm_status check_memory(const tsm_tensor *tensor, const char *role, const
                                tsm_error *error) {
     int64_t count = tsm_checked_count(tensor->rank, tensor->shape);
     size_t size = tsm_dtype_size(tensor->dtype);
-    const char *fault = count < 0                        ? "has an impossible shape"
+    const char *fault = tensor->kind != TSM_TENSOR       ? "is not marked as a tensor"
+                        : count < 0                      ? "has an impossible shape"
                         : !size                          ? "has a type that is not supported"
                         : !count                         ? NULL
                         : !tensor->data                  ? "has no data"
@@ -37,8 +38,8 @@ static bool is_as_declared(const tsm_tensor *tensor, const tsm_tensor_info *info
     return true;
 }
 
-tsm_status tsm_check_input(const tsm_tensor *tensor, const tsm_tensor_info *info,
-                           tsm_error *error) {
+static tsm_status check_tensor(const tsm_tensor *tensor, const tsm_tensor_info *info,
+                               tsm_error *error) {
     tsm_status status = check_memory(tensor, "input", info->name, error);
     if (status != TSM_OK || is_as_declared(tensor, info)) return status;
     tsm_report(error, TSM_INVALID_INPUT, "input \"%s\" is %s, but the model takes %s%s", info->name,
@@ -57,6 +58,44 @@ tsm_status tsm_check_input(const tsm_tensor *tensor, const tsm_tensor_info *info
     return TSM_INVALID_INPUT;
 }
 
+/* Only the type of a sequence's items is checked: models declare their shapes loosely. */
+static tsm_status check_sequence(const tsm_tensor *items, size_t count, const tsm_tensor_info *info,
+                                 tsm_error *error) {
+    tsm_status status = TSM_OK;
+    for (size_t i = 0; i < count && status == TSM_OK; i++) {
+        tsm_tensor_info item = {info->name, info->dtype ? info->dtype : items->dtype, .rank = -1};
+        status = check_tensor(&items[i], &item, error);
+    }
+    return status;
+}
+
+static tsm_status check_map(const tsm_tensor *parts, const tsm_tensor_info *info,
+                            tsm_error *error) {
+    tsm_tensor_info keys = {info->name, info->key_dtype, 1, (const int64_t[]){-1}};
+    tsm_tensor_info values = {info->name, info->dtype, 1, parts[0].shape};
+    tsm_status status = check_tensor(&parts[0], &keys, error);
+    return status == TSM_OK ? check_tensor(&parts[1], &values, error) : status;
+}
+
+tsm_status tsm_check_input(const tsm_tensor *tensor, const tsm_tensor_info *info,
+                           tsm_error *error) {
+    if (tensor->kind == TSM_NOTHING && info->is_optional) return TSM_OK;
+    if (tensor->kind != info->kind) {
+        return tsm_report(error, TSM_INVALID_INPUT, "input \"%s\" is %s, but the model takes %s",
+                          info->name, tsm_describe_kind(tensor->kind),
+                          tsm_describe_kind(info->kind));
+    }
+    if (tensor->kind == TSM_TENSOR) return check_tensor(tensor, info, error);
+    size_t count = tensor->part_count;
+    if ((count && !tensor->data) ||
+        (tensor->kind == TSM_MAP ? count != 2 : count > INT32_MAX / 2)) {
+        return tsm_report(error, TSM_INVALID_INPUT,
+                          "input \"%s\" has no parts, or too many or too few", info->name);
+    }
+    return tensor->kind == TSM_MAP ? check_map(tensor->data, info, error)
+                                   : check_sequence(tensor->data, count, info, error);
+}
+
 tsm_status tsm_prepare_output(const tsm_session *session, tsm_tensor *tensor, const char *name,
                               const tsm_type *type, tsm_error *error) {
     const tsm_shape *shape = &type->shape;
@@ -67,6 +106,8 @@ tsm_status tsm_prepare_output(const tsm_session *session, tsm_tensor *tensor, co
             error, TSM_INVALID_INPUT, "output \"%s\" is %s, but was given room for %s", name,
             tsm_format_type(type->dtype, shape->rank, shape->extents).text, type_of(tensor).text);
     }
+    tensor->kind = TSM_TENSOR;
+    tensor->part_count = 0;
     tensor->dtype = type->dtype;
     tensor->rank = shape->rank;
     memcpy(tensor->shape, shape->extents, sizeof tensor->shape);
@@ -154,14 +195,18 @@ static tsm_status read_inputs(tsm_runner *runner, const tsm_tensor *inputs, size
         slot->value = &inputs[i];
     }
     for (int i = 0; i < runner->slots.count; i++) {
-        const tsm_slot *slot = &runner->slots.items[i];
-        if (slot->value) {
-            if (!TSM_PUSH(&runner->arena, &runner->inputs, slot->value->data)) {
+        static const tsm_tensor nothing = {.kind = TSM_NOTHING};
+        tsm_slot *slot = &runner->slots.items[i];
+        if (!slot->value && i < runner->session->inputs.count) {
+            if (!slot->info->is_optional)
+                return reject_input(runner, slot->info->name, "is missing", error);
+            slot->value = &nothing;
+        }
+        for (size_t j = 0; slot->value && j < tsm_part_count(slot->value); j++) {
+            if (!TSM_PUSH(&runner->arena, &runner->inputs, tsm_part_at(slot->value, j)->data)) {
                 return tsm_out_of_memory(error);
             }
             runner->given_count++;
-        } else if (i < runner->session->inputs.count) {
-            return reject_input(runner, slot->info->name, "is missing", error);
         }
     }
     return TSM_OK;
@@ -193,10 +238,11 @@ static tsm_status find_overwritten(const tsm_runner *runner, const tsm_tensor *o
     }
     for (int i = 0, input = 0; i < runner->slots.count && status == TSM_OK; i++) {
         const tsm_slot *slot = &runner->slots.items[i];
-        if (!slot->value) continue;
-        if (slot->info && overlap(output, slot->value)) {
-            if (*overwritten >= 0 || output->data != slot->value->data ||
-                tsm_tensor_bytes(output) != tsm_tensor_bytes(slot->value)) {
+        for (size_t j = 0; slot->value && j < tsm_part_count(slot->value); j++, input++) {
+            const tsm_tensor *given = tsm_part_at(slot->value, j);
+            if (!slot->info || !overlap(output, given)) continue;
+            if (*overwritten >= 0 || output->data != given->data ||
+                tsm_tensor_bytes(output) != tsm_tensor_bytes(given)) {
                 return tsm_report(error, TSM_INVALID_INPUT,
                                   "output \"%s\" overlaps input \"%s\" in memory; it may only be "
                                   "exactly the memory of one input",
@@ -204,7 +250,6 @@ static tsm_status find_overwritten(const tsm_runner *runner, const tsm_tensor *o
             }
             *overwritten = input;
         }
-        input++;
     }
     return status;
 }
@@ -248,15 +293,24 @@ static bool want_updates(tsm_runner *runner) {
     return true;
 }
 
+/* Each part's type and shape, and then the kind. No type is numbered 0. */
+static void write_input(tsm_text *key, const tsm_tensor *given) {
+    for (size_t i = 0; given && i < tsm_part_count(given); i++) {
+        const tsm_tensor *part = tsm_part_at(given, i);
+        uint8_t head[] = {(uint8_t)part->dtype, (uint8_t)part->rank};
+        tsm_text_append(key, head, sizeof head);
+        tsm_text_append(key, part->shape, (size_t)part->rank * sizeof(int64_t));
+    }
+    uint8_t tail[] = {0, given ? (uint8_t)given->kind : UINT8_MAX};
+    tsm_text_append(key, tail, sizeof tail);
+}
+
 static void write_key(tsm_runner *runner) {
     tsm_text *key = &runner->key;
     key->length = 0;
     key->failed = false;
     for (int i = 0; i < runner->slots.count - runner->session->variable_count; i++) {
-        const tsm_tensor *given = runner->slots.items[i].value;
-        uint8_t head[] = {given ? (uint8_t)given->dtype : 0, given ? (uint8_t)given->rank : 0};
-        tsm_text_append(key, head, sizeof head);
-        if (given) tsm_text_append(key, given->shape, (size_t)given->rank * sizeof(int64_t));
+        write_input(key, runner->slots.items[i].value);
     }
     size_t bytes = (size_t)runner->wanted.count * sizeof(int);
     tsm_text_append(key, &runner->wanted.count, sizeof(int));

@@ -93,44 +93,39 @@ tsm_status tsm_advance(tsm_runner *runner, tsm_stage *stage, tsm_error *error) {
     return status;
 }
 
-/* Copying strings out can fail, which must not happen once anything has been overwritten. */
-static tsm_status check_string_output(const tsm_runner *runner, const tsm_tensor *output,
-                                      const char *name, tsm_error *error) {
-    bool overwrites = false;
-    for (int i = 0; i < runner->overwrites.count; i++)
-        overwrites |= runner->overwrites.items[i] >= 0;
-    if (!output->data && !overwrites) return TSM_OK;
-    return tsm_report(error, TSM_UNSUPPORTED,
-                      "output \"%s\" holds strings, so it cannot be given memory, and its run can "
-                      "update no variable and no input",
-                      name);
+/* Prepares the caller's outputs, and lists where each of the stage's goes. */
+static tsm_status place_results(const tsm_runner *runner, const tsm_stage *stage,
+                                tsm_tensor *outputs, size_t count, void **addresses,
+                                tsm_error *error) {
+    int placed = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = tsm_output_name(runner->session, outputs, i);
+        tsm_status status = tsm_prepare_result(runner, &outputs[i], name, &stage->layouts[i],
+                                               &stage->outputs[placed], error);
+        if (status != TSM_OK) return status;
+        for (size_t j = 0; j < tsm_part_count(&outputs[i]); j++) {
+            addresses[placed++] = tsm_part_at(&outputs[i], j)->data;
+        }
+    }
+    for (int i = (int)count; i < runner->wanted.count; i++) {
+        addresses[placed++] = runner->inputs.items[runner->overwrites.items[i]];
+    }
+    return TSM_OK;
 }
 
 static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outputs, size_t count,
                          tsm_error *error) {
     /* The list holds the memory that the caller gave, if any, and then where each output goes. */
     runner->outputs.count = 0;
-    for (int i = 0; i <= 2 * stage->output_count; i++) {
-        void *given = (size_t)i < count ? outputs[i].data : NULL;
+    for (size_t i = 0; i <= count + (size_t)stage->output_count; i++) {
+        void *given = i < count ? outputs[i].data : NULL;
         if (!TSM_PUSH(&runner->arena, &runner->outputs, given)) return tsm_out_of_memory(error);
     }
-    void **given = runner->outputs.items, **addresses = given + stage->output_count;
-    tsm_status status = TSM_OK;
-    for (size_t i = 0; i < count && status == TSM_OK; i++) {
-        const char *name = tsm_output_name(runner->session, outputs, i);
-        if (stage->outputs[i].dtype == TSM_STRING)
-            status = check_string_output(runner, &outputs[i], name, error);
-        if (status != TSM_OK) break;
-        status = tsm_prepare_output(runner->session, &outputs[i], name, &stage->outputs[i], error);
-        addresses[i] = outputs[i].data;
-    }
-    for (int i = (int)count; i < stage->output_count; i++) {
-        addresses[i] = runner->inputs.items[runner->overwrites.items[i]];
-    }
+    void **given = runner->outputs.items, **addresses = given + count;
+    tsm_status status = place_results(runner, stage, outputs, count, addresses, error);
     if (status == TSM_OK) status = execute(runner, stage, addresses, error);
     for (size_t i = 0; i < count && status == TSM_OK; i++) {
-        if (outputs[i].dtype == TSM_STRING)
-            status = tsm_own_strings(runner->session, &outputs[i], error);
+        status = tsm_own_strings(runner->session, &outputs[i], error);
     }
     for (size_t i = 0; i < count && status != TSM_OK; i++) {
         if (!given[i]) tsm_free(outputs[i].data);
@@ -143,7 +138,7 @@ static tsm_status run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t cou
                              tsm_error *error) {
     tsm_session *session = runner->session;
     tsm_stage *stage;
-    while ((stage = tsm_cache_find(session, &runner->key)) && !stage->ends_run) {
+    while ((stage = tsm_cache_find(session, &runner->key)) && !stage->layouts) {
         tsm_status status = tsm_advance(runner, stage, error);
         if (status != TSM_OK) return status;
     }

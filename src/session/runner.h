@@ -4,7 +4,7 @@
 
 #include "session/session.h"
 
-/* A tensor that the graph takes as an input. */
+/* A value that the graph takes as an input. */
 typedef struct {
     int tensor;
     const tsm_tensor *value;     /* NULL for an optional input that is not given. */
@@ -31,8 +31,8 @@ struct tsm_runner {
     size_t workspace_bytes;
 
     /* The request. Slots are the inputs, the optional inputs, any random state and the variables,
-     * in that order, and those that are given are the graph's inputs. Variables' updates follow the
-     * wanted tensors. */
+     * in that order, and the parts of those that are given are the graph's inputs. Variables'
+     * updates follow the wanted tensors. */
     TSM_LIST(tsm_slot) slots;
     TSM_LIST(int) wanted, overwrites;
     int given_count;
@@ -75,10 +75,14 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
 
 void tsm_free_runners(tsm_session *session);
 
-/* ---- strings.c ---- */
+/* ---- results.c ---- */
 
-/* Replaces the data of a tensor of strings with one block that has their text too. */
-tsm_status tsm_own_strings(const tsm_session *session, tsm_tensor *tensor, tsm_error *error);
+/* tsm_prepare_output(), for any kind of output. `types` are those of its parts. */
+tsm_status tsm_prepare_result(const tsm_runner *runner, tsm_tensor *output, const char *name,
+                              const tsm_layout *layout, const tsm_type *types, tsm_error *error);
+
+/* Moves an output that has strings, once it is computed, to a block that has their text too. */
+tsm_status tsm_own_strings(const tsm_session *session, tsm_tensor *output, tsm_error *error);
 
 /* ---- profile.c ---- */
 

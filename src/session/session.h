@@ -62,6 +62,13 @@ const void *tsm_constant_data(const tsm_constant *constant);
 
 /* ---- stage.c: under the planning lock ---- */
 
+/* Which of the last stage's outputs, taken in order, make up one of the run's. */
+typedef struct {
+    tsm_kind kind;
+    tsm_dtype dtype;
+    int part_count;
+} tsm_layout;
+
 /* A graph that is ready to run. Unless it ends the run, its first output is its guard, and all of
  * its outputs are further inputs to the stages after it. */
 typedef struct {
@@ -72,7 +79,7 @@ typedef struct {
     TSM_LIST(tsm_constant *) constants;
     tsm_type *outputs;
     int output_count;
-    bool ends_run;
+    const tsm_layout *layouts; /* NULL unless it ends the run. */
 
     int users; /* These two are under the cache lock. */
     uint64_t last_used;
@@ -116,7 +123,7 @@ tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables
 
 /* ---- request.c: checks a caller's tensors ---- */
 
-/* That `tensor` is well formed, and has the type and the shape that `info` declares. */
+/* That `tensor` is well formed, and has the kind, the type and the shape that `info` declares. */
 tsm_status tsm_check_input(const tsm_tensor *tensor, const tsm_tensor_info *info, tsm_error *error);
 
 /* Allocates `tensor`, or checks that the caller's has the type. */
@@ -124,6 +131,15 @@ tsm_status tsm_prepare_output(const tsm_session *session, tsm_tensor *tensor, co
                               const tsm_type *type, tsm_error *error);
 
 size_t tsm_tensor_bytes(const tsm_tensor *tensor);
+
+/* A tensor is its own one part. */
+static inline size_t tsm_part_count(const tsm_tensor *value) {
+    return value->kind == TSM_TENSOR ? 1 : value->kind == TSM_NOTHING ? 0 : value->part_count;
+}
+
+static inline const tsm_tensor *tsm_part_at(const tsm_tensor *value, size_t index) {
+    return value->kind == TSM_TENSOR ? value : (const tsm_tensor *)value->data + index;
+}
 
 /* Adds `lead` and the ports' names to the message. */
 void tsm_list_ports(tsm_error *error, const char *lead, const tsm_ports *ports);

@@ -7,7 +7,7 @@
  * order. */
 #include "base/error.h"
 #include "base/machine.h"
-#include "graph/build.h"
+#include "lower/container.h"
 #include "session/runner.h"
 
 typedef struct {
@@ -44,6 +44,8 @@ static void choose_outputs(stager *s, tsm_graph *graph, tsm_value guard) {
     bool has_room = TSM_PUSH(graph->arena, &s->known, guard);
     for (int id = graph->nodes.count - 1; id >= 0 && has_room; id--) {
         tsm_value node = graph->nodes.items[id];
+        /* A rule that reads a host function's count goes on to use its other results. */
+        if (tsm_is_host_result(node) && is_stage_result(flags, node)) flags[id] |= IS_WANTED_LATER;
         if (!(flags[id] & IS_WANTED_LATER) || flags[id] & IS_KNOWN) continue;
         if (node == guard || node->is_constant) continue;
         if (is_stage_result(flags, node)) {
@@ -55,19 +57,30 @@ static void choose_outputs(stager *s, tsm_graph *graph, tsm_value guard) {
     if (!has_room) tsm_fail_allocation(graph);
 }
 
-/* The stage for the runner's present key: from the cache, or else made from `graph`. */
-static tsm_status obtain_stage(tsm_runner *runner, tsm_graph *graph, bool ends_run,
-                               tsm_stage **stage, tsm_error *error) {
+/* The end of a run: what it wants, and for each of the graph's outputs the input it overwrites. */
+typedef struct {
+    const tsm_layout *layouts;
+    const int *overwrites;
+} ending;
+
+/* The stage for the runner's present key: from the cache, or else made from `graph`. `end` is all
+ * zeros unless it is the last. */
+static tsm_status obtain_stage(tsm_runner *runner, tsm_graph *graph, ending end, tsm_stage **stage,
+                               tsm_error *error) {
     tsm_session *session = runner->session;
     *stage = tsm_cache_find(session, &runner->key);
     if (*stage) return TSM_OK;
-    tsm_plan_options options = {ends_run ? runner->overwrites.items : NULL,
-                                .hoist_constants = true};
+    tsm_plan_options options = {end.overwrites, .hoist_constants = true};
     tsm_status status = tsm_stage_create(session, graph, options, stage, error);
     if (status == TSM_OK) status = tsm_stage_enlist(session, *stage, error);
     if (status != TSM_OK) return status;
     session->statistics.plans_built++;
-    (*stage)->ends_run = ends_run;
+    size_t bytes = (size_t)runner->wanted.count * sizeof *end.layouts;
+    if (end.layouts &&
+        !((*stage)->layouts = tsm_arena_copy(&(*stage)->arena, end.layouts, bytes))) {
+        tsm_stage_destroy(session, *stage);
+        return tsm_out_of_memory(error);
+    }
     return tsm_cache_add(session, &runner->key, *stage, error);
 }
 
@@ -76,7 +89,8 @@ static void run_stage(stager *s, tsm_graph *graph, int first) {
     tsm_graph *part =
         tsm_extract(graph, s->known.items, first, s->known.items + first, s->known.count - first);
     tsm_stage *stage;
-    if (!part || obtain_stage(s->runner, part, false, &stage, &graph->error) != TSM_OK) return;
+    if (!part || obtain_stage(s->runner, part, (ending){0}, &stage, &graph->error) != TSM_OK)
+        return;
     double start = tsm_seconds();
     tsm_advance(s->runner, stage, &graph->error);
     s->runner->session->statistics.planning_seconds -= tsm_seconds() - start;
@@ -98,33 +112,62 @@ static const void *read_value(void *context, tsm_graph *graph, tsm_value guard) 
     return tsm_failed(graph) ? NULL : s->runner->inputs.items[first];
 }
 
-static tsm_lowering *bind_inputs(stager *s, tsm_graph *graph) {
-    const tsm_runner *runner = s->runner;
-    tsm_binding *bindings = TSM_GRAPH_NEW(graph, tsm_binding, runner->given_count);
-    for (int i = 0; bindings && i < runner->slots.count; i++) {
-        const tsm_tensor *given = runner->slots.items[i].value;
-        if (!given) continue;
-        tsm_shape shape = tsm_shape_of(given->rank, given->shape);
-        tsm_value input = tsm_input(graph, given->dtype, &shape);
-        bindings[s->known.count] = (tsm_binding){runner->slots.items[i].tensor, input};
-        if (!TSM_PUSH(graph->arena, &s->known, input)) tsm_fail_allocation(graph);
+static tsm_value bind_input(stager *s, tsm_graph *graph, const tsm_slot *slot) {
+    const tsm_tensor *given = slot->value;
+    int count = (int)tsm_part_count(given);
+    tsm_value *parts = TSM_GRAPH_NEW(graph, tsm_value, count);
+    for (int i = 0; parts && i < count; i++) {
+        const tsm_tensor *part = tsm_part_at(given, (size_t)i);
+        tsm_shape shape = tsm_shape_of(part->rank, part->shape);
+        parts[i] = tsm_input(graph, part->dtype, &shape);
+        if (!TSM_PUSH(graph->arena, &s->known, parts[i])) tsm_fail_allocation(graph);
     }
-    if (tsm_failed(graph)) return NULL;
-    return tsm_lowering_create(graph, runner->session->program, bindings, runner->given_count);
+    if (!parts) return TSM_POISON;
+    if (given->kind == TSM_TENSOR) return parts[0];
+    return tsm_contain(graph, given->kind, count ? parts[count - 1]->dtype : slot->info->dtype,
+                       parts, count);
 }
 
-static void check_updates(const tsm_runner *runner, tsm_graph *graph) {
+static tsm_lowering *bind_inputs(stager *s, tsm_graph *graph) {
+    const tsm_runner *runner = s->runner;
+    tsm_binding *bindings = TSM_GRAPH_NEW(graph, tsm_binding, runner->slots.count);
+    int count = 0;
+    for (int i = 0; bindings && i < runner->slots.count; i++) {
+        const tsm_slot *slot = &runner->slots.items[i];
+        if (slot->value)
+            bindings[count++] = (tsm_binding){slot->tensor, bind_input(s, graph, slot)};
+    }
+    if (tsm_failed(graph)) return NULL;
+    return tsm_lowering_create(graph, runner->session->program, bindings, count);
+}
+
+static void check_updates(const tsm_runner *runner, tsm_graph *graph, const tsm_value *results) {
     int first_variable = runner->given_count - runner->session->variable_count;
     for (int i = 0; i < runner->overwrites.count && !tsm_failed(graph); i++) {
         int input = runner->overwrites.items[i];
         if (input < first_variable) continue;
-        tsm_value old = graph->inputs.items[input], update = graph->outputs.items[i];
+        tsm_value old = graph->inputs.items[input], update = results[i];
         if (old->dtype == update->dtype && old->shape == update->shape) continue;
         tsm_report(&graph->error, TSM_INVALID_ARGUMENT,
                    "the variable \"%s\" is %s, but its update is %s",
                    runner->session->variables[input - first_variable].value.name,
-                   tsm_type_of(old).text, tsm_type_of(update).text);
+                   tsm_type_of(old).text, tsm_describe_value(update).text);
     }
+}
+
+static ending describe_ending(const tsm_runner *runner, tsm_graph *graph,
+                              const tsm_value *results) {
+    tsm_layout *layouts = TSM_GRAPH_NEW(graph, tsm_layout, runner->wanted.count);
+    int *overwrites = TSM_GRAPH_NEW(graph, int, graph->outputs.count);
+    for (int i = 0, output = 0; i < runner->wanted.count && !tsm_failed(graph); i++) {
+        const tsm_container *container = tsm_as_container(results[i]);
+        layouts[i] = container ? (tsm_layout){container->kind, container->dtype, container->count}
+                               : (tsm_layout){TSM_TENSOR, results[i]->dtype, 1};
+        for (int j = 0; j < layouts[i].part_count; j++) {
+            overwrites[output++] = container ? -1 : runner->overwrites.items[i];
+        }
+    }
+    return (ending){layouts, overwrites};
 }
 
 /* Whether the caller chose anything that lowering depends on. */
@@ -132,7 +175,7 @@ static bool is_shaped_by_caller(const tsm_runner *runner) {
     for (int i = 0; i < runner->slots.count; i++) {
         const tsm_tensor_info *info = runner->slots.items[i].info;
         if (!info || !runner->slots.items[i].value) continue;
-        if (info->rank < 0) return true;
+        if (info->rank < 0 || info->kind != TSM_TENSOR || info->is_optional) return true;
         for (int axis = 0; axis < info->rank; axis++) {
             if (info->shape[axis] < 0) return true;
         }
@@ -147,17 +190,22 @@ static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **la
     graph->stager = read_value;
     graph->stager_context = &s;
     s.lowering = bind_inputs(&s, graph);
-    if (s.lowering) tsm_lower(s.lowering, runner->wanted.items, runner->wanted.count);
+    const tsm_value *results =
+        s.lowering ? tsm_lower(s.lowering, runner->wanted.items, runner->wanted.count) : NULL;
     graph->stager = NULL;
     graph->stager_context = NULL;
-    check_updates(runner, graph);
+    ending end = {0};
+    if (results) {
+        check_updates(runner, graph, results);
+        end = describe_ending(runner, graph, results);
+    }
 
     tsm_graph *rest = graph;
     if (s.guards.count) {
         rest = tsm_extract(graph, s.known.items, s.known.count, graph->outputs.items,
                            graph->outputs.count);
     }
-    if (!tsm_failed(graph)) return obtain_stage(runner, rest, true, last, error);
+    if (!tsm_failed(graph)) return obtain_stage(runner, rest, end, last, error);
     /* Shapes that do not fit together are the input's fault, if the model left them open. */
     if (graph->error.status == TSM_INVALID_MODEL && is_shaped_by_caller(runner)) {
         graph->error.status = TSM_INVALID_INPUT;

@@ -38,6 +38,14 @@ def as_array(value):
 
 
 def assert_matches(result, expected, case):
+    if expected is None or isinstance(expected, list):
+        assert type(result) is type(expected)
+        for item, expected_item in zip(result or [], expected or [], strict=True):
+            assert_matches(item, expected_item, case)
+        return
+    expected = np.asarray(as_array(expected))
+    if expected.dtype.kind == "U":
+        expected = expected.astype(object)
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     if re.fullmatch(RANDOM, case.name):
         return
@@ -62,7 +70,7 @@ def run_case(case):
         feeds = dict(zip(names, map(as_array, inputs), strict=True))
         outputs = judge(case.model, feeds) if judge else stored
         for result, expected in zip(prepared.run(feeds), outputs, strict=True):
-            assert_matches(result, np.asarray(as_array(expected)), case)
+            assert_matches(result, expected, case)
     return judge is None and not re.fullmatch(RANDOM, case.name)
 
 

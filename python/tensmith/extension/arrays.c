@@ -17,6 +17,7 @@ static bool describe_array(PyArrayObject *array, tsm_dtype dtype, PyObject *name
                     TSM_MAX_RANK);
         return false;
     }
+    tensor->kind = TSM_TENSOR;
     tensor->dtype = dtype;
     tensor->rank = rank;
     for (int axis = 0; axis < rank; axis++) tensor->shape[axis] = PyArray_DIM(array, axis);
@@ -113,23 +114,46 @@ static PyObject *view_tensor(const tsm_tensor *tensor) {
                                 tensor->data, flags, NULL);
 }
 
-PyObject *tsm_py_take_tensor(tsm_tensor *tensor) {
-    bool is_copied = tensor->dtype == TSM_STRING;
-    PyObject *array = is_copied ? tsm_py_from_strings(tensor) : view_tensor(tensor);
-    void *data = tensor->data;
-    tensor->data = NULL;
-    if (is_copied) tsm_free(data);
-    if (is_copied || !data) return array;
-    memory *owner = array ? PyObject_New(memory, &tsm_py_memory_type) : NULL;
-    if (!owner) {
-        Py_XDECREF(array);
-        tsm_free(data);
-        return NULL;
-    }
-    owner->data = data;
-    owner->size = PyArray_NBYTES((PyArrayObject *)array);
-    if (PyArray_SetBaseObject((PyArrayObject *)array, (PyObject *)owner) < 0) Py_CLEAR(array);
+/* An array whose elements `owner` keeps alive. */
+static PyObject *from_tensor(const tsm_tensor *tensor, PyObject *owner) {
+    if (tensor->dtype == TSM_STRING) return tsm_py_from_strings(tensor);
+    PyObject *array = view_tensor(tensor);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0)
+        Py_CLEAR(array);
     return array;
+}
+
+static PyObject *from_container(const tsm_tensor *container, PyObject *owner) {
+    PyObject *parts = PyList_New((Py_ssize_t)container->part_count);
+    for (size_t i = 0; parts && i < container->part_count; i++) {
+        PyObject *part = from_tensor((const tsm_tensor *)container->data + i, owner);
+        PyList_SET_ITEM(parts, (Py_ssize_t)i, part);
+        if (!part) Py_CLEAR(parts);
+    }
+    if (!parts || container->kind == TSM_SEQUENCE) return parts;
+    PyObject *to_maps = tsm_py_import("tensmith._convert", "to_maps");
+    PyObject *maps = to_maps ? PyObject_CallOneArg(to_maps, parts) : NULL;
+    Py_XDECREF(to_maps);
+    Py_DECREF(parts);
+    return maps;
+}
+
+PyObject *tsm_py_take_tensor(tsm_tensor *tensor) {
+    if (tensor->kind == TSM_NOTHING) Py_RETURN_NONE;
+    memory *owner = PyObject_New(memory, &tsm_py_memory_type);
+    PyObject *value = NULL;
+    if (owner) {
+        bool is_tensor = tensor->kind == TSM_TENSOR;
+        owner->data = tensor->data;
+        owner->size = is_tensor ? (Py_ssize_t)tsm_dtype_size(tensor->dtype) : 0;
+        for (int axis = 0; axis < tensor->rank; axis++) owner->size *= tensor->shape[axis];
+        value = (is_tensor ? from_tensor : from_container)(tensor, (PyObject *)owner);
+        Py_DECREF(owner);
+    } else {
+        tsm_free(tensor->data);
+    }
+    tensor->data = NULL;
+    return value;
 }
 
 static PyObject *from_shape(const tsm_tensor_info *info) {
@@ -149,5 +173,9 @@ PyObject *tsm_py_from_info(const tsm_tensor_info *info) {
     PyObject *name = tsm_py_from_name(info->name);
     PyObject *dtype = name ? tsm_py_from_dtype(info->dtype) : NULL;
     PyObject *shape = dtype ? from_shape(info) : NULL;
-    return Py_BuildValue("NNN", name, dtype, shape);
+    if (info->kind == TSM_TENSOR && !info->is_optional)
+        return Py_BuildValue("NNN", name, dtype, shape);
+    PyObject *key_dtype = shape ? tsm_py_from_dtype(info->key_dtype) : NULL;
+    return Py_BuildValue("NNNiNN", name, dtype, shape, (int)info->kind, key_dtype,
+                         PyBool_FromLong(info->is_optional));
 }

@@ -64,12 +64,19 @@ PyObject *tsm_py_to_input(PyObject *value, tsm_dtype wanted, PyObject *name, tsm
 /* Points `tensor` at the ndarray `value`, for the library to write to. Never copies. */
 bool tsm_py_to_output(PyObject *value, PyObject *name, tsm_tensor *tensor);
 
-/* An ndarray that takes over the data that the library allocated for `tensor`. Whether or not it
- * succeeds, `tensor->data` is NULL afterwards. */
+/* An ndarray, or for a container a list, a dict or None, that takes over the data that the library
+ * allocated for `tensor`. Whether or not it succeeds, `tensor->data` is NULL afterwards. */
 PyObject *tsm_py_take_tensor(tsm_tensor *tensor);
 
-/* The tuple (name, dtype, shape), with a str or None for an extent chosen at run time. */
+/* The tuple (name, dtype, shape), with a str or None for an extent chosen at run time. For what is
+ * not a plain tensor it goes on with (kind, key_dtype, is_optional). */
 PyObject *tsm_py_from_info(const tsm_tensor_info *info);
+
+/* ---- containers.c --------------------------------------------------------------------------- */
+
+/* tsm_py_to_input(), for an input of any kind. Gives the object that keeps its parts alive. */
+PyObject *tsm_py_to_declared(PyObject *value, const tsm_tensor_info *info, PyObject *name,
+                             tsm_tensor *tensor);
 
 /* ---- strings.c ------------------------------------------------------------------------------ */
 

@@ -66,8 +66,8 @@ static bool bind_input(const tsm_py_session *self, holder *held, tsm_tensor *ten
     const tsm_tensor_info *info = address ? PyLong_AsVoidPtr(address) : NULL;
     tensor->name = info ? info->name : tsm_py_to_name(held->name);
     if (!tensor->name) return false;
-    tsm_dtype wanted = info ? info->dtype : TSM_UNDEFINED;
-    Py_SETREF(held->array, tsm_py_to_input(held->array, wanted, held->name, tensor));
+    Py_SETREF(held->array, info ? tsm_py_to_declared(held->array, info, held->name, tensor)
+                                : tsm_py_to_input(held->array, TSM_UNDEFINED, held->name, tensor));
     return held->array != NULL;
 }
 

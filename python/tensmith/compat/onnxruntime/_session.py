@@ -10,7 +10,7 @@ from tensmith import errors
 from tensmith.compat.onnxruntime._options import RunOptions, SessionOptions
 from tensmith.compat.onnxruntime.capi import onnxruntime_pybind11_state as exceptions
 from tensmith.model import Model, ModelSource
-from tensmith.session import Session, TensorInfo
+from tensmith.session import ContainerInfo, Session, TensorInfo
 
 PROVIDER = "CPUExecutionProvider"
 
@@ -60,12 +60,20 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+def _element_name(dtype_name: str) -> str:
+    return _ELEMENT_NAMES.get(dtype_name, dtype_name.replace("_", ""))
+
+
 def _node_arg(info: TensorInfo) -> NodeArg:
-    kind = None
-    if info.dtype is not None:
-        element = _ELEMENT_NAMES.get(info.dtype.name, info.dtype.name.replace("_", ""))
-        kind = f"tensor({element})"
-    return NodeArg(info.name, kind, list(info.shape or ()))
+    kind = None if info.dtype is None else f"tensor({_element_name(info.dtype.name)})"
+    if not isinstance(info, ContainerInfo):
+        return NodeArg(info.name, kind, list(info.shape or ()))
+    if info.key_dtype is not None:
+        kind = f"map({_element_name(info.key_dtype.name)},{kind})"
+    if info.kind.startswith("sequence"):
+        kind = f"seq({kind})"
+    shape = info.shape if info.kind == "tensor" else None
+    return NodeArg(info.name, f"optional({kind})" if info.is_optional else kind, list(shape or ()))
 
 
 def _load(source: ModelSource) -> Model:
