@@ -11,7 +11,7 @@ static const char *add_node(tsm_builder *builder, const char *operator_name, con
     return output;
 }
 
-static tsm_model *finish(tsm_builder *builder, const char *output) {
+static tsm_model *model_of(tsm_builder *builder, const char *output) {
     tsm_model *model;
     REQUIRE(tsm_builder_add_output(builder, output, NULL, NULL) == TSM_OK);
     REQUIRE(tsm_builder_finish(builder, &model, NULL) == TSM_OK);
@@ -32,7 +32,7 @@ static tsm_model *make_splitter(void) {
     const char *pieces =
         add_node(builder, "StringSplit", add_node(builder, "StringConcat", "x", "suffix"), NULL);
     const char *given = add_node(builder, "SequenceConstruct", "x", "suffix");
-    return finish(builder, add_node(builder, "SequenceInsert", given, pieces));
+    return model_of(builder, add_node(builder, "SequenceInsert", given, pieces));
 }
 
 static bool spells(const tsm_tensor *part, int index, const char *expected) {
@@ -89,7 +89,7 @@ static tsm_model *make_endless_doubler(void) {
     tsm_attribute attribute = {"body", TSM_ATTRIBUTE_GRAPH, .graph = body};
     tsm_node_info loop = {"Loop", inputs, 3, &attribute, 1};
     REQUIRE(tsm_builder_add_node(builder, &loop, &last, NULL) == TSM_OK);
-    return finish(builder, last);
+    return model_of(builder, last);
 }
 
 static int cancel_session(void *context) {

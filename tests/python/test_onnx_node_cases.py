@@ -11,7 +11,7 @@ import tensmith.backend
 from operator_cases import FLOATS, HALVES, TOLERANCES, by_onnx, by_onnxruntime
 
 # With onnx 1.24. Raise it when operators are added.
-LEAST_PASSING = 2058
+LEAST_PASSING = 2188
 
 
 def by_inverse_transform(model, feeds):
