@@ -104,7 +104,7 @@ static phrase function_of(const emitter *e, int index) {
     const char *type = type_of(e, statement->operands[statement->operand_count - 1]);
     if (statement->primitive == TSM_OP_CAST) return say("cast_%s_to_%s", type, type_of(e, index));
     if (statement->primitive == TSM_OP_EXP && is_below_peak(e, statement->operands[0])) {
-        return say("exp_bounded_%s", type);
+        return say("exp_nonpositive_%s", type);
     }
     return say("%s_%s", tsm_primitives[statement->primitive].name, type);
 }

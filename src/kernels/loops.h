@@ -65,16 +65,16 @@ TSM_INLINE int64_t tsm_check_index(tsm_loop_block *block, int instruction, int64
 
 #define TSM_ROW_FUNCTION static inline __attribute__((unused))
 
-#define TSM_DEFINE_GUARDED_ROWS(t)                                                             \
-    TSM_ROW_FUNCTION void tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[],                      \
-                                          int64_t count){TSM_GUARDED_ROW(                      \
-        sin, t, angle_is_fast,                                                                 \
-        x[c])} TSM_ROW_FUNCTION void tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[],           \
-                                                     int64_t count){TSM_GUARDED_ROW(           \
-        cos, t, angle_is_fast,                                                                 \
-        x[c])} TSM_ROW_FUNCTION void tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[],     \
-                                                           const tsm_##t b[], int64_t count) { \
-        TSM_GUARDED_ROW(remainder, t, remainder_is_fast, a[c], b[c])                           \
+#define TSM_DEFINE_GUARDED_ROWS(t)                                                                 \
+    TSM_ROW_FUNCTION void tsm_row_sin_##t(tsm_##t y[], const tsm_##t x[], int64_t count) {         \
+        TSM_GUARDED_ROW(sin, t, angle_is_fast, x[c]);                                              \
+    }                                                                                              \
+    TSM_ROW_FUNCTION void tsm_row_cos_##t(tsm_##t y[], const tsm_##t x[], int64_t count) {         \
+        TSM_GUARDED_ROW(cos, t, angle_is_fast, x[c]);                                              \
+    }                                                                                              \
+    TSM_ROW_FUNCTION void tsm_row_remainder_##t(tsm_##t y[], const tsm_##t a[], const tsm_##t b[], \
+                                                int64_t count) {                                   \
+        TSM_GUARDED_ROW(remainder, t, remainder_is_fast, a[c], b[c]);                              \
     }
 
 TSM_DEFINE_GUARDED_ROWS(f32)

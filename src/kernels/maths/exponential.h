@@ -66,31 +66,47 @@ TSM_INLINE double tsm_scale_f64(double x, uint64_t biased) {
     return x * tsm_from_bits_f64(half << 52) * tsm_from_bits_f64((biased - half) << 52);
 }
 
+/* e^r, for x reduced as above. */
+TSM_INLINE float tsm_exp_remainder_f32(float x, float bias, uint32_t *biased) {
+    float r = tsm_exp_reduce_f32(x, bias, biased);
+    return tsm_fma_f32(tsm_fma_f32(tsm_exp_series_f32(r), r, 1), r, 1);
+}
+
+TSM_INLINE double tsm_exp_remainder_f64(double x, double bias, uint64_t *biased) {
+    double r = tsm_exp_reduce_f64(x, bias, biased);
+    return tsm_fma_f64(tsm_fma_f64(tsm_exp_series_f64(r), r, 1), r, 1);
+}
+
 /* The |x| at which n reaches twice the bias. */
 #define TSM_EXP_LIMIT_F32 176.0F
 #define TSM_EXP_LIMIT_F64 1418.0
 
-/* For x <= TSM_EXP_LIMIT, or NaN. A caller that knows this saves a clamp, with the same bits. */
-TSM_INLINE float tsm_exp_bounded_f32(float x) {
-    uint32_t biased;
-    float r = tsm_exp_reduce_f32(tsm_at_least_f32(x, -TSM_EXP_LIMIT_F32), 2 * 127, &biased);
-    float slope = tsm_fma_f32(tsm_exp_series_f32(r), r, 1);
-    return tsm_scale_f32(tsm_fma_f32(slope, r, 1), biased);
-}
-
-TSM_INLINE double tsm_exp_bounded_f64(double x) {
-    uint64_t biased;
-    double r = tsm_exp_reduce_f64(tsm_at_least_f64(x, -TSM_EXP_LIMIT_F64), 2 * 1023, &biased);
-    double slope = tsm_fma_f64(tsm_exp_series_f64(r), r, 1);
-    return tsm_scale_f64(tsm_fma_f64(slope, r, 1), biased);
-}
-
 TSM_INLINE float tsm_exp_f32(float x) {
-    return tsm_exp_bounded_f32(tsm_at_most_f32(x, TSM_EXP_LIMIT_F32));
+    uint32_t biased;
+    x = tsm_at_least_f32(tsm_at_most_f32(x, TSM_EXP_LIMIT_F32), -TSM_EXP_LIMIT_F32);
+    float remainder = tsm_exp_remainder_f32(x, 2 * 127, &biased);
+    return tsm_scale_f32(remainder, biased);
 }
 
 TSM_INLINE double tsm_exp_f64(double x) {
-    return tsm_exp_bounded_f64(tsm_at_most_f64(x, TSM_EXP_LIMIT_F64));
+    uint64_t biased;
+    x = tsm_at_least_f64(tsm_at_most_f64(x, TSM_EXP_LIMIT_F64), -TSM_EXP_LIMIT_F64);
+    double remainder = tsm_exp_remainder_f64(x, 2 * 1023, &biased);
+    return tsm_scale_f64(remainder, biased);
+}
+
+/* The same bits more cheaply, for x <= 0 or NaN. With no overflow to reach, the second factor can
+ * be the constant 2^-63. The first is zero at the limit, as in tsm_scale(). */
+TSM_INLINE float tsm_exp_nonpositive_f32(float x) {
+    uint32_t biased;
+    float remainder = tsm_exp_remainder_f32(tsm_at_least_f32(x, -131.6F), 127 + 63, &biased);
+    return remainder * tsm_from_bits_f32(biased << 23) * 0x1p-63F;
+}
+
+TSM_INLINE double tsm_exp_nonpositive_f64(double x) {
+    uint64_t biased;
+    double remainder = tsm_exp_remainder_f64(tsm_at_least_f64(x, -752.7), 1023 + 63, &biased);
+    return remainder * tsm_from_bits_f64(biased << 52) * 0x1p-63;
 }
 
 /* (e^x - 1) 2^shift, for an x at which 2^(n + shift) is a normal number. */
