@@ -71,7 +71,7 @@ def test_rewrite_is_blamed_for_its_rounding_when_none_is_allowed(check):
     assert check(model)[0] == 0
     status, _, err = check(model, "--tolerance", "0")
     assert status == 1
-    assert 'differs is "attended"' in err
+    assert 'differs is "weights"' in err  # A rewrite makes its division a multiplication.
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,22 @@ def overridable():
 
 
 DTYPES = [np.float16, np.float32, np.float64, np.bool_, np.uint8, np.int64, object]
-DESCRIBED = [layer(), overridable(), identity(np.int32, ["n", None, 3]), identity(np.int8, [])]
+CONTAINERS = parse("""(seq(float[2]) items, optional(int64[n]) maybe, float[n, 2] scores) => (
+    float[2] first, bool given, seq(map(string, float)) named
+) {
+    zero = Constant<value_int = 0>()
+    first = SequenceAt(items, zero)
+    given = OptionalHasElement(maybe)
+    named = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b"]>(scores)
+}""")
+CONTAINERS.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+DESCRIBED = [
+    CONTAINERS,
+    layer(),
+    overridable(),
+    identity(np.int32, ["n", None, 3]),
+    identity(np.int8, []),
+]
 
 
 @pytest.mark.parametrize("model", DESCRIBED + [identity(dtype) for dtype in DTYPES])
@@ -51,6 +66,12 @@ def test_ports_are_described_alike(model, method):
         for session in both(model)
     )
     assert found == expected
+
+
+def test_containers_are_lists_and_dicts():
+    feed = {"items": [X[0, :2], X[1, :2]], "maybe": None, "scores": X[:, :2]}
+    results, expected = (session.run(None, feed) for session in both(CONTAINERS))
+    np.testing.assert_equal(results, expected)
 
 
 def test_metadata_is_described_alike():
