@@ -164,7 +164,8 @@ def test_non_max_suppression(is_centered):
 
 
 def test_structure_of_a_sequence_is_part_of_the_plan():
-    graph = """(seq(float[?, 3]) s, float[n, 3] x, int64 at) => (seq(float[?, 3]) t, float[?, 3] y) {
+    graph = """(seq(float[?, 3]) s, float[n, 3] x, int64 at)
+            => (seq(float[?, 3]) t, float[?, 3] y) {
         longer = SequenceInsert(s, x, at)
         other = SequenceInsert(s, x)
         t = SequenceMap(longer, other) <body = b (float[?, 3] p, float[?, 3] q) => (float[?, 3] r) {
@@ -256,23 +257,52 @@ def test_builder_keeps_strings():
     assert_same(numpy_helper.to_array(model.graph.initializer[0]), WORDS)
 
 
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ("(string[2] x) => (y) { y = Identity(x) }", "strings cannot be exported"),
+        ("(float[2] x) => (y) { y = SplitToSequence(x) }", '"y" is a sequence'),
+        ("(seq(float) x) => (y) { y = SequenceLength(x) }", '"x" is a sequence'),
+    ],
+)
+def test_export_refuses_them(graph, message, tmp_path):
+    with pytest.raises(tensmith.UnsupportedError, match=message):
+        tensmith.export(parse(graph), tmp_path / "out")
+
+
+# Its state is a sequence, so it is unrolled, and each iteration's condition is a stage.
+GROWING = """(bool go, float x) => (float y) {
+    first = SequenceConstruct(x)
+    all = Loop("", go, first) <body = b (int64 i, bool c, seq(float) s) => (d, t) {
+        number = Cast<to = 1>(i)
+        item = Add(x, number)
+        t = SequenceInsert(s, item)
+        d = Equal(item, item)
+    }>
+    last = Constant<value_int = -1>()
+    y = SequenceAt(all, last)
+}"""
+
+
 def endless(outputs):
     """It ends only if `go` is false. Asked for its scan output, it is first run to be counted."""
     scans = (", rows", ", float r", "r = Identity(w)") if outputs == 2 else ("", "", "")
     graph = """(bool go, float x) => (float y{0}) {{
-        y{0} = Loop(, go, x) <body = b (int64 i, bool c, float v) => (bool d, float w{1}) {{
+        y{0} = Loop("", go, x) <body = b (int64 i, bool c, float v) => (bool d, float w{1}) {{
             w = Neg(v)
             d = Equal(w, w)
             {2}
         }}>
     }}"""
-    return parse(graph.format(*scans).replace("Loop(, go", 'Loop("", go'))
+    return parse(graph.format(*scans))
 
 
 @pytest.mark.parametrize("engine", ["optimized", "reference"])
-@pytest.mark.parametrize("outputs", [1, 2])
-def test_endless_loop_is_cancelled(outputs, engine):
-    session, stopped = tensmith.Session(endless(outputs), engine=engine), threading.Event()
+@pytest.mark.parametrize(
+    "model", [endless(1), endless(2), parse(GROWING)], ids=["run", "counted", "unrolled"]
+)
+def test_endless_loop_is_cancelled(model, engine):
+    session, stopped = tensmith.Session(model, engine=engine), threading.Event()
 
     def keep_cancelling():
         while not stopped.wait(0.01):
