@@ -1,4 +1,4 @@
-"""onnx's own cases for each operator: every one passes, or is refused as unsupported."""
+"""onnx's own cases for each operator: every one passes, but for a short list with reasons."""
 
 import re
 import warnings
@@ -10,27 +10,40 @@ from onnx.backend.test.loader import load_model_tests
 import tensmith.backend
 from operator_cases import FLOATS, HALVES, TOLERANCES, by_onnx, by_onnxruntime
 
-# With onnx 1.24. Raise it when operators are added.
-LEAST_PASSING = 2188
-
 
 def by_inverse_transform(model, feeds):
     y = np.fft.ifft(feeds["x"].astype(np.float64) @ [1, 1j], axis=1)
     return [np.stack([y.real, y.imag], -1).astype(np.float32)]
 
 
-# Cases whose stored results are wrong. Each is judged by another reference, and is not counted.
+# Cases whose stored results are wrong, each with the reference that judges it instead.
 DISPUTED = {
-    # It counts a window's overhang as padding, unlike onnx's other cases, ONNX Runtime and PyTorch.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnxruntime,
-    # These spell out log(sum(exp(x))) node by node, which rounds away what they expect to see.
-    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": by_onnx,
-    # Where the answer is 0, these hold a float32 transform's rounding error of 2e-7.
-    "test_dft_inverse(_opset19)?": by_inverse_transform,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        by_onnxruntime,
+        "It counts a window's overhang as padding, unlike onnx's other cases, ONNX Runtime and "
+        "PyTorch.",
+    ),
+    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+        by_onnx,
+        "They spell out log(sum(exp(x))) node by node, which rounds away what they expect to see.",
+    ),
+    "test_dft_inverse(_opset19)?": (
+        by_inverse_transform,
+        "Where the answer is 0, they hold a float32 transform's rounding error of 2e-7.",
+    ),
 }
 
-# These store what NumPy's generator drew. Only their types and shapes are judged, and none counts.
 RANDOM = "test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
+
+# Every case that does not give its stored results, and why. docs/operators.md repeats this.
+LEFT = {
+    "test_image_decoder_.*": "Refused: ImageDecoder would need a library for each file format.",
+    RANDOM: "They store what NumPy's generator drew, so only types and shapes are compared.",
+    **{
+        pattern: f"{reason} Another reference judges the result."
+        for pattern, (_, reason) in DISPUTED.items()
+    },
+}
 
 
 def as_array(value):
@@ -63,7 +76,7 @@ def assert_matches(result, expected, case):
 
 def run_case(case):
     """Whether it gave its stored results, and not a dispute's."""
-    judge = next((by for name, by in DISPUTED.items() if re.fullmatch(name, case.name)), None)
+    judge = next((by for name, (by, _) in DISPUTED.items() if re.fullmatch(name, case.name)), None)
     prepared = tensmith.backend.prepare(case.model)
     names = [info.name for info in case.model.graph.input]
     for inputs, stored in case.data_sets:
@@ -74,17 +87,19 @@ def run_case(case):
     return judge is None and not re.fullmatch(RANDOM, case.name)
 
 
-def test_each_case_passes_or_is_refused():
+def test_each_case_passes_or_is_listed():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Building the cases overflows and divides by 0 on purpose.
         cases = load_model_tests(kind="node")
-    passed, faults = 0, []
+    left, faults = [], []
     for case in cases:
         try:
-            passed += run_case(case)
+            if not run_case(case):
+                left.append(case.name)
         except tensmith.UnsupportedError:
-            continue
+            left.append(case.name)
         except (AssertionError, tensmith.Error) as error:
             faults.append(f"{case.name}: {error}")
     assert not faults, "\n".join(faults)
-    assert passed >= LEAST_PASSING, f"only {passed} of {len(cases)} cases pass"
+    assert left == [case.name for case in cases if re.fullmatch("|".join(LEFT), case.name)]
+    assert len(left) <= 0.03 * len(cases)

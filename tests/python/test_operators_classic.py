@@ -212,6 +212,12 @@ def test_no_samples_give_no_rows(case):
     assert {len(y) for y in results.values()} == {0}
 
 
+@pytest.mark.parametrize("case", [regressor("export"), Case("export", "DFT", (2, 8, 2))])
+def test_export_refuses_trees_and_transforms(case, tmp_path):
+    with pytest.raises(tensmith.UnsupportedError, match="cannot be exported"):
+        tensmith.export(case.model(case.arrays(), {}), tmp_path)
+
+
 def spoiled(name, index, value):
     changed = named_trees("target", [0, 1, 3])[name]
     changed[index] = value

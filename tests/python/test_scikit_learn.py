@@ -97,6 +97,15 @@ def test_classifier(name, labels):
         assert_near(scores, model.decision_function(x))
 
 
+@pytest.mark.parametrize("labels", ["four", "three_names"])
+def test_probabilities_come_as_maps_by_default(labels):
+    x, _ = samples("forest", 60, seed=0)
+    model = clone(CLASSIFIERS["forest"]).fit(x, np.resize(LABELS[labels], len(x)))
+    _, maps = run(model, x)
+    scores = [[row[label] for label in model.classes_.tolist()] for row in maps]
+    assert_near(np.array(scores), model.predict_proba(x))
+
+
 @pytest.mark.parametrize("name", REGRESSORS)
 def test_regressor(name):
     model = clone(REGRESSORS[name]).fit(*samples(name, 200, seed=0))
