@@ -65,6 +65,7 @@ static int64_t find_block(const tsm_block_matmul_problem *problem, int64_t term)
 
 TSM_SIMD void widen_codes(int bits, const tsm_block_matmul_problem *problem, const char *panel,
                           tsm_span depth, char *to) {
+    const int codes_in_word = 32 / bits;
     int64_t words = words_in_block(problem), left = depth.count * bits / 32;
     int64_t word = depth.first % problem->block * bits / 32;
     panel += find_block(problem, depth.first) * TSM_PANEL_BYTES;
@@ -74,7 +75,7 @@ TSM_SIMD void widen_codes(int bits, const tsm_block_matmul_problem *problem, con
         load_row(zeros, panel, 1);
         for (; word < words && left > 0; word++, left--) {
             load_row(codes, panel, HEADER_WORDS + word);
-            TSM_UNROLLED for (int i = 0; i < 32 / bits; i++) {
+            TSM_UNROLLED for (int i = 0; i < codes_in_word; i++) {
                 TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++, to += TSM_VECTOR_BYTES) {
                     tsm_vector_store(to, center(bits, codes[v], i, zeros[v]) * scales[v]);
                 }
@@ -119,6 +120,7 @@ static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_
 /* Each block is summed before it is scaled, in two halves so that additions overlap. */
 TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, const float *a,
                            const char *panel, float *result) {
+    const int codes_in_word = 32 / bits;
     int64_t words = words_in_block(problem);
     panel_row totals = {0};
     for (const float *end = a + problem->k; a < end;) {
@@ -127,7 +129,7 @@ TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, co
         for (int64_t word = HEADER_WORDS; word < HEADER_WORDS + words; word++) {
             load_row(codes, panel, word);
             tsm_prefetch((uintptr_t)panel + (uintptr_t)(word * TSM_PANEL_BYTES + PREFETCH_BYTES));
-            TSM_UNROLLED for (int i = 0; i < 32 / bits; i++) {
+            TSM_UNROLLED for (int i = 0; i < codes_in_word; i++) {
                 tsm_vector x = tsm_vector_splat(*a++);
                 TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++) {
                     tsm_vector steps = center(bits, codes[v], i, zeros[v]);
