@@ -11,7 +11,7 @@ typedef struct {
     void *start;
 } block_header;
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { SMALL_PAGE = 4 << 10, FEWEST_MAPPED = 3 * SMALL_PAGE, HUGE_PAGE = 2 << 20 };
 
 /* Weights and arenas are walked from end to end, so small pages cost a TLB miss every 4 KiB. */
 static void prefer_huge_pages(char *start, size_t bytes) {
@@ -19,6 +19,16 @@ static void prefer_huge_pages(char *start, size_t bytes) {
     size_t skip = -(uintptr_t)start % HUGE_PAGE;
     if (bytes < skip + HUGE_PAGE) return;
     madvise(start + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+    (void)start, (void)bytes;
+#endif
+}
+
+/* One call maps a range's pages for much less than a fault on each would cost. */
+static void map_pages(char *start, size_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+    size_t skip = -(uintptr_t)start % SMALL_PAGE;
+    if (bytes >= skip + FEWEST_MAPPED) madvise(start + skip, bytes - skip, MADV_POPULATE_WRITE);
 #else
     (void)start, (void)bytes;
 #endif
@@ -89,6 +99,7 @@ void *tsm_arena_allocate(tsm_arena *arena, size_t bytes) {
         if (bytes > grown / 2) return add_chunk(arena, bytes);
         char *fresh = add_chunk(arena, grown);
         if (!fresh) return NULL;
+        if (!arena->allocator.allocate) map_pages(fresh, grown);
         arena->next = fresh;
         arena->end = fresh + grown;
         arena->chunk_bytes = grown;

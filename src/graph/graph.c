@@ -205,17 +205,35 @@ static void capture_operands(tsm_graph *graph, tsm_node *draft) {
     draft->operands = operands;
 }
 
+/* The draft is typed and interned. */
+static tsm_value find_or_append(tsm_graph *graph, tsm_node *draft) {
+    if (!reserve_slot(graph)) return tsm_fail_allocation(graph);
+    draft->hash = hash_node(draft);
+    tsm_value *slot = find_slot(graph, draft);
+    if (!*slot) *slot = append_node(graph, draft);
+    return *slot ? *slot : tsm_fail_allocation(graph);
+}
+
+/* Whether the type rule and folding would say of `node` on these operands what they said before. */
+static bool types_alike(const tsm_graph *graph, tsm_value node, const tsm_value *operands) {
+    bool is_constant = true;
+    for (int i = 0; i < node->operand_count; i++) {
+        tsm_value old = node->operands[i], fresh = operands[i];
+        if (fresh->graph != graph || fresh->dtype != old->dtype || fresh->shape != old->shape) {
+            return false;
+        }
+        is_constant &= fresh->is_constant;
+    }
+    return !is_constant && node->primitive != TSM_OP_PROJECT && !tsm_failed(graph);
+}
+
 tsm_value tsm_emit(tsm_graph *graph, tsm_node draft) {
     capture_operands(graph, &draft);
     tsm_shape storage;
     if (tsm_failed(graph) || !tsm_infer_type(graph, &draft, &storage)) return TSM_POISON;
     tsm_value folded = tsm_fold(graph, &draft);
     if (folded) return folded;
-    if (!intern(graph, &draft) || !reserve_slot(graph)) return tsm_fail_allocation(graph);
-    draft.hash = hash_node(&draft);
-    tsm_value *slot = find_slot(graph, &draft);
-    if (!*slot) *slot = append_node(graph, &draft);
-    return *slot ? *slot : tsm_fail_allocation(graph);
+    return intern(graph, &draft) ? find_or_append(graph, &draft) : tsm_fail_allocation(graph);
 }
 
 tsm_value tsm_emit_like(tsm_graph *graph, tsm_value node, const tsm_value *operands) {
@@ -223,7 +241,9 @@ tsm_value tsm_emit_like(tsm_graph *graph, tsm_value node, const tsm_value *opera
     tsm_node draft = *node;
     draft.operands = operands;
     graph->origin = node->origin;
-    tsm_value copy = tsm_emit(graph, draft);
+    /* Each pass copies all that follows its first change, so the short way matters. */
+    tsm_value copy =
+        types_alike(graph, node, operands) ? find_or_append(graph, &draft) : tsm_emit(graph, draft);
     graph->origin = origin;
     return copy;
 }

@@ -32,7 +32,7 @@ static const char *find_flaw(tsm_graph *graph, tsm_value node, int id) {
         return "is not among the graph's inputs";
     }
     /* This applies the type rules, interning and deduplication at once. */
-    return tsm_emit_like(graph, node, node->operands) == node ? NULL : "is not what it would emit";
+    return tsm_emit(graph, *node) == node ? NULL : "is not what it would emit";
 }
 
 static void verify_bodies(tsm_graph *graph) {

@@ -219,6 +219,25 @@ tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
     return lowering;
 }
 
+/* A run has streamed the weights through the caches since the last lowering. Asking for what the
+ * rules will read all at once lets the misses overlap. gcc would drop a call that only prefetches.
+ */
+__attribute__((always_inline)) static inline void prefetch_program(const tsm_program *program) {
+    for (int i = 0; i < program->tensors.count; i++) {
+        const tsm_model_tensor *constant = program->tensors.items[i].constant;
+        if (!constant) continue;
+        __builtin_prefetch(constant->extents);
+        __builtin_prefetch(constant->data);
+    }
+    for (int i = 0; i < program->main->steps.count; i++) {
+        const tsm_step *step = &program->main->steps.items[i];
+        for (int j = 0; j < step->attribute_count; j++) {
+            __builtin_prefetch(step->attributes[j].name);
+            __builtin_prefetch(step->attributes[j].value);
+        }
+    }
+}
+
 const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count) {
     tsm_graph *graph = lowering->graph;
     const tsm_block *main = lowering->program->main;
@@ -226,6 +245,7 @@ const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted
     bool *needed = TSM_GRAPH_NEW(graph, bool, main->end_tensor);
     tsm_value *values = TSM_GRAPH_NEW(graph, tsm_value, wanted_count);
     if (!needed || !values) return NULL;
+    prefetch_program(lowering->program);
     const tsm_numbers results = {(int *)wanted, wanted_count, wanted_count};
     tsm_mark_uses(main, &results, needed);
     for (int i = main->steps.count - 1; i >= 0; i--) {
