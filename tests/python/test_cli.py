@@ -83,6 +83,49 @@ def test_bfloat16_is_read_and_saved_as_float32(tensmith):
         np.testing.assert_array_equal(saved["y"], X, strict=True)
 
 
+def save_with_outputs(outputs, nodes):
+    header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>'
+    text = f"{header} graph (float[2, 4] x) => ({outputs}) {{ {nodes} }}"
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "nodes", "expected"),
+    [
+        ("string[2, 4] y", "y = Cast<to = 8>(x)", {"y": X.astype(int).astype(str)}),
+        ("float8e4m3fn[2, 4] y", "y = Cast<to = 17>(x)", {"y": X}),
+        ("int4[2, 4] y", "y = Cast<to = 22>(x)", {"y": X}),
+        ("seq(float[1, 4]) y", "y = SplitToSequence(x)", {"y/0": X[:1], "y/1": X[1:]}),
+        ("optional(float) y", "y = Optional<type = float>()", {}),
+        (
+            "seq(map(string, float)) y",
+            'y = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b", "c", "d"]>(x)',
+            {"y/keys": np.array([*"abcd"]), "y/values": X},
+        ),
+    ],
+)
+def test_run_shows_and_saves_every_kind_of_output(tensmith, outputs, nodes, expected):
+    save_with_outputs(outputs, nodes)
+    expected = {name: array.tolist() for name, array in expected.items()}
+    printed = tensmith("run model.onnx x.npy --json").json["outputs"]
+    assert {output["name"]: output["values"] for output in printed} == expected
+    assert tensmith("run model.onnx x.npy -o out.npz").status == 0
+    with np.load("out.npz") as saved:
+        assert {name: array.tolist() for name, array in saved.items()} == expected
+
+
+def test_random_inputs_may_be_strings(tensmith):
+    onnx.save(identity(object, [50]), "identity.onnx")
+    assert set(tensmith("run identity.onnx --json").json["outputs"][0]["values"]) == {"0", "1"}
+
+
+def test_a_sequence_is_refused_as_an_input(tensmith):
+    onnx.save(parse("(seq(float) x) => (int64 y) { y = SequenceLength(x) }"), "length.onnx")
+    result = tensmith("run length.onnx")
+    assert result.status == 1
+    assert '"x" is a sequence' in result.err
+
+
 def test_awkward_names(tensmith):
     onnx.save(identity(np.float32, names=("a=b/c:0", "file")), "identity.onnx")
     assert tensmith("run identity.onnx a=b/c:0=x.npy -o out.npz").status == 0

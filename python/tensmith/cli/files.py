@@ -72,12 +72,19 @@ def read_inputs(
     return inputs
 
 
+def portable(array: NDArray[Any]) -> NDArray[Any]:
+    """The same values in a type that NumPy alone can read back, and without unpickling."""
+    if array.dtype == object:
+        return array.astype(str)
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
+
+
 def _write_archive(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
     # np.savez() would take an output named "file" for its own parameter.
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(np.float32) if array.dtype == BFLOAT16 else array)
+                np.save(member, portable(array))
 
 
 def _replace(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -93,7 +100,7 @@ def _replace(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def write_outputs(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Write a .npz file, whole or not at all. bfloat16 is widened to float32."""
+    """Write a .npz file, whole or not at all."""
     try:
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
             with path.open("wb") as file:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensmith._convert import is_float
 from tensmith.cli import display, files
 from tensmith.errors import InputError, OutOfMemoryError
-from tensmith.session import Session, TensorInfo
+from tensmith.session import ContainerInfo, Session, TensorInfo
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -69,6 +69,8 @@ def _choose_shape(info: TensorInfo, extents: dict[str, int]) -> Shape:
 def _random_array(info: TensorInfo, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
     dtype = np.dtype(np.float32) if info.dtype is None else info.dtype
     try:
+        if dtype.kind == "O":
+            return random.integers(0, 2, shape).astype(str).astype(object)
         if "mask" in info.name.lower():
             return np.ones(shape, dtype)
         if is_float(dtype):
@@ -94,6 +96,9 @@ def random_inputs(
 
 def gather(session: Session, arguments: argparse.Namespace) -> dict[str, NDArray[Any]]:
     required = session.inputs
+    for info in required:
+        if isinstance(info, ContainerInfo) and info.kind != "tensor":
+            raise InputError(f'input "{info.name}" is a {info.kind}; give it from Python or C')
     if not arguments.files:
         inputs = random_inputs(required, dict(arguments.shape), arguments.seed)
         if inputs:
