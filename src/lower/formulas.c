@@ -37,6 +37,7 @@ tsm_value tsm_reverse(tsm_graph *graph, tsm_value x, int axis) {
 
 tsm_value tsm_pad_axis(tsm_graph *graph, tsm_value x, double fill, int axis, int64_t before,
                        int64_t after) {
+    if (tsm_failed(graph)) return TSM_POISON;
     int64_t befores[TSM_MAX_RANK] = {0}, afters[TSM_MAX_RANK] = {0};
     befores[axis] = before;
     afters[axis] = after;

@@ -87,6 +87,7 @@ static void lower_cholesky(tsm_graph *graph, tsm_onnx_node *node) {
 
 /* Taking the equations and the unknowns last first turns an upper triangle into a lower one. */
 static tsm_value solve(tsm_graph *graph, equations given, bool upper) {
+    if (tsm_failed(graph)) return TSM_POISON;
     tsm_shape shape = *given.a->shape;
     shape.extents[shape.rank - 1] = 1;
     if (tsm_extent(given.b, -2) != tsm_extent(given.a, -1) ||
