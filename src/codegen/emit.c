@@ -89,9 +89,12 @@ static phrase array_of(const emitter *e, int index) {
     return statement_at(e, index)->has_array ? say("row%d", index) : say("p%d", index);
 }
 
-/* Whether the value is something less its row's maximum, and so never above 0. */
-static bool is_below_peak(const emitter *e, int index) {
-    const tsm_statement *difference = statement_at(e, index);
+/* Whether the value is the exponential of something less its row's maximum, which is never above 0.
+ */
+static bool is_softmax_weight(const emitter *e, int index) {
+    const tsm_statement *weight = statement_at(e, index);
+    if (weight->opcode != TSM_COMPUTE || weight->primitive != TSM_OP_EXP) return false;
+    const tsm_statement *difference = statement_at(e, weight->operands[0]);
     if (difference->opcode != TSM_COMPUTE || difference->primitive != TSM_OP_SUBTRACT) return false;
     const tsm_statement *peak = statement_at(e, difference->operands[1]);
     return peak->opcode == TSM_REDUCE_ROW && peak->primitive == TSM_OP_MAXIMUM &&
@@ -103,9 +106,6 @@ static phrase function_of(const emitter *e, int index) {
     const tsm_statement *statement = statement_at(e, index);
     const char *type = type_of(e, statement->operands[statement->operand_count - 1]);
     if (statement->primitive == TSM_OP_CAST) return say("cast_%s_to_%s", type, type_of(e, index));
-    if (statement->primitive == TSM_OP_EXP && is_below_peak(e, statement->operands[0])) {
-        return say("exp_nonpositive_%s", type);
-    }
     return say("%s_%s", tsm_primitives[statement->primitive].name, type);
 }
 
@@ -118,6 +118,9 @@ static phrase computation(const emitter *e, int index) {
     if (statement->primitive == TSM_OP_BITCAST) {
         return say("TSM_BITCAST(%s, %s, %s)", type_of(e, statement->operands[0]), type_of(e, index),
                    operands.text);
+    }
+    if (is_softmax_weight(e, index)) {
+        return say("tsm_exp_nonpositive_%s(%s, floor%d)", type_of(e, index), operands.text, index);
     }
     for (int i = 1; i < statement->operand_count; i++) {
         operands = say("%s, %s", operands.text, operand_of(e, index, i).text);
@@ -319,6 +322,10 @@ static void emit_arguments(emitter *e, int index) {
         LINE(e, "const int64_t extent%d = block->bounds[%d];", index, 2 * index);
     }
     if (looks_up) LINE(e, "const int64_t stride%d = block->bounds[%d];", index, 2 * index + 1);
+    if (is_softmax_weight(e, index)) {
+        const char *type = type_of(e, index);
+        LINE(e, "const tsm_%s floor%d = tsm_exp_floor_%s();", type, index, type);
+    }
 }
 
 /* tsm_loop_scratch_bytes() counts the same arrays. Returns whether any passes a value on. */

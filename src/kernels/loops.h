@@ -51,6 +51,22 @@ TSM_INLINE int64_t tsm_check_index(tsm_loop_block *block, int instruction, int64
     return tsm_wrap_index_i64(index, extent);
 }
 
+/* ---- The exponential of what is never above 0 ----------------------------------------------- */
+
+/* The floor is hidden from the compiler, which turns a comparison into a single maximum instruction
+ * only if neither side is a constant. */
+#define TSM_DEFINE_NONPOSITIVE_EXP(t, lowest)                               \
+    TSM_INLINE tsm_##t tsm_exp_floor_##t(void) {                            \
+        volatile tsm_##t hidden = lowest;                                   \
+        return hidden;                                                      \
+    }                                                                       \
+    TSM_INLINE tsm_##t tsm_exp_nonpositive_##t(tsm_##t x, tsm_##t bottom) { \
+        return tsm_exp_floored_##t(bottom > x ? bottom : x);                \
+    }
+
+TSM_DEFINE_NONPOSITIVE_EXP(f32, TSM_EXP_FLOOR_F32)
+TSM_DEFINE_NONPOSITIVE_EXP(f64, TSM_EXP_FLOOR_F64)
+
 /* ---- Functions of whole rows ---------------------------------------------------------------- */
 
 /* A row that never needs the slow path runs the fast path alone, which vectorises. */

@@ -34,8 +34,9 @@ TSM_INLINE double tsm_exp_reduce_f64(double x, double bias, uint64_t *biased) {
 
 /* (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2. */
 TSM_INLINE float tsm_exp_series_f32(float r) {
-    static const float fit[] = {0.49999997F, 0.16666548F, 0.04166735F, 0.008366725F, 0.0013875262F};
-    return TSM_POLYNOMIAL(f32, r, fit);
+    /* In pairs of terms: a softmax waits on this chain's latency. */
+    float high = tsm_fma_f32(r * r, 0.0013875262F, tsm_fma_f32(r, 0.008366725F, 0.04166735F));
+    return tsm_fma_f32(r * r, high, tsm_fma_f32(r, 0.16666548F, 0.49999997F));
 }
 
 TSM_INLINE double tsm_exp_series_f64(double r) {
@@ -56,57 +57,56 @@ TSM_INLINE double tsm_exp_series_f64(double r) {
 /* x 2^n, given n plus twice the exponent's bias. Two factors reach the denormals and infinity with
  * one rounding. At the lowest n both are zero, so a hugely negative argument, as in a masked
  * softmax, gives 0 without the underflow that some CPUs take a hundred cycles over. */
-TSM_INLINE float tsm_scale_f32(float x, uint32_t biased) {
-    uint32_t half = biased >> 1;
-    return x * tsm_from_bits_f32(half << 23) * tsm_from_bits_f32((biased - half) << 23);
-}
-
 TSM_INLINE double tsm_scale_f64(double x, uint64_t biased) {
     uint64_t half = biased >> 1;
     return x * tsm_from_bits_f64(half << 52) * tsm_from_bits_f64((biased - half) << 52);
-}
-
-/* e^r, for x reduced as above. */
-TSM_INLINE float tsm_exp_remainder_f32(float x, float bias, uint32_t *biased) {
-    float r = tsm_exp_reduce_f32(x, bias, biased);
-    return tsm_fma_f32(tsm_fma_f32(tsm_exp_series_f32(r), r, 1), r, 1);
-}
-
-TSM_INLINE double tsm_exp_remainder_f64(double x, double bias, uint64_t *biased) {
-    double r = tsm_exp_reduce_f64(x, bias, biased);
-    return tsm_fma_f64(tsm_fma_f64(tsm_exp_series_f64(r), r, 1), r, 1);
 }
 
 /* The |x| at which n reaches twice the bias. */
 #define TSM_EXP_LIMIT_F32 176.0F
 #define TSM_EXP_LIMIT_F64 1418.0
 
+/* e^r 2^k, given the reduced r and 2^k. */
+TSM_INLINE float tsm_exp_times_f32(float r, float power) {
+    return tsm_fma_f32(tsm_fma_f32(tsm_exp_series_f32(r), r * r, r), power, power);
+}
+
+TSM_INLINE double tsm_exp_times_f64(double r, double power) {
+    return tsm_fma_f64(tsm_fma_f64(tsm_exp_series_f64(r), r, 1), r, 1) * power;
+}
+
+/* 2^n is split in two, as in tsm_scale_f64(). */
 TSM_INLINE float tsm_exp_f32(float x) {
     uint32_t biased;
     x = tsm_at_least_f32(tsm_at_most_f32(x, TSM_EXP_LIMIT_F32), -TSM_EXP_LIMIT_F32);
-    float remainder = tsm_exp_remainder_f32(x, 2 * 127, &biased);
-    return tsm_scale_f32(remainder, biased);
+    float r = tsm_exp_reduce_f32(x, 2 * 127, &biased);
+    uint32_t half = biased >> 1;
+    return tsm_exp_times_f32(r, tsm_from_bits_f32(half << 23)) *
+           tsm_from_bits_f32((biased - half) << 23);
 }
 
 TSM_INLINE double tsm_exp_f64(double x) {
     uint64_t biased;
     x = tsm_at_least_f64(tsm_at_most_f64(x, TSM_EXP_LIMIT_F64), -TSM_EXP_LIMIT_F64);
-    double remainder = tsm_exp_remainder_f64(x, 2 * 1023, &biased);
-    return tsm_scale_f64(remainder, biased);
+    double r = tsm_exp_reduce_f64(x, 2 * 1023, &biased);
+    return tsm_scale_f64(tsm_exp_times_f64(r, 1), biased);
 }
 
-/* The same bits more cheaply, for x <= 0 or NaN. With no overflow to reach, the second factor can
- * be the constant 2^-63. The first is zero at the limit, as in tsm_scale(). */
-TSM_INLINE float tsm_exp_nonpositive_f32(float x) {
+/* The same bits more cheaply, for x from the floor to 0, or NaN. With no overflow to reach, the
+ * second factor can be the constant 2^-63. The first is zero at the floor. */
+#define TSM_EXP_FLOOR_F32 (-131.6F)
+#define TSM_EXP_FLOOR_F64 (-752.7)
+
+TSM_INLINE float tsm_exp_floored_f32(float x) {
     uint32_t biased;
-    float remainder = tsm_exp_remainder_f32(tsm_at_least_f32(x, -131.6F), 127 + 63, &biased);
-    return remainder * tsm_from_bits_f32(biased << 23) * 0x1p-63F;
+    float r = tsm_exp_reduce_f32(x, 127 + 63, &biased);
+    return tsm_exp_times_f32(r, tsm_from_bits_f32(biased << 23)) * 0x1p-63F;
 }
 
-TSM_INLINE double tsm_exp_nonpositive_f64(double x) {
+TSM_INLINE double tsm_exp_floored_f64(double x) {
     uint64_t biased;
-    double remainder = tsm_exp_remainder_f64(tsm_at_least_f64(x, -752.7), 1023 + 63, &biased);
-    return remainder * tsm_from_bits_f64(biased << 52) * 0x1p-63;
+    double r = tsm_exp_reduce_f64(x, 1023 + 63, &biased);
+    return tsm_exp_times_f64(r, tsm_from_bits_f64(biased << 52)) * 0x1p-63;
 }
 
 /* (e^x - 1) 2^shift, for an x at which 2^(n + shift) is a normal number. */

@@ -7,12 +7,12 @@
 
 /* Built on e^-|x|, which cannot overflow, and which keeps the tiny results of very negative x. */
 TSM_INLINE float tsm_logistic_f32(float x) {
-    float decay = tsm_exp_nonpositive_f32(-tsm_abs_f32(x));
+    float decay = tsm_exp_floored_f32(tsm_at_least_f32(-tsm_abs_f32(x), TSM_EXP_FLOOR_F32));
     return tsm_select_f32(x < 0, decay, 1) / (1 + decay);
 }
 
 TSM_INLINE double tsm_logistic_f64(double x) {
-    double decay = tsm_exp_nonpositive_f64(-tsm_abs_f64(x));
+    double decay = tsm_exp_floored_f64(tsm_at_least_f64(-tsm_abs_f64(x), TSM_EXP_FLOOR_F64));
     return tsm_select_f64(x < 0, decay, 1) / (1 + decay);
 }
 
