@@ -100,6 +100,10 @@ foreach(library tensmith_static tensmith_shared)
 endforeach()
 set_target_properties(tensmith_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # The pool's threads outlive every session, so dlclose() must leave their code mapped.
+  target_link_options(tensmith_shared PRIVATE -Wl,-z,nodelete)
+endif()
 
 if(TENSMITH_PYTHON)
   include(cmake/python.cmake)

@@ -29,14 +29,14 @@ typedef void tsm_loop_function(tsm_loop_block *block);
 #define TSM_FEW 8 /* The most columns that a loop is specialised for. */
 
 /* What a loop holds in scratch at once: a strip of one row or, of a transposed access, a tile. */
-#define TSM_STRIP 256
+#define TSM_STRIP 1024
 #define TSM_TILE_PITCH (TSM_STRIP + 16) /* Elements from one row of a tile to the next. */
 
 /* A tile fits the first cache, unless memory is the limit: that wants long runs both ways. */
 static inline int64_t tsm_tile_rows(int64_t rows, bool streams) {
-    return tsm_min(rows, streams ? 256 : 32);
+    return tsm_min(rows, streams ? 128 : 32);
 }
-static inline int64_t tsm_tile_columns(bool streams) { return streams ? TSM_STRIP : TSM_STRIP / 2; }
+static inline int64_t tsm_tile_columns(bool streams) { return streams ? TSM_STRIP : 128; }
 
 /* An odd number of cache lines keeps the arrays in scratch from all falling in the same sets. */
 static inline int64_t tsm_scratch_span(int64_t bytes) {

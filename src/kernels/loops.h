@@ -125,7 +125,7 @@ TSM_ROW_FUNCTION void tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_
 /* ---- Transposing ---------------------------------------------------------------------------- */
 
 /* A tile's rows are too short for the processor to see what comes next. */
-#define TSM_ROWS_AHEAD 4
+#define TSM_ROWS_AHEAD 1
 
 /* Elements of 4 bytes move in squares of one vector a side. TSM_IN_QUADS() picks from a and b, as
  * numbered 0 to 3 and 4 to 7, within each of their groups of four. */
@@ -212,9 +212,25 @@ TSM_INLINE void tsm_store_tile(const void *tile, tsm_cursor to, int64_t top, int
 /* ---- Streaming ------------------------------------------------------------------------------ */
 
 /* Columns that are computed between one helping of traffic with memory and the next. */
-#define TSM_HELPING 256
+#define TSM_HELPING 128
 
 typedef long long tsm_piece __attribute__((vector_size(16), may_alias));
+typedef long long tsm_wide_piece __attribute__((vector_size(32), may_alias));
+
+#ifdef __clang__
+#define TSM_STORE_PAST_CACHE(builtin, to, piece) __builtin_nontemporal_store(piece, to)
+#else
+#define TSM_STORE_PAST_CACHE(builtin, to, piece) builtin(to, piece)
+#endif
+
+/* Streams one `type` of the bytes from `done` on. */
+#define TSM_STREAM_PIECE(type, builtin)                            \
+    do {                                                           \
+        type piece;                                                \
+        __builtin_memcpy(&piece, from + done, sizeof piece);       \
+        TSM_STORE_PAST_CACHE(builtin, (type *)(to + done), piece); \
+        done += sizeof piece;                                      \
+    } while (0)
 
 /* Copies without first reading the destination into the cache, as an ordinary store would. */
 TSM_ROW_FUNCTION void tsm_stream(void *destination, const void *source, int64_t bytes) {
@@ -222,18 +238,15 @@ TSM_ROW_FUNCTION void tsm_stream(void *destination, const void *source, int64_t 
     const char *from = source;
     int64_t done = 0;
 #ifdef __SSE2__
-    for (; done < bytes && (uintptr_t)(to + done) % sizeof(tsm_piece); done++)
-        to[done] = from[done];
-#pragma GCC unroll 4
-    for (; done + (int64_t)sizeof(tsm_piece) <= bytes; done += sizeof(tsm_piece)) {
-        tsm_piece piece;
-        __builtin_memcpy(&piece, from + done, sizeof piece);
-#ifdef __clang__
-        __builtin_nontemporal_store(piece, (tsm_piece *)(to + done));
-#else
-        __builtin_ia32_movntdq((tsm_piece *)(to + done), piece);
-#endif
+    for (; done < bytes && (uintptr_t)(to + done) % 16; done++) to[done] = from[done];
+#ifdef __AVX2__
+    if (done + 16 <= bytes && (uintptr_t)(to + done) % 32) {
+        TSM_STREAM_PIECE(tsm_piece, __builtin_ia32_movntdq);
     }
+#pragma GCC unroll 2
+    while (done + 32 <= bytes) TSM_STREAM_PIECE(tsm_wide_piece, __builtin_ia32_movntdq256);
+#endif
+    while (done + 16 <= bytes) TSM_STREAM_PIECE(tsm_piece, __builtin_ia32_movntdq);
 #endif
     if (done < bytes) __builtin_memcpy(to + done, from + done, (size_t)(bytes - done));
 }
