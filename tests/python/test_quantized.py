@@ -293,18 +293,19 @@ def qdq_model(operator, x, stored, dequantize, attributes, quantizes_input):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
 
 
-# Operator, the shapes of the input, the weights and their scale, and each node's attributes.
+# Operator, the shapes of the input, the weights and their scale, and each node's attributes. There
+# are 124 columns because packing fills up the last panel, which may be 64 wide.
 LAYERS = {
-    "one_scale": ("MatMul", (2, 5, 131), (131, 96), (), {}, {}),
-    "columns": ("MatMul", (1, 131), (131, 96), (96,), {}, {}),
-    "rows": ("MatMul", (5, 96), (96, 96), (96,), {"axis": 0}, {}),
-    "blocks": ("MatMul", (5, 150), (150, 96), (5, 96), {"axis": 0, "block_size": 32}, {}),
-    "odd_blocks": ("MatMul", (5, 150), (150, 96), (13, 96), {"axis": 0, "block_size": 12}, {}),
-    "blocks_across": ("MatMul", (5, 96), (96, 96), (96, 3), {"block_size": 32}, {}),
-    "transposed": ("Gemm", (5, 131), (96, 131), (96,), {"axis": 0}, {"transB": 1}),
-    "filter": ("Conv", (1, 17, 6, 6), (96, 17, 3, 3), (96,), {"axis": 0}, {"pads": [1] * 4}),
-    "channels": ("Conv", (1, 17, 6, 6), (96, 17, 3, 3), (17,), {}, {}),
-    "table": ("Gather", (2, 3), (200, 96), (200, 3), {"block_size": 32}, {}),
+    "one_scale": ("MatMul", (2, 5, 131), (131, 124), (), {}, {}),
+    "columns": ("MatMul", (1, 131), (131, 124), (124,), {}, {}),
+    "rows": ("MatMul", (5, 124), (124, 124), (124,), {"axis": 0}, {}),
+    "blocks": ("MatMul", (5, 150), (150, 124), (5, 124), {"axis": 0, "block_size": 32}, {}),
+    "odd_blocks": ("MatMul", (5, 150), (150, 124), (13, 124), {"axis": 0, "block_size": 12}, {}),
+    "blocks_across": ("MatMul", (5, 124), (124, 124), (124, 4), {"block_size": 32}, {}),
+    "transposed": ("Gemm", (5, 131), (124, 131), (124,), {"axis": 0}, {"transB": 1}),
+    "filter": ("Conv", (1, 17, 6, 6), (124, 17, 3, 3), (124,), {"axis": 0}, {"pads": [1] * 4}),
+    "channels": ("Conv", (1, 17, 6, 6), (124, 17, 3, 3), (17,), {}, {}),
+    "table": ("Gather", (2, 3), (200, 124), (200, 4), {"block_size": 32}, {}),
 }
 DEQUANTIZED_ONCE = {"rows", "odd_blocks", "blocks_across", "channels"}
 
@@ -330,8 +331,8 @@ def test_dequantized_weights_stay_small(name, dtype):
 
 def test_float8_weights_are_kept_in_16_bits():
     random = np.random.default_rng(0)
-    codes = random.standard_normal((131, 96)).astype(ml_dtypes.float8_e4m3fn)
-    stored, x = {"codes": codes, "scale": step(0.1, 96).draw(random)}, small(5, 131).draw(random)
+    codes = random.standard_normal((131, 124)).astype(ml_dtypes.float8_e4m3fn)
+    stored, x = {"codes": codes, "scale": step(0.1, 124).draw(random)}, small(5, 131).draw(random)
     model = qdq_model("MatMul", x, stored, {}, {}, quantizes_input=False)
     session = tensmith.Session(model)
     near_largest(session.run({"x": x})["y"], by_onnx(model, {"x": x})[0])
