@@ -1,9 +1,11 @@
 /* Loop and Scan. Both become one loop primitive, in which each scan output is one more state: a
  * buffer with a row for every iteration. A loop whose states change shape, or whose body needs the
- * iteration's values to know a shape, is unrolled instead. */
+ * iteration's values to know a shape, cannot be that. It is unrolled if that makes one plan, and
+ * otherwise the session runs its body again and again. */
 #include <inttypes.h>
 #include <string.h>
 
+#include "lower/container.h"
 #include "lower/formulas.h"
 #include "lower/resolved.h"
 
@@ -47,12 +49,13 @@ static tsm_value row_of(tsm_graph *graph, tsm_value sequence, tsm_value number) 
     return tsm_squeeze(graph, tsm_reduce(graph, TSM_OP_MAXIMUM, sequence, 1), 1);
 }
 
-static iteration iterate(tsm_graph *graph, const loop *self, tsm_value number,
-                         const tsm_value *states) {
+/* The body's inputs. They have no items after a failure. */
+static tsm_values arguments_for(tsm_graph *graph, const loop *self, tsm_value number,
+                                const tsm_value *states) {
     int count = 0;
     tsm_value *arguments =
         TSM_GRAPH_NEW(graph, tsm_value, 2 + self->state_count + self->sequence_count);
-    if (!arguments) return (iteration){0};
+    if (!arguments) return (tsm_values){0};
     if (!self->is_scan) {
         arguments[count++] = as_declared(graph, self, 0, number);
         arguments[count++] = as_declared(graph, self, 1, truth(graph));
@@ -61,8 +64,16 @@ static iteration iterate(tsm_graph *graph, const loop *self, tsm_value number,
     for (int i = 0; i < self->sequence_count; i++) {
         arguments[count++] = row_of(graph, self->inputs[self->state_count + i], number);
     }
+    return (tsm_values){arguments, count, count};
+}
+
+static iteration iterate(tsm_graph *graph, const loop *self, tsm_value number,
+                         const tsm_value *states) {
+    tsm_values arguments = arguments_for(graph, self, number, states);
+    if (!arguments.items) return (iteration){0};
     self->node->iteration = tsm_plus(graph, number, (double)self->earlier_iterations);
-    tsm_value *results = tsm_lower_block(graph, self->node, self->body, arguments, count);
+    tsm_value *results =
+        tsm_lower_block(graph, self->node, self->body, arguments.items, arguments.count);
     if (!results) return (iteration){0};
     tsm_value condition = self->condition ? results[0] : truth(graph);
     condition = tsm_control_scalar(graph, condition, TSM_BOOL, "the body's condition");
@@ -169,12 +180,39 @@ static void roll_with_scans(tsm_graph *graph, const loop *self, const loop_body 
 static bool should_run(tsm_graph *graph, const loop *self, int64_t number, tsm_value condition) {
     tsm_value within = tsm_less(graph, tsm_integer(graph, TSM_INT64, number), self->limit);
     const uint8_t *runs = tsm_read(graph, tsm_and(graph, within, condition));
-    if (!runs || !*runs) return false;
-    if (number < UNROLL_LIMIT) return true;
-    tsm_fail(graph, TSM_UNSUPPORTED,
-             "its shapes change between iterations, and such a loop may run only %d times",
-             UNROLL_LIMIT);
-    return false;
+    return runs && *runs;
+}
+
+/* A sequence would be copied in each iteration that the session runs, but grows for free here. */
+static bool is_worth_unrolling(const loop *self, int64_t number, int64_t limit, tsm_value condition,
+                               const tsm_value *states) {
+    for (int i = 0; i < self->state_count; i++) {
+        if (tsm_as_container(states[i])) return condition->is_constant || number < UNROLL_LIMIT;
+    }
+    return number == 0 || (condition->is_constant && limit <= UNROLL_LIMIT);
+}
+
+static void add_rows(tsm_graph *graph, tsm_values *rows, tsm_value more) {
+    if (!TSM_PUSH(graph->arena, rows, more)) tsm_fail_allocation(graph);
+}
+
+/* The iterations from `number` on. `states` becomes the last ones. */
+static void leave_to_session(tsm_graph *graph, const loop *self, int64_t number, int64_t limit,
+                             tsm_value *states, tsm_values *rows) {
+    tsm_values arguments =
+        arguments_for(graph, self, tsm_integer(graph, TSM_INT64, number), states);
+    tsm_open_loop rest = {self->body,
+                          &self->node->step->origin,
+                          self->body->outputs.items,
+                          .state_count = self->state_count,
+                          .scan_count = self->scan_count,
+                          .limit = limit,
+                          .heeds_condition = self->condition != NULL};
+    const tsm_value *results = tsm_iterate_rest(graph, self->node, rest, arguments.items);
+    if (!results) return;
+    memcpy(states, results, (size_t)self->state_count * sizeof *states);
+    for (int i = 0; i < self->scan_count; i++)
+        add_rows(graph, &rows[i], results[self->state_count + i]);
 }
 
 /* Scan output `index` of a loop that never ran, as the trial or else the model has its rows. */
@@ -198,15 +236,26 @@ static void unroll(tsm_graph *graph, loop self, const loop_body *trial, tsm_valu
     self.limit = tsm_integer(graph, TSM_INT64, *limit);
     tsm_value condition = first_condition(graph, &self);
     for (int64_t number = 0; should_run(graph, &self, number, condition); number++) {
+        if (!self.is_scan && tsm_can_iterate(graph, self.node) &&
+            !is_worth_unrolling(&self, number, *limit, condition, results)) {
+            leave_to_session(graph, &self, number, *limit, results, rows);
+            break;
+        }
+        if (number >= UNROLL_LIMIT && !condition->is_constant) {
+            tsm_fail(graph, TSM_UNSUPPORTED,
+                     "its shapes change between iterations, and here such a loop may run only %d "
+                     "times",
+                     UNROLL_LIMIT);
+            return;
+        }
         iteration next = iterate(graph, &self, tsm_integer(graph, TSM_INT64, number), results);
         if (!next.values) return;
         self.node->carried = (tsm_values){next.values, self.state_count + self.scan_count};
         condition = next.condition;
         memcpy(results, next.values, (size_t)self.state_count * sizeof *results);
         for (int i = 0; i < self.scan_count; i++) {
-            tsm_value row =
-                tsm_unsqueeze(graph, next.values[self.state_count + i], tsm_axis_bit(0));
-            if (!TSM_PUSH(graph->arena, &rows[i], row)) tsm_fail_allocation(graph);
+            tsm_value row = next.values[self.state_count + i];
+            add_rows(graph, &rows[i], tsm_unsqueeze(graph, row, tsm_axis_bit(0)));
         }
     }
     for (int i = 0; i < self.scan_count; i++) {

@@ -4,8 +4,6 @@
  * There is one value for each tensor, bodies included. A block that is lowered again overwrites its
  * own, which is safe because no block encloses itself. Stored tensors become nodes on first use, in
  * the outermost graph, so that they outlast any body that is dropped. */
-#include <assert.h>
-
 #include "base/error.h"
 #include "lower/container.h"
 #include "lower/resolved.h"
@@ -31,6 +29,9 @@ struct tsm_lowering {
     const tsm_program *program;
     tsm_value *values; /* By tensor. NULL until lowered. */
     tsm_value random_state;
+    tsm_iterator *iterator;
+    const tsm_block *root;       /* The main graph, or the body of a loop that the session runs. */
+    tsm_values outer_iterations; /* Around such a body. */
     frame *innermost;
     int64_t body_steps;
     bool is_explained; /* The failure already lists a node's inputs. */
@@ -175,6 +176,60 @@ bool tsm_drop_body(tsm_graph *graph, const tsm_onnx_node *node, const tsm_graph 
     return true;
 }
 
+/* ---- Loops that the session runs ---- */
+
+/* For the current node: the numbers of the iterations that it is in, the innermost first. */
+static tsm_values enclosing_iterations(tsm_graph *graph, const tsm_lowering *lowering) {
+    tsm_values numbers = {0};
+    bool has_room = true;
+    for (const frame *open = lowering->innermost; open; open = open->outer) {
+        if (open->iteration) has_room &= TSM_PUSH(graph->arena, &numbers, open->iteration);
+    }
+    for (int i = 0; i < lowering->outer_iterations.count; i++) {
+        has_room &= TSM_PUSH(graph->arena, &numbers, lowering->outer_iterations.items[i]);
+    }
+    if (!has_room) tsm_fail_allocation(graph);
+    return numbers;
+}
+
+void tsm_lowering_allow_iteration(tsm_lowering *lowering, tsm_iterator *iterator,
+                                  const tsm_block *body) {
+    lowering->iterator = iterator;
+    if (body) lowering->root = body;
+}
+
+bool tsm_can_iterate(const tsm_graph *graph, const tsm_onnx_node *node) {
+    return node->lowering->iterator && graph == node->lowering->graph;
+}
+
+const tsm_value *tsm_iterate_rest(tsm_graph *graph, const tsm_onnx_node *node, tsm_open_loop loop,
+                                  const tsm_value *arguments) {
+    tsm_lowering *lowering = node->lowering;
+    const tsm_numbers *uses = &node->step->uses;
+    tsm_values numbers = enclosing_iterations(graph, lowering);
+    int count = TSM_FIRST_STATE + loop.state_count;
+    tsm_binding *operands = TSM_GRAPH_NEW(graph, tsm_binding, count + uses->count + numbers.count);
+    bool *seen = TSM_GRAPH_NEW(graph, bool, lowering->program->tensors.count);
+    if (tsm_failed(graph)) return NULL;
+    for (int i = 0; i < count; i++)
+        operands[i] = (tsm_binding){loop.body->inputs.items[i], arguments[i]};
+    for (int i = node->step->input_count; i < uses->count; i++) {
+        int tensor = uses->items[i];
+        tsm_value value = lowering->values[tensor];
+        if (!value || seen[tensor]) continue;
+        seen[tensor] = true;
+        /* The body reads stored tensors itself, so that they stay constants. */
+        if (value->is_constant && lowering->program->tensors.items[tensor].constant) continue;
+        operands[count++] = (tsm_binding){tensor, value};
+    }
+    for (int i = 0; i < numbers.count; i++)
+        operands[count++] = (tsm_binding){TSM_OUTER_ITERATION, numbers.items[i]};
+    loop.operand_count = count;
+    const tsm_value *results = lowering->iterator(graph->stager_context, graph, &loop, operands);
+    lowering->is_explained |= tsm_failed(graph); /* By the body's own lowering. */
+    return results;
+}
+
 /* ---- Randomness ---- */
 
 static tsm_value random_state_word(tsm_lowering *lowering, int index) {
@@ -196,9 +251,9 @@ tsm_value tsm_onnx_random_key(tsm_graph *graph, const tsm_onnx_node *node,
     tsm_value key = tsm_philox(main, random_state_word(lowering, 1), seed);
     key = tsm_philox(main, tsm_integer(main, TSM_UINT64, node->step->stream), key);
     if (tsm_failed(main)) return tsm_fail_as(graph, main);
-    for (const frame *open = lowering->innermost; open; open = open->outer) {
-        if (open->iteration)
-            key = tsm_philox(graph, tsm_cast(graph, open->iteration, TSM_UINT64), key);
+    tsm_values numbers = enclosing_iterations(graph, lowering);
+    for (int i = 0; i < numbers.count; i++) {
+        key = tsm_philox(graph, tsm_cast(graph, numbers.items[i], TSM_UINT64), key);
     }
     return key;
 }
@@ -210,13 +265,18 @@ tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
     tsm_lowering *lowering = TSM_GRAPH_NEW(graph, tsm_lowering, 1);
     tsm_value *values = TSM_GRAPH_NEW(graph, tsm_value, program->tensors.count);
     if (tsm_failed(graph)) return NULL;
-    *lowering = (tsm_lowering){graph, program, values};
+    *lowering = (tsm_lowering){graph, program, values, .root = program->main};
     for (int i = 0; i < binding_count; i++) {
-        int tensor = bindings[i].tensor;
-        *(tensor == TSM_RANDOM_STATE ? &lowering->random_state : &values[tensor]) =
-            bindings[i].value;
+        tsm_binding binding = bindings[i];
+        if (binding.tensor >= 0) {
+            values[binding.tensor] = binding.value;
+        } else if (binding.tensor == TSM_RANDOM_STATE) {
+            lowering->random_state = binding.value;
+        } else if (!TSM_PUSH(graph->arena, &lowering->outer_iterations, binding.value)) {
+            tsm_fail_allocation(graph);
+        }
     }
-    return lowering;
+    return tsm_failed(graph) ? NULL : lowering;
 }
 
 /* A run has streamed the weights through the caches since the last lowering. Asking for what the
@@ -240,19 +300,23 @@ __attribute__((always_inline)) static inline void prefetch_program(const tsm_pro
 
 const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count) {
     tsm_graph *graph = lowering->graph;
-    const tsm_block *main = lowering->program->main;
-    assert(main->first_tensor == 0);
-    bool *needed = TSM_GRAPH_NEW(graph, bool, main->end_tensor);
+    const tsm_block *root = lowering->root;
+    bool *needed = TSM_GRAPH_NEW(graph, bool, root->end_tensor - root->first_tensor);
     tsm_value *values = TSM_GRAPH_NEW(graph, tsm_value, wanted_count);
     if (!needed || !values) return NULL;
     prefetch_program(lowering->program);
     const tsm_numbers results = {(int *)wanted, wanted_count, wanted_count};
-    tsm_mark_uses(main, &results, needed);
-    for (int i = main->steps.count - 1; i >= 0; i--) {
-        const tsm_step *step = &main->steps.items[i];
-        if (tsm_is_needed(main, step, needed)) tsm_mark_uses(main, &step->uses, needed);
+    tsm_mark_uses(root, &results, needed);
+    for (int i = root->steps.count - 1; i >= 0; i--) {
+        const tsm_step *step = &root->steps.items[i];
+        if (tsm_is_needed(root, step, needed)) tsm_mark_uses(root, &step->uses, needed);
     }
-    lower_steps(graph, lowering, (frame){.block = main, .results = &results, .needed = needed});
+    frame open = {.block = root, .results = &results, .needed = needed};
+    if (root != lowering->program->main) {
+        tsm_value number = lowering->values[root->inputs.items[0]];
+        open.iteration = tsm_reshape(graph, number, TSM_SCALAR_SHAPE);
+    }
+    lower_steps(graph, lowering, open);
     for (int i = 0; i < wanted_count && !tsm_failed(graph); i++) {
         values[i] = value_of(graph, lowering, wanted[i]);
         tsm_values parts = tsm_parts_of(&values[i]);

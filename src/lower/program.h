@@ -35,11 +35,15 @@ const tsm_model_tensor *tsm_program_initializer(const tsm_program *program, int 
  * If one needs it and it was not bound, it becomes the graph's next input. */
 #define TSM_RANDOM_STATE (-2)
 
+/* Stands for the int64 number of an iteration that encloses a body, which random nodes draw from
+ * too. It may be bound several times, the innermost first. */
+#define TSM_OUTER_ITERATION (-3)
+
 /* Whether any node may be random. */
 bool tsm_program_is_random(const tsm_program *program);
 
 typedef struct {
-    int tensor; /* An input, an initializer whose stored value this replaces, or TSM_RANDOM_STATE.
+    int tensor; /* An input, an initializer whose stored value this replaces, or one of the above.
                  */
     tsm_value value;
 } tsm_binding;
@@ -56,6 +60,35 @@ tsm_lowering *tsm_lowering_create(tsm_graph *graph, const tsm_program *program,
  * The same arguments, and the same answers from the stager, give the same nodes with the same ids.
  */
 const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted_count);
+
+/* ---- Loops that run while lowering ---- */
+
+struct tsm_block;
+
+/* What is left of a Loop whose shapes change: at least one iteration. It points only into the
+ * program. Its operands are the iteration's number, the condition, the states, and then whatever
+ * else the body reads. */
+typedef struct {
+    const struct tsm_block *body;
+    const tsm_origin *origin;
+    const int *results; /* The body's tensors: the condition, the states and the scans' rows. */
+    int operand_count, state_count, scan_count;
+    int64_t limit;
+    bool heeds_condition;
+} tsm_open_loop;
+
+enum { TSM_FIRST_STATE = 2 };
+
+/* Runs the loop to its end, for the run that is being planned. Gives the last states and then the
+ * scan outputs, as new inputs of the graph; or NULL after failing it. It gets the stager's context.
+ */
+typedef const tsm_value *tsm_iterator(void *context, tsm_graph *graph, const tsm_open_loop *loop,
+                                      const tsm_binding *operands);
+
+/* Without an iterator, such loops are unrolled. If `body` is not NULL, this lowering is of one of
+ * its iterations instead of the main graph, and its bindings were that loop's operands. */
+void tsm_lowering_allow_iteration(tsm_lowering *lowering, tsm_iterator *iterator,
+                                  const struct tsm_block *body);
 
 /* For the stager: the values of the main graph that the rest of this lowering may still use, the
  * current node's inputs included. A stage keeps what they need, so that it is not computed again.

@@ -60,7 +60,7 @@ static int define(tsm_resolver *resolver, scope *names, const char *name) {
     return tensor;
 }
 
-/* A name from an outer scope becomes a use of the step there that encloses this one. */
+/* A name from an outer scope becomes a use of each step that encloses this one, up to there. */
 static int look_up(tsm_resolver *resolver, scope *names, const char *role, const char *name) {
     count_expansion(resolver);
     for (scope *owner = names; owner; owner = owner->parent) {
@@ -71,7 +71,9 @@ static int look_up(tsm_resolver *resolver, scope *names, const char *role, const
         if (found->is_initializer) {
             tsm_check_dtype(resolver, "initializer", name, found->constant->dtype);
         }
-        if (owner != names) TSM_APPEND(resolver->arena, &owner->step->uses, *tensor);
+        for (scope *inner = names; inner != owner; inner = inner->parent) {
+            TSM_APPEND(resolver->arena, &inner->parent->step->uses, *tensor);
+        }
         return *tensor;
     }
     tsm_refuse(resolver, TSM_INVALID_MODEL,

@@ -93,6 +93,14 @@ const tsm_block *tsm_onnx_body(const tsm_onnx_node *node, const char *name);
 tsm_value *tsm_lower_block(tsm_graph *graph, const tsm_onnx_node *node, const tsm_block *block,
                            const tsm_value *arguments, int argument_count);
 
+/* Whether tsm_iterate_rest() is possible here. */
+bool tsm_can_iterate(const tsm_graph *graph, const tsm_onnx_node *node);
+
+/* Has the session run the node's loop on from `arguments`, which are its body's inputs, and returns
+ * the last states and the scan outputs. It fills in `loop.operand_count`. NULL after failing. */
+const tsm_value *tsm_iterate_rest(tsm_graph *graph, const tsm_onnx_node *node, tsm_open_loop loop,
+                                  const tsm_value *arguments);
+
 /* Forgets the failure of a body that a rule will do without. False, after failing `graph`, if it is
  * one that trying another way must not hide. */
 bool tsm_drop_body(tsm_graph *graph, const tsm_onnx_node *node, const tsm_graph *body);

@@ -8,9 +8,9 @@ static void use(tsm_session *session, tsm_stage *stage) {
     stage->last_used = ++session->clock;
 }
 
-tsm_stage *tsm_cache_find(tsm_session *session, const tsm_text *key) {
+tsm_stage *tsm_cache_find(tsm_session *session, tsm_registry *stages, const tsm_text *key) {
     pthread_mutex_lock(&session->cache_lock);
-    tsm_stage *stage = (tsm_stage *)tsm_registry_find(&session->stages, key);
+    tsm_stage *stage = (tsm_stage *)tsm_registry_find(stages, key);
     if (stage) use(session, stage);
     pthread_mutex_unlock(&session->cache_lock);
     return stage;
@@ -27,8 +27,7 @@ void tsm_cache_release(tsm_session *session, tsm_stage *stage) {
 }
 
 /* Takes out the stage that should go next, if there are more than `capacity`. */
-static tsm_stage *evict(tsm_session *session, size_t capacity) {
-    tsm_registry *stages = &session->stages;
+static tsm_stage *evict(tsm_session *session, tsm_registry *stages, size_t capacity) {
     tsm_stage *oldest = NULL;
     pthread_mutex_lock(&session->cache_lock);
     tsm_entry *entry = stages->count > capacity ? tsm_registry_next(stages, NULL) : NULL;
@@ -42,18 +41,22 @@ static tsm_stage *evict(tsm_session *session, size_t capacity) {
 }
 
 void tsm_cache_trim(tsm_session *session, size_t capacity) {
-    for (tsm_stage *stage; (stage = evict(session, capacity));) tsm_stage_destroy(session, stage);
+    tsm_stage *stage;
+    while ((stage = evict(session, &session->stages, capacity)) ||
+           (stage = evict(session, &session->body_stages, capacity))) {
+        tsm_stage_destroy(session, stage);
+    }
 }
 
-tsm_status tsm_cache_add(tsm_session *session, const tsm_text *key, tsm_stage *stage,
-                         tsm_error *error) {
+tsm_status tsm_cache_add(tsm_session *session, tsm_registry *stages, const tsm_text *key,
+                         tsm_stage *stage, tsm_error *error) {
     if (stage->graph) return TSM_OK;
     stage->entry.key = tsm_arena_copy(&stage->arena, key->data, key->length);
     stage->entry.key_bytes = key->length;
     pthread_mutex_lock(&session->cache_lock);
     use(session, stage);
     bool is_added =
-        stage->entry.key && tsm_registry_add(&session->stages, &session->allocator, &stage->entry);
+        stage->entry.key && tsm_registry_add(stages, &session->allocator, &stage->entry);
     pthread_mutex_unlock(&session->cache_lock);
     if (is_added) return TSM_OK;
     tsm_stage_destroy(session, stage);

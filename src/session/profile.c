@@ -15,7 +15,7 @@ double *tsm_profile_stage(tsm_runner *runner, tsm_stage *stage) {
         !TSM_PUSH(&profile->arena, &profile->stages, (tsm_timed_stage){stage, seconds})) {
         return NULL;
     }
-    tsm_cache_find(runner->session, &runner->key); /* Keeps the stage until it is reported on. */
+    tsm_find_stage(runner); /* Keeps the stage until it is reported on. */
     return seconds;
 }
 

@@ -183,6 +183,19 @@ static tsm_status reject_input(const tsm_runner *runner, const char *name, const
     return TSM_INVALID_INPUT;
 }
 
+static bool list_given_inputs(tsm_runner *runner) {
+    runner->inputs.count = 0;
+    for (int i = 0; i < runner->slots.count; i++) {
+        const tsm_tensor *value = runner->slots.items[i].value;
+        for (size_t j = 0; value && j < tsm_part_count(value); j++) {
+            if (!TSM_PUSH(&runner->arena, &runner->inputs, tsm_part_at(value, j)->data))
+                return false;
+        }
+    }
+    runner->given_count = runner->inputs.count;
+    return true;
+}
+
 static tsm_status read_inputs(tsm_runner *runner, const tsm_tensor *inputs, size_t count,
                               tsm_error *error) {
     if (!list_slots(runner)) return tsm_out_of_memory(error);
@@ -194,22 +207,15 @@ static tsm_status read_inputs(tsm_runner *runner, const tsm_tensor *inputs, size
         if (status != TSM_OK) return status;
         slot->value = &inputs[i];
     }
-    for (int i = 0; i < runner->slots.count; i++) {
+    for (int i = 0; i < runner->session->inputs.count; i++) {
         static const tsm_tensor nothing = {.kind = TSM_NOTHING};
         tsm_slot *slot = &runner->slots.items[i];
-        if (!slot->value && i < runner->session->inputs.count) {
-            if (!slot->info->is_optional)
-                return reject_input(runner, slot->info->name, "is missing", error);
-            slot->value = &nothing;
-        }
-        for (size_t j = 0; slot->value && j < tsm_part_count(slot->value); j++) {
-            if (!TSM_PUSH(&runner->arena, &runner->inputs, tsm_part_at(slot->value, j)->data)) {
-                return tsm_out_of_memory(error);
-            }
-            runner->given_count++;
-        }
+        if (slot->value) continue;
+        if (!slot->info->is_optional)
+            return reject_input(runner, slot->info->name, "is missing", error);
+        slot->value = &nothing;
     }
-    return TSM_OK;
+    return list_given_inputs(runner) ? TSM_OK : tsm_out_of_memory(error);
 }
 
 /* ---- Outputs ---- */
@@ -254,7 +260,7 @@ static tsm_status find_overwritten(const tsm_runner *runner, const tsm_tensor *o
     return status;
 }
 
-static bool want(tsm_runner *runner, int tensor, int overwritten) {
+bool tsm_want(tsm_runner *runner, int tensor, int overwritten) {
     return TSM_PUSH(&runner->arena, &runner->wanted, tensor) &&
            TSM_PUSH(&runner->arena, &runner->overwrites, overwritten);
 }
@@ -278,7 +284,7 @@ static tsm_status read_outputs(tsm_runner *runner, const tsm_tensor *outputs, si
         tsm_status status =
             outputs[i].data ? find_overwritten(runner, outputs, i, &overwritten, error) : TSM_OK;
         if (status != TSM_OK) return status;
-        if (!want(runner, tensor, overwritten)) return tsm_out_of_memory(error);
+        if (!tsm_want(runner, tensor, overwritten)) return tsm_out_of_memory(error);
     }
     return TSM_OK;
 }
@@ -288,13 +294,13 @@ static bool want_updates(tsm_runner *runner) {
     int first = runner->given_count - session->variable_count;
     for (int i = 0; i < session->variable_count; i++) {
         int update = session->variables[i].update;
-        if (update >= 0 && !want(runner, update, first + i)) return false;
+        if (update >= 0 && !tsm_want(runner, update, first + i)) return false;
     }
     return true;
 }
 
 /* Each part's type and shape, and then the kind. No type is numbered 0. */
-static void write_input(tsm_text *key, const tsm_tensor *given) {
+void tsm_write_input_key(tsm_text *key, const tsm_tensor *given) {
     for (size_t i = 0; given && i < tsm_part_count(given); i++) {
         const tsm_tensor *part = tsm_part_at(given, i);
         uint8_t head[] = {(uint8_t)part->dtype, (uint8_t)part->rank};
@@ -305,24 +311,32 @@ static void write_input(tsm_text *key, const tsm_tensor *given) {
     tsm_text_append(key, tail, sizeof tail);
 }
 
-static void write_key(tsm_runner *runner) {
+static tsm_status write_key(tsm_runner *runner, tsm_error *error) {
     tsm_text *key = &runner->key;
     key->length = 0;
     key->failed = false;
-    for (int i = 0; i < runner->slots.count - runner->session->variable_count; i++) {
-        write_input(key, runner->slots.items[i].value);
+    if (runner->body) tsm_text_append(key, (const void *)&runner->body, sizeof(void *));
+    int count = runner->slots.count - (runner->body ? 0 : runner->session->variable_count);
+    for (int i = 0; i < count; i++) {
+        const tsm_slot *slot = &runner->slots.items[i];
+        if (runner->body) tsm_text_append(key, &slot->tensor, sizeof slot->tensor);
+        tsm_write_input_key(key, slot->value);
     }
     size_t bytes = (size_t)runner->wanted.count * sizeof(int);
     tsm_text_append(key, &runner->wanted.count, sizeof(int));
     tsm_text_append(key, runner->wanted.items, bytes);
     tsm_text_append(key, runner->overwrites.items, bytes);
+    return key->failed ? tsm_out_of_memory(error) : TSM_OK;
+}
+
+tsm_status tsm_start_iteration(tsm_runner *runner, tsm_error *error) {
+    return list_given_inputs(runner) ? write_key(runner, error) : tsm_out_of_memory(error);
 }
 
 tsm_status tsm_read_request(tsm_runner *runner, const tsm_tensor *inputs, size_t input_count,
                             const tsm_tensor *outputs, size_t output_count, bool updates_variables,
                             tsm_error *error) {
-    runner->inputs.count = runner->wanted.count = runner->overwrites.count = 0;
-    runner->given_count = runner->stages_run = 0;
+    runner->wanted.count = runner->overwrites.count = 0;
     if ((input_count && !inputs) || (output_count && !outputs)) {
         return tsm_report(error, TSM_INVALID_ARGUMENT, "an array of tensors is NULL");
     }
@@ -330,6 +344,5 @@ tsm_status tsm_read_request(tsm_runner *runner, const tsm_tensor *inputs, size_t
     if (status == TSM_OK) status = read_outputs(runner, outputs, output_count, error);
     if (status != TSM_OK) return status;
     if (updates_variables && !want_updates(runner)) return tsm_out_of_memory(error);
-    write_key(runner);
-    return runner->key.failed ? tsm_out_of_memory(error) : TSM_OK;
+    return write_key(runner, error);
 }

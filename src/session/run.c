@@ -3,7 +3,7 @@
 #include "graph/evaluate.h"
 #include "session/runner.h"
 
-static tsm_runner *take_runner(tsm_session *session) {
+static tsm_runner *idle_or_new_runner(tsm_session *session) {
     pthread_mutex_lock(&session->cache_lock);
     tsm_runner *runner = session->idle_runners;
     if (runner) session->idle_runners = runner->next;
@@ -18,11 +18,17 @@ static tsm_runner *take_runner(tsm_session *session) {
     return runner;
 }
 
-static void return_runner(tsm_runner *runner) {
+tsm_runner *tsm_take_runner(tsm_session *session, tsm_run_context *context, tsm_profile *profile) {
+    tsm_runner *runner = idle_or_new_runner(session);
+    if (!runner) return NULL;
+    runner->context = context;
+    runner->profile = profile;
+    runner->body = NULL;
+    return runner;
+}
+
+void tsm_return_runner(tsm_runner *runner) {
     tsm_session *session = runner->session;
-    for (int i = runner->given_count; i < runner->inputs.count; i++)
-        tsm_free(runner->inputs.items[i]);
-    tsm_arena_release(&runner->context.text);
     pthread_mutex_lock(&session->cache_lock);
     runner->next = session->idle_runners;
     session->idle_runners = runner;
@@ -57,7 +63,7 @@ static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *out
                           tsm_error *error) {
     void *const *inputs = runner->inputs.items;
     if (stage->graph) {
-        return tsm_evaluate_in(&runner->context, stage->graph, (const void *const *)inputs, outputs,
+        return tsm_evaluate_in(runner->context, stage->graph, (const void *const *)inputs, outputs,
                                error);
     }
     double *seconds = runner->profile ? tsm_profile_stage(runner, stage) : NULL;
@@ -66,15 +72,18 @@ static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *out
         reserve_workspace(runner, tsm_executable_workspace_bytes(stage->executable), error);
     if (status != TSM_OK) return status;
     return tsm_executable_run(stage->executable, inputs, outputs, runner->workspace,
-                              &runner->context, seconds, error);
+                              runner->context, seconds, error);
+}
+
+void *tsm_add_stage_output(tsm_runner *runner, size_t bytes) {
+    if (!TSM_PUSH(&runner->arena, &runner->inputs, NULL)) return NULL;
+    void **output = &runner->inputs.items[runner->inputs.count - 1];
+    return *output = tsm_allocate(&runner->session->allocator, bytes);
 }
 
 static bool allocate_stage_outputs(tsm_runner *runner, const tsm_stage *stage) {
     for (int i = 0; i < stage->output_count; i++) {
-        if (!TSM_PUSH(&runner->arena, &runner->inputs, NULL)) return false;
-        void **output = &runner->inputs.items[runner->inputs.count - 1];
-        *output = tsm_allocate(&runner->session->allocator, tsm_type_bytes(&stage->outputs[i]));
-        if (!*output) return false;
+        if (!tsm_add_stage_output(runner, tsm_type_bytes(&stage->outputs[i]))) return false;
     }
     return true;
 }
@@ -84,11 +93,13 @@ tsm_status tsm_advance(tsm_runner *runner, tsm_stage *stage, tsm_error *error) {
     tsm_status status = allocate_stage_outputs(runner, stage)
                             ? execute(runner, stage, runner->inputs.items + first, error)
                             : tsm_out_of_memory(error);
-    if (status == TSM_OK) {
+    if (status == TSM_OK && stage->operands) {
+        status = tsm_iterate(runner, stage, first, error);
+    } else if (status == TSM_OK) {
         tsm_text_append(&runner->key, runner->inputs.items[first], tsm_type_bytes(stage->outputs));
-        runner->stages_run++;
-        if (runner->key.failed) status = tsm_out_of_memory(error);
     }
+    if (status == TSM_OK && runner->key.failed) status = tsm_out_of_memory(error);
+    runner->stages_run++;
     tsm_cache_release(runner->session, stage);
     return status;
 }
@@ -124,7 +135,8 @@ static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outpu
     void **given = runner->outputs.items, **addresses = given + count;
     tsm_status status = place_results(runner, stage, outputs, count, addresses, error);
     if (status == TSM_OK) status = execute(runner, stage, addresses, error);
-    for (size_t i = 0; i < count && status == TSM_OK; i++) {
+    /* An iteration's strings may go on pointing to the run's text. */
+    for (size_t i = 0; i < count && status == TSM_OK && !runner->body; i++) {
         status = tsm_own_strings(runner->session, &outputs[i], error);
     }
     for (size_t i = 0; i < count && status != TSM_OK; i++) {
@@ -134,19 +146,20 @@ static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outpu
     return status;
 }
 
-static tsm_status run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t count,
-                             tsm_error *error) {
-    tsm_session *session = runner->session;
+tsm_status tsm_run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t count, tsm_error *error) {
+    tsm_status status = TSM_OK;
     tsm_stage *stage;
-    while ((stage = tsm_cache_find(session, &runner->key)) && !stage->layouts) {
-        tsm_status status = tsm_advance(runner, stage, error);
-        if (status != TSM_OK) return status;
+    runner->stages_run = runner->loop_results.count = 0;
+    while (status == TSM_OK && (stage = tsm_find_stage(runner)) && !stage->layouts) {
+        status = tsm_advance(runner, stage, error);
     }
-    tsm_status status = stage ? TSM_OK : tsm_plan_rest(runner, &stage, error);
+    if (status == TSM_OK && !stage) status = tsm_plan_rest(runner, &stage, error);
     if (status == TSM_OK) {
         status = finish(runner, stage, outputs, count, error);
-        tsm_cache_release(session, stage);
+        tsm_cache_release(runner->session, stage);
     }
+    for (int i = runner->given_count; i < runner->inputs.count; i++)
+        tsm_free(runner->inputs.items[i]);
     tsm_arena_reset(&runner->graphs);
     return status;
 }
@@ -154,18 +167,17 @@ static tsm_status run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t cou
 tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
                            tsm_tensor *outputs, size_t output_count, tsm_profile *profile,
                            tsm_error *error) {
-    tsm_runner *runner = take_runner(session);
+    tsm_run_context context = {tsm_arena_make(&session->allocator), &session->cancellations,
+                               atomic_load(&session->cancellations), session->watcher};
+    tsm_runner *runner = tsm_take_runner(session, &context, profile);
     if (!runner) return tsm_out_of_memory(error);
-    runner->profile = profile;
-    runner->context =
-        (tsm_run_context){tsm_arena_make(&session->allocator), &session->cancellations,
-                          atomic_load(&session->cancellations), session->watcher};
     if (session->variable_count) pthread_mutex_lock(&session->variables_lock);
     tsm_status status =
         tsm_read_request(runner, inputs, input_count, outputs, output_count, !profile, error);
-    if (status == TSM_OK) status = run_stages(runner, outputs, output_count, error);
+    if (status == TSM_OK) status = tsm_run_stages(runner, outputs, output_count, error);
     if (session->variable_count) pthread_mutex_unlock(&session->variables_lock);
-    return_runner(runner);
+    tsm_return_runner(runner);
+    tsm_arena_release(&context.text);
     return status;
 }
 

@@ -8,7 +8,7 @@
 typedef struct {
     int tensor;
     const tsm_tensor *value;     /* NULL for an optional input that is not given. */
-    const tsm_tensor_info *info; /* NULL for a variable and for the random state. */
+    const tsm_tensor_info *info; /* NULL unless the caller gives it. */
 } tsm_slot;
 
 /* A stage that has run, and its steps' times so far. */
@@ -38,15 +38,27 @@ struct tsm_runner {
     int given_count;
     tsm_tensor random_state;
     uint64_t seed_and_run[2];
+    const struct tsm_block
+        *body; /* Or the request is one iteration of this, on its loop's operands. */
 
     /* How far the run has come. */
-    tsm_run_context context;
+    tsm_run_context *context;
     tsm_text key;
     TSM_LIST(void *) inputs; /* The given ones, and then the outputs of stages, which it owns. */
     TSM_LIST(void *) outputs;
+    TSM_LIST(tsm_tensor) loop_results;
     int stages_run;
     tsm_profile *profile; /* May be NULL. */
 };
+
+static inline tsm_registry *tsm_stages_of(const tsm_runner *runner) {
+    return runner->body ? &runner->session->body_stages : &runner->session->stages;
+}
+
+/* tsm_cache_find(), for the runner's present key. */
+static inline tsm_stage *tsm_find_stage(const tsm_runner *runner) {
+    return tsm_cache_find(runner->session, tsm_stages_of(runner), &runner->key);
+}
 
 /* ---- request.c ---- */
 
@@ -54,6 +66,14 @@ struct tsm_runner {
 tsm_status tsm_read_request(tsm_runner *runner, const tsm_tensor *inputs, size_t input_count,
                             const tsm_tensor *outputs, size_t output_count, bool updates_variables,
                             tsm_error *error);
+
+/* False if memory ran out. */
+bool tsm_want(tsm_runner *runner, int tensor, int overwritten);
+
+/* Sets the first key and the given inputs of a request for a body, from its slots. */
+tsm_status tsm_start_iteration(tsm_runner *runner, tsm_error *error);
+
+void tsm_write_input_key(tsm_text *key, const tsm_tensor *given);
 
 const char *tsm_output_name(const tsm_session *session, const tsm_tensor *outputs, size_t index);
 
@@ -65,6 +85,16 @@ tsm_status tsm_plan_rest(tsm_runner *runner, tsm_stage **last, tsm_error *error)
 
 /* ---- run.c ---- */
 
+/* NULL if memory ran out. */
+tsm_runner *tsm_take_runner(tsm_session *session, tsm_run_context *context, tsm_profile *profile);
+void tsm_return_runner(tsm_runner *runner);
+
+/* Memory that becomes the runner's next input, until the request ends; or NULL. */
+void *tsm_add_stage_output(tsm_runner *runner, size_t bytes);
+
+/* Runs the runner's request. */
+tsm_status tsm_run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t count, tsm_error *error);
+
 /* Runs a stage that does not end the run, releases it, and extends the key by its guard. */
 tsm_status tsm_advance(tsm_runner *runner, tsm_stage *stage, tsm_error *error);
 
@@ -74,6 +104,12 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
                            tsm_error *error);
 
 void tsm_free_runners(tsm_session *session);
+
+/* ---- iterate.c ---- */
+
+/* Runs the loop that follows `stage`, whose outputs are the runner's inputs from `first` on. Its
+ * results are added to the runner's inputs and to `loop_results`, and their shapes to the key. */
+tsm_status tsm_iterate(tsm_runner *runner, const tsm_stage *stage, int first, tsm_error *error);
 
 /* ---- results.c ---- */
 

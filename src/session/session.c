@@ -100,6 +100,7 @@ void tsm_session_close(tsm_session *session) {
     tsm_cache_trim(session, 0);
     tsm_tier_destroy(session->tier);
     tsm_free(session->stages.buckets);
+    tsm_free(session->body_stages.buckets);
     tsm_free(session->constants.buckets);
     for (int i = 0; i < session->variable_count; i++) tsm_free(session->variables[i].value.data);
     tsm_free(session->variables);
@@ -146,7 +147,7 @@ void tsm_session_set_seed(tsm_session *session, uint64_t seed) {
 void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics) {
     pthread_mutex_lock(&session->planning_lock);
     tsm_statistics now = session->statistics;
-    now.plans_cached = session->stages.count;
+    now.plans_cached = session->stages.count + session->body_stages.count;
     pthread_mutex_unlock(&session->planning_lock);
     tsm_tier_count(session->tier, &now);
     now.size = statistics->size;

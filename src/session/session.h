@@ -46,7 +46,8 @@ struct tsm_session {
     tsm_statistics statistics;
 
     pthread_mutex_t cache_lock;
-    tsm_registry stages;
+    /* Those of loops' bodies are apart, so that a long loop cannot evict the rest of its model. */
+    tsm_registry stages, body_stages;
     uint64_t clock;
     tsm_runner *idle_runners;
     uint64_t seed, runs_since_seed;
@@ -69,8 +70,14 @@ typedef struct {
     int part_count;
 } tsm_layout;
 
-/* A graph that is ready to run. Unless it ends the run, its first output is its guard, and all of
- * its outputs are further inputs to the stages after it. */
+typedef struct {
+    int tensor;
+    tsm_layout layout;
+} tsm_loop_operand;
+
+/* A graph that is ready to run. Unless it ends the run, all of its outputs are further inputs to
+ * the stages after it. The first is then its guard; or else the first ones are the operands of a
+ * loop, whose results are further inputs too, and whose shapes guard what follows. */
 typedef struct {
     tsm_entry entry;
     tsm_arena arena; /* The stage itself is in it. */
@@ -79,7 +86,9 @@ typedef struct {
     TSM_LIST(tsm_constant *) constants;
     tsm_type *outputs;
     int output_count;
-    const tsm_layout *layouts; /* NULL unless it ends the run. */
+    const tsm_layout *layouts;        /* NULL unless it ends the run. */
+    const tsm_loop_operand *operands; /* NULL unless `loop` follows it. */
+    tsm_open_loop loop;
 
     int users; /* These two are under the cache lock. */
     uint64_t last_used;
@@ -106,14 +115,14 @@ static inline size_t tsm_type_bytes(const tsm_type *type) {
 /* ---- cache.c ---- */
 
 /* The stage, which is not evicted until it is released; or NULL. */
-tsm_stage *tsm_cache_find(tsm_session *session, const tsm_text *key);
+tsm_stage *tsm_cache_find(tsm_session *session, tsm_registry *stages, const tsm_text *key);
 void tsm_cache_release(tsm_session *session, tsm_stage *stage);
 
 /* Under the planning lock. Takes `stage`, and leaves it as tsm_cache_find() would. */
-tsm_status tsm_cache_add(tsm_session *session, const tsm_text *key, tsm_stage *stage,
-                         tsm_error *error);
+tsm_status tsm_cache_add(tsm_session *session, tsm_registry *stages, const tsm_text *key,
+                         tsm_stage *stage, tsm_error *error);
 
-/* Under the planning lock. Evicts stages until there are at most `capacity`. */
+/* Under the planning lock. Evicts stages until there are at most `capacity` of each sort. */
 void tsm_cache_trim(tsm_session *session, size_t capacity);
 
 /* ---- variables.c ---- */

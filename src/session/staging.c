@@ -14,10 +14,11 @@ typedef struct {
     tsm_runner *runner;
     tsm_lowering *lowering;
     tsm_values known;     /* What each of the runner's inputs holds. */
-    TSM_LIST(int) guards; /* For each stage met so far, its guard's place among them. */
+    TSM_LIST(int) guards; /* Their places among those. */
+    int stages_met, loop_results_met;
 } stager;
 
-enum { IS_KNOWN = 1, IS_COMPUTED = 2, IS_WANTED_LATER = 4 };
+enum { IS_KNOWN = 1, IS_COMPUTED = 2, IS_WANTED_LATER = 4, IS_ASKED = 8 };
 
 static void flag_operands(uint8_t *flags, tsm_value node, uint8_t flag) {
     for (int i = 0; i < node->operand_count; i++) flags[node->operands[i]->id] |= flag;
@@ -29,25 +30,28 @@ static bool is_stage_result(const uint8_t *flags, tsm_value node) {
     return flags[node->id] & IS_COMPUTED && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE);
 }
 
-/* Appends the guard, and then the stage's other outputs, to the known values. */
-static void choose_outputs(stager *s, tsm_graph *graph, tsm_value guard) {
+/* Appends `asked`, and then the stage's other outputs, to the known values. */
+static void choose_outputs(stager *s, tsm_graph *graph, tsm_values asked) {
     tsm_values live = tsm_lowering_live_values(s->lowering);
     uint8_t *flags = TSM_GRAPH_NEW(graph, uint8_t, graph->nodes.count);
     if (!flags) return;
     for (int i = 0; i < s->known.count; i++) flags[s->known.items[i]->id] = IS_KNOWN;
     for (int i = 0; i < live.count; i++) flags[live.items[i]->id] |= IS_WANTED_LATER;
-    flags[guard->id] = IS_COMPUTED;
-    for (int id = guard->id; id >= 0; id--) {
+    bool has_room = true;
+    for (int i = 0; i < asked.count; i++) {
+        flags[asked.items[i]->id] = IS_COMPUTED | IS_ASKED;
+        has_room &= TSM_PUSH(graph->arena, &s->known, asked.items[i]);
+    }
+    for (int id = graph->nodes.count - 1; id >= 0; id--) {
         if (flags[id] & IS_KNOWN) flags[id] = IS_KNOWN;
         if (flags[id] & IS_COMPUTED) flag_operands(flags, graph->nodes.items[id], IS_COMPUTED);
     }
-    bool has_room = TSM_PUSH(graph->arena, &s->known, guard);
     for (int id = graph->nodes.count - 1; id >= 0 && has_room; id--) {
         tsm_value node = graph->nodes.items[id];
         /* A rule that reads a host function's count goes on to use its other results. */
         if (tsm_is_host_result(node) && is_stage_result(flags, node)) flags[id] |= IS_WANTED_LATER;
-        if (!(flags[id] & IS_WANTED_LATER) || flags[id] & IS_KNOWN) continue;
-        if (node == guard || node->is_constant) continue;
+        if (!(flags[id] & IS_WANTED_LATER) || flags[id] & (IS_KNOWN | IS_ASKED)) continue;
+        if (node->is_constant) continue;
         if (is_stage_result(flags, node)) {
             has_room = TSM_PUSH(graph->arena, &s->known, node);
         } else {
@@ -57,43 +61,60 @@ static void choose_outputs(stager *s, tsm_graph *graph, tsm_value guard) {
     if (!has_room) tsm_fail_allocation(graph);
 }
 
-/* The end of a run: what it wants, and for each of the graph's outputs the input it overwrites. */
+/* What follows a stage. It is all zeros if that is only a guard. */
 typedef struct {
+    /* The run's end: what it wants, and for each of the graph's outputs the input it overwrites. */
     const tsm_layout *layouts;
     const int *overwrites;
+    /* Or a loop. */
+    const tsm_loop_operand *operands;
+    tsm_open_loop loop;
 } ending;
 
-/* The stage for the runner's present key: from the cache, or else made from `graph`. `end` is all
- * zeros unless it is the last. */
+static bool keep_ending(tsm_stage *stage, const ending *end, size_t wanted_count) {
+    stage->loop = end->loop;
+    if (end->layouts) {
+        size_t bytes = wanted_count * sizeof *end->layouts;
+        return (stage->layouts = tsm_arena_copy(&stage->arena, end->layouts, bytes));
+    }
+    size_t bytes = (size_t)end->loop.operand_count * sizeof *end->operands;
+    return !bytes || (stage->operands = tsm_arena_copy(&stage->arena, end->operands, bytes));
+}
+
+/* The stage for the runner's present key: from the cache, or else made from `graph`. */
 static tsm_status obtain_stage(tsm_runner *runner, tsm_graph *graph, ending end, tsm_stage **stage,
                                tsm_error *error) {
     tsm_session *session = runner->session;
-    *stage = tsm_cache_find(session, &runner->key);
+    *stage = tsm_find_stage(runner);
     if (*stage) return TSM_OK;
     tsm_plan_options options = {end.overwrites, .hoist_constants = true};
     tsm_status status = tsm_stage_create(session, graph, options, stage, error);
     if (status == TSM_OK) status = tsm_stage_enlist(session, *stage, error);
     if (status != TSM_OK) return status;
     session->statistics.plans_built++;
-    size_t bytes = (size_t)runner->wanted.count * sizeof *end.layouts;
-    if (end.layouts &&
-        !((*stage)->layouts = tsm_arena_copy(&(*stage)->arena, end.layouts, bytes))) {
+    if (!keep_ending(*stage, &end, (size_t)runner->wanted.count)) {
         tsm_stage_destroy(session, *stage);
         return tsm_out_of_memory(error);
     }
-    return tsm_cache_add(session, &runner->key, *stage, error);
+    return tsm_cache_add(session, tsm_stages_of(runner), &runner->key, *stage, error);
 }
 
-/* Runs the stage whose outputs are the known values from `first` on. */
-static void run_stage(stager *s, tsm_graph *graph, int first) {
+/* Makes `asked` known by a stage, and runs that unless it has run. Others may plan meanwhile, as
+ * the iterations of a loop must. */
+static void add_stage(stager *s, tsm_graph *graph, tsm_values asked, ending end) {
+    tsm_session *session = s->runner->session;
+    int first = s->known.count;
+    choose_outputs(s, graph, asked);
+    if (tsm_failed(graph) || s->stages_met++ < s->runner->stages_run) return;
     tsm_graph *part =
         tsm_extract(graph, s->known.items, first, s->known.items + first, s->known.count - first);
     tsm_stage *stage;
-    if (!part || obtain_stage(s->runner, part, (ending){0}, &stage, &graph->error) != TSM_OK)
-        return;
+    if (!part || obtain_stage(s->runner, part, end, &stage, &graph->error) != TSM_OK) return;
     double start = tsm_seconds();
+    pthread_mutex_unlock(&session->planning_lock);
     tsm_advance(s->runner, stage, &graph->error);
-    s->runner->session->statistics.planning_seconds -= tsm_seconds() - start;
+    pthread_mutex_lock(&session->planning_lock);
+    session->statistics.planning_seconds -= tsm_seconds() - start;
 }
 
 /* A value that is read again is in the key already, and needs no stage. */
@@ -104,16 +125,13 @@ static const void *read_value(void *context, tsm_graph *graph, tsm_value guard) 
         if (s->known.items[place] == guard) return s->runner->inputs.items[place];
     }
     int first = s->known.count;
-    bool is_next_to_run = s->guards.count == s->runner->stages_run;
-    choose_outputs(s, graph, guard);
-    if (!tsm_failed(graph) && !TSM_PUSH(graph->arena, &s->guards, first))
-        tsm_fail_allocation(graph);
-    if (!tsm_failed(graph) && is_next_to_run) run_stage(s, graph, first);
+    if (!TSM_PUSH(graph->arena, &s->guards, first)) tsm_fail_allocation(graph);
+    add_stage(s, graph, (tsm_values){&guard, 1, 1}, (ending){0});
     return tsm_failed(graph) ? NULL : s->runner->inputs.items[first];
 }
 
-static tsm_value bind_input(stager *s, tsm_graph *graph, const tsm_slot *slot) {
-    const tsm_tensor *given = slot->value;
+/* `dtype` is that of a container with no parts. */
+static tsm_value bind_input(stager *s, tsm_graph *graph, const tsm_tensor *given, tsm_dtype dtype) {
     int count = (int)tsm_part_count(given);
     tsm_value *parts = TSM_GRAPH_NEW(graph, tsm_value, count);
     for (int i = 0; parts && i < count; i++) {
@@ -124,8 +142,42 @@ static tsm_value bind_input(stager *s, tsm_graph *graph, const tsm_slot *slot) {
     }
     if (!parts) return TSM_POISON;
     if (given->kind == TSM_TENSOR) return parts[0];
-    return tsm_contain(graph, given->kind, count ? parts[count - 1]->dtype : slot->info->dtype,
-                       parts, count);
+    return tsm_contain(graph, given->kind, count ? parts[count - 1]->dtype : dtype, parts, count);
+}
+
+static tsm_layout layout_of(tsm_value value) {
+    const tsm_container *container = tsm_as_container(value);
+    return container ? (tsm_layout){container->kind, container->dtype, container->count}
+                     : (tsm_layout){TSM_TENSOR, value->dtype, 1};
+}
+
+static const tsm_value *run_loop(void *context, tsm_graph *graph, const tsm_open_loop *loop,
+                                 const tsm_binding *bindings) {
+    stager *s = context;
+    int first = s->known.count, result_count = loop->state_count + loop->scan_count;
+    tsm_loop_operand *operands = TSM_GRAPH_NEW(graph, tsm_loop_operand, loop->operand_count);
+    tsm_value *results = TSM_GRAPH_NEW(graph, tsm_value, result_count);
+    tsm_values asked = {0};
+    for (int i = 0; i < loop->operand_count && !tsm_failed(graph); i++) {
+        operands[i] = (tsm_loop_operand){bindings[i].tensor, layout_of(bindings[i].value)};
+        tsm_values parts = tsm_parts_of(&bindings[i].value);
+        for (int j = 0; j < parts.count; j++) {
+            if (!TSM_PUSH(graph->arena, &asked, parts.items[j])) tsm_fail_allocation(graph);
+        }
+    }
+    add_stage(s, graph, asked, (ending){.operands = operands, .loop = *loop});
+    /* Constants stay constants for the stages that follow. The loop has counted on in its number.
+     */
+    for (int i = 0; i < asked.count && !tsm_failed(graph); i++) {
+        tsm_value part = asked.items[i];
+        if (part->is_constant)
+            s->known.items[first + i] = tsm_input(graph, part->dtype, part->shape);
+    }
+    for (int i = 0; i < result_count && !tsm_failed(graph); i++) {
+        const tsm_tensor *result = &s->runner->loop_results.items[s->loop_results_met++];
+        results[i] = bind_input(s, graph, result, result->dtype);
+    }
+    return tsm_failed(graph) ? NULL : results;
 }
 
 static tsm_lowering *bind_inputs(stager *s, tsm_graph *graph) {
@@ -134,18 +186,21 @@ static tsm_lowering *bind_inputs(stager *s, tsm_graph *graph) {
     int count = 0;
     for (int i = 0; bindings && i < runner->slots.count; i++) {
         const tsm_slot *slot = &runner->slots.items[i];
-        if (slot->value)
-            bindings[count++] = (tsm_binding){slot->tensor, bind_input(s, graph, slot)};
+        if (!slot->value) continue;
+        tsm_dtype dtype = slot->info ? slot->info->dtype : slot->value->dtype;
+        bindings[count++] = (tsm_binding){slot->tensor, bind_input(s, graph, slot->value, dtype)};
     }
     if (tsm_failed(graph)) return NULL;
-    return tsm_lowering_create(graph, runner->session->program, bindings, count);
+    tsm_lowering *lowering = tsm_lowering_create(graph, runner->session->program, bindings, count);
+    if (lowering) tsm_lowering_allow_iteration(lowering, run_loop, runner->body);
+    return lowering;
 }
 
 static void check_updates(const tsm_runner *runner, tsm_graph *graph, const tsm_value *results) {
     int first_variable = runner->given_count - runner->session->variable_count;
     for (int i = 0; i < runner->overwrites.count && !tsm_failed(graph); i++) {
         int input = runner->overwrites.items[i];
-        if (input < first_variable) continue;
+        if (input < 0 || input < first_variable) continue;
         tsm_value old = graph->inputs.items[input], update = results[i];
         if (old->dtype == update->dtype && old->shape == update->shape) continue;
         tsm_report(&graph->error, TSM_INVALID_ARGUMENT,
@@ -160,11 +215,9 @@ static ending describe_ending(const tsm_runner *runner, tsm_graph *graph,
     tsm_layout *layouts = TSM_GRAPH_NEW(graph, tsm_layout, runner->wanted.count);
     int *overwrites = TSM_GRAPH_NEW(graph, int, graph->outputs.count);
     for (int i = 0, output = 0; i < runner->wanted.count && !tsm_failed(graph); i++) {
-        const tsm_container *container = tsm_as_container(results[i]);
-        layouts[i] = container ? (tsm_layout){container->kind, container->dtype, container->count}
-                               : (tsm_layout){TSM_TENSOR, results[i]->dtype, 1};
+        layouts[i] = layout_of(results[i]);
         for (int j = 0; j < layouts[i].part_count; j++) {
-            overwrites[output++] = container ? -1 : runner->overwrites.items[i];
+            overwrites[output++] = layouts[i].kind == TSM_TENSOR ? runner->overwrites.items[i] : -1;
         }
     }
     return (ending){layouts, overwrites};
@@ -186,7 +239,7 @@ static bool is_shaped_by_caller(const tsm_runner *runner) {
 static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **last,
                             tsm_error *error) {
     stager s = {runner};
-    graph->run = &runner->context;
+    graph->run = runner->context;
     graph->stager = read_value;
     graph->stager_context = &s;
     s.lowering = bind_inputs(&s, graph);
@@ -201,7 +254,7 @@ static tsm_status plan_rest(tsm_runner *runner, tsm_graph *graph, tsm_stage **la
     }
 
     tsm_graph *rest = graph;
-    if (s.guards.count) {
+    if (s.stages_met) {
         rest = tsm_extract(graph, s.known.items, s.known.count, graph->outputs.items,
                            graph->outputs.count);
     }

@@ -72,6 +72,57 @@ static void an_output_is_one_block_that_outlives_everything(void) {
     CHECK(status == TSM_OK);
 }
 
+/* Doubles the length of `x` until it holds 16 numbers, and gives each iteration's sum. */
+static tsm_model *make_grower(void) {
+    tsm_builder *builder, *body;
+    float sixteen = 16;
+    tsm_tensor bound = {"bound", TSM_FLOAT32, .data = &sixteen};
+    tsm_tensor_info x = {"x", TSM_FLOAT32, 1, (int64_t[]){1}};
+    tsm_tensor_info parameters[] = {
+        {"i", TSM_INT64}, {"goes_on", TSM_BOOL}, {"state", TSM_FLOAT32, 1, (int64_t[]){-1}}};
+    REQUIRE(tsm_builder_create(0, NULL, &builder, NULL) == TSM_OK);
+    REQUIRE(tsm_builder_add_input(builder, &x, NULL, NULL) == TSM_OK);
+    REQUIRE(tsm_builder_add_initializer(builder, &bound, NULL, NULL) == TSM_OK);
+    REQUIRE(tsm_builder_subgraph(builder, &body, NULL) == TSM_OK);
+    for (int i = 0; i < 3; i++)
+        REQUIRE(tsm_builder_add_input(body, &parameters[i], NULL, NULL) == TSM_OK);
+    const char *longer, *halves[] = {"state", "state"};
+    tsm_attribute axis = {"axis", TSM_ATTRIBUTE_INTEGER, .integer = 0};
+    tsm_node_info concat = {"Concat", halves, 2, &axis, 1};
+    REQUIRE(tsm_builder_add_node(body, &concat, &longer, NULL) == TSM_OK);
+    const char *sum = add_node(body, "ReduceSum", longer, NULL);
+    const char *results[] = {add_node(body, "Less", sum, "bound"), longer, sum};
+    for (int i = 0; i < 3; i++) REQUIRE(tsm_builder_add_output(body, results[i], NULL, NULL) == 0);
+    const char *outputs[2], *inputs[] = {"", "", "x"};
+    tsm_attribute attribute = {"body", TSM_ATTRIBUTE_GRAPH, .graph = body};
+    tsm_node_info loop = {"Loop", inputs, 3, &attribute, 1, .output_count = 2};
+    REQUIRE(tsm_builder_add_node(builder, &loop, outputs, NULL) == TSM_OK);
+    return model_of(builder, outputs[1]);
+}
+
+static void a_growing_loop_survives_each_allocation_failing(void) {
+    tsm_model *model = make_grower();
+    tsm_status status = TSM_OUT_OF_MEMORY;
+    for (int64_t allowed = 0; status == TSM_OUT_OF_MEMORY; allowed++) {
+        counter count = {allowed};
+        tsm_allocator allocator = counting_allocator(&count);
+        tsm_options options = TSM_OPTIONS_INIT;
+        options.allocator = &allocator;
+        float one = 1, sums[4] = {0};
+        tsm_tensor input = {NULL, TSM_FLOAT32, 1, {1}, &one};
+        tsm_tensor output = {NULL, TSM_FLOAT32, 2, {4, 1}, sums};
+        tsm_session *session;
+        status = tsm_session_create(model, &options, &session, NULL);
+        for (int run = 0; run < 2 && status == TSM_OK; run++)
+            status = tsm_session_run(session, &input, 1, &output, 1, NULL);
+        tsm_session_close(session);
+        CHECK(count.live == 0);
+        if (status == TSM_OK) CHECK(sums[0] == 2 && sums[1] == 4 && sums[2] == 8 && sums[3] == 16);
+    }
+    CHECK(status == TSM_OK);
+    tsm_model_close(model);
+}
+
 static tsm_model *make_endless_doubler(void) {
     tsm_builder *builder, *body;
     tsm_tensor_info x = {"x", TSM_FLOAT32};
@@ -113,6 +164,7 @@ static void a_cancelled_run_updates_nothing(void) {
 
 int main(void) {
     RUN(an_output_is_one_block_that_outlives_everything);
+    RUN(a_growing_loop_survives_each_allocation_failing);
     RUN(a_cancelled_run_updates_nothing);
     return finish();
 }

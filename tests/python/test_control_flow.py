@@ -125,6 +125,39 @@ CASES = {
         }""",
         [*TRIPS, {"n": np.array(9), "x": wave(2, 9) / 4}],
     ),
+    "growing_loops_nest_and_follow_one_another": (
+        """(int64 n, float[2, 9] x) => (y, z) {
+            h = Tanh(x)
+            shape = Shape(x)
+            y = Loop(n, yes, x) <body = outer (int64 i, bool go, float[?, 9] s) => (more, s2) {
+                s2 = Loop(n, yes, s) <body = in (int64 j, bool on, float[?, 9] t) => (again, t2) {
+                    flat = Flatten <axis = 0> (h)  back = Reshape(flat, shape)
+                    m = MatMul(back, w)  t2 = Concat <axis = 0> (t, m)
+                    peak = ReduceMax <keepdims = 0> (t2)  again = Less(peak, bound)
+                }>
+                total = ReduceSum <keepdims = 0> (s2)  more = Less(total, bound)
+            }>
+            rest = Loop(n, yes, y) <body = b (int64 k, bool still, float[?, 9] u) => (some, u2) {
+                starts = Unsqueeze(one, axes)  ends = Shape <end = 1> (u)
+                u2 = Slice(u, starts, ends)
+                sum = ReduceSum <keepdims = 0> (u2)  some = Less(sum, bound)
+            }>
+            z = Concat <axis = 0> (rest, h)
+        }""",
+        [*TRIPS, {"n": np.array(4), "x": wave(2, 9) / 9}],
+    ),
+    "growing_loop_reads_a_sequence_and_makes_text": (
+        """(int64 n, float[2, 9] x, string[1] word) => (y, text, lines) {
+            items = SplitToSequence(x)
+            y, text, lines = Loop(n, yes, x, word) <
+                body = b (int64 i, bool go, float[?, 9] s, string[?] old) => (more, s2, new, line) {
+                    item = SequenceAt(items, one)  s2 = Concat <axis = 0> (s, item)
+                    total = ReduceSum <keepdims = 0> (s2)  more = Less(total, bound)
+                    new = StringConcat(old, word)  line = StringConcat(new, old)
+                }>
+        }""",
+        [{**feed, "word": np.array(["né "], object)} for feed in TRIPS],
+    ),
     "loop_slices_by_its_iteration": (
         """(int64 n, float[2, 9] x) => (sums) {
             sums = Loop(n, yes) <body = b (int64 i, bool go) => (more, total) {
@@ -194,7 +227,10 @@ def compare(model, feeds, engine):
     for feed in feeds * 2:
         results = session.run(feed).values()
         for result, expected in zip(results, reference.run(None, feed), strict=True):
-            np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)
+            if expected.dtype == object:
+                np.testing.assert_array_equal(result, expected, strict=True)
+            else:
+                np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)
 
 
 @pytest.fixture(params=["optimized", "unoptimized", "reference"])
@@ -205,7 +241,9 @@ def engine(request):
 @pytest.mark.parametrize("name", CASES)
 def test_control_flow_matches_onnx_runtime(name, engine):
     graph, feeds = CASES[name]
-    compare(parse(graph, **CONSTANTS), feeds, engine)
+    model = parse(graph, **CONSTANTS)
+    model.opset_import[0].version = 20 if "StringConcat" in graph else 17
+    compare(model, feeds, engine)
 
 
 def test_scan_of_opset_8_has_a_batch_axis(engine):
@@ -279,11 +317,51 @@ def test_error_in_an_arm_shows_when_it_is_taken():
     np.testing.assert_allclose(session.run(FLAGS[3])["y"], FLAGS[3]["x"].sum(0), rtol=1e-6)
 
 
-def test_unrolling_has_a_limit():
-    graph = """(int64 n, float[1] x) => (y) {
-        y = Loop(n, "", x) <body = b (i, go, s) => (go, s2) { s2 = Concat <axis = 0> (s, x) }>
+def test_shapes_may_change_any_number_of_times():
+    """The state takes five lengths in turn, so a few plans serve all the iterations."""
+    graph = """(int64 n, float[1] x) => (y, sums) {
+        y, sums = Loop(n, yes, x) <body = b (int64 i, bool go, float[?] s) => (more, s2, sum) {
+            more = Identity(go)
+            length = Size(s)
+            is_full = Equal(length, five)
+            total = ReduceMean(s)
+            s2 = If(is_full) <then_branch = t () => (p) { p = Add(total, x) },
+                              else_branch = e () => (q) { q = Concat <axis = 0> (s, x) }>
+            sum = ReduceSum(s2)
+        }>
     }"""
-    with pytest.raises(tensmith.UnsupportedError, match="may run only 4096 times"):
+    model, feeds = parse(graph, five=np.int64(5), **CONSTANTS), {"n": np.array(20002), "x": wave(1)}
+    session = tensmith.Session(model)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    for _ in range(2):
+        for found, wanted in zip(session.run(feeds).values(), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-5, strict=True)
+    assert session.statistics.plans_built < 12
+
+
+def test_a_long_loop_evicts_no_other_plan():
+    graph = """(int64 n, float[1, 9] x) => (y) {
+        grown = Loop(n, yes, x) <body = b (i, go, s) => (more, s2) {
+            s2 = Concat <axis = 0> (s, x)  total = ReduceMax <keepdims = 0> (s2)
+            more = Less(total, bound)
+        }>
+        y = MatMul(grown, w)
+    }"""
+    session = tensmith.Session(parse(graph, **CONSTANTS), plan_cache_capacity=8)
+    for _ in range(2):
+        y = session.run({"n": 30, "x": wave(1, 9)})["y"]
+        np.testing.assert_allclose(y, np.tile(wave(1, 9) @ CONSTANTS["w"], (31, 1)), atol=1e-5)
+    assert session.statistics.weights_packed == 1
+    assert session.statistics.plans_cached <= 16
+
+
+def test_scan_outputs_must_keep_their_shape():
+    graph = """(int64 n, float[1] x) => (y, rows) {
+        y, rows = Loop(n, "", x) <body = b (i, go, s) => (go, s2, s2) {
+            s2 = Concat <axis = 0> (s, x)
+        }>
+    }"""
+    with pytest.raises(tensmith.InputError, match=r"scan output is float32\[4\].*the same"):
         tensmith.Session(parse(graph)).run({"n": 10**9, "x": wave(1)})
 
 

@@ -226,6 +226,17 @@ SEVERAL_ROWS = {
             row = {ROW} new = Concat<axis = 0>(old, row)
         }}>
     }}""",
+    "nested_growing_loops": f"""g () => (float[N, M] y) <int64 n = {{3}}> {{
+        first = {ROW}
+        yes = Equal(n, n)
+        y = Loop(n, yes, first) <body = outer (int64 i, bool c, float[] all) => (more, grown) {{
+            grown = Loop(n, c, all) <body = inner (int64 j, bool d, float[] old) => (again, new) {{
+                row = {ROW} new = Concat<axis = 0>(old, row)
+                peak = ReduceMax<keepdims = 0>(new) again = Equal(peak, peak)
+            }}>
+            least = ReduceMin<keepdims = 0>(grown) more = Equal(least, least)
+        }}>
+    }}""",
 }
 
 
