@@ -1,4 +1,6 @@
 /* Runs the heavy kernels, with their consumers and their packing. */
+#include <string.h>
+
 #include "base/pool.h"
 #include "cpu/problem.h"
 #include "cpu/step.h"
@@ -67,10 +69,20 @@ static void run_kernel(const tsm_cpu_step *step, const tsm_frame *frame) {
     tsm_parallel(run->cpu->machine.threads, problem->work.tasks, kernel_task, &job);
 }
 
+static const tsm_problem *shared_problem(tsm_preparer *preparer, const tsm_step *planned) {
+    tsm_problem problem;
+    memset(&problem, 0, sizeof problem); /* It is compared as bytes, padding and all. */
+    tsm_state_problem(&problem, preparer->executable->cpu, planned);
+    tsm_table_entry *entry =
+        tsm_table_insert(&preparer->problems, preparer->arena, &problem, sizeof problem);
+    if (!entry->value)
+        entry->key = entry->value = tsm_arena_copy(preparer->arena, &problem, sizeof problem);
+    return entry->value;
+}
+
 void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step) {
     tsm_executable *executable = preparer->executable;
-    tsm_problem *problem = TSM_NEW(preparer->arena, tsm_problem, 1);
-    tsm_state_problem(problem, executable->cpu, planned);
+    const tsm_problem *problem = shared_problem(preparer, planned);
     step->run = run_kernel;
     step->details = problem;
     step->flops = problem->flops;

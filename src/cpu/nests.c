@@ -54,11 +54,10 @@ static void prepare_loop(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_step *s
         tsm_max(nest->program.scratch_bytes, tsm_loop_scratch_bytes(nest->form, planned));
 }
 
-tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *step) {
+/* All but its locations. */
+static void prepare_anew(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_cpu *cpu,
+                         const tsm_step *step) {
     const tsm_nest *planned = step->nest;
-    tsm_arena *arena = preparer->arena;
-    const tsm_cpu *cpu = preparer->executable->cpu;
-    tsm_cpu_nest *nest = TSM_NEW(arena, tsm_cpu_nest, 1);
     tsm_nest *shape = &nest->shape;
     *shape = *planned;
     shape->instructions.items =
@@ -66,19 +65,36 @@ tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *step) {
                        (size_t)planned->instructions.count * sizeof(tsm_instruction));
     shape->accesses.items = TSM_NEW(arena, tsm_access, planned->accesses.count);
     shape->chunk_stride *= (int64_t)tsm_dtype_size(planned->accesses.items[0].dtype);
-    nest->locations = TSM_NEW(arena, tsm_location, planned->accesses.count);
     for (int i = 0; i < planned->accesses.count; i++) {
         const tsm_access *access = &planned->accesses.items[i];
         int64_t unit = access->buffer ? (int64_t)tsm_dtype_size(access->dtype) : 1;
         int64_t *strides = TSM_NEW(arena, int64_t, shape->rank);
         for (int axis = 0; axis < shape->rank; axis++) strides[axis] = access->strides[axis] * unit;
         shape->accesses.items[i] = (tsm_access){.dtype = access->dtype, .strides = strides};
-        nest->locations[i] = tsm_prepare_location(preparer, access);
     }
     tsm_translate_nest(&nest->program, arena, cpu, planned);
     prepare_loop(nest, arena, step);
     choose_blocks(nest, cpu);
+}
+
+tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *step) {
+    const tsm_nest *planned = step->nest;
+    tsm_arena *arena = preparer->arena;
     tsm_executable *executable = preparer->executable;
+    tsm_cpu_nest *nest = TSM_NEW(arena, tsm_cpu_nest, 1);
+    tsm_recent_nest *twin =
+        &preparer->nests[tsm_hash_nest(planned) % TSM_COUNT_OF(preparer->nests)];
+    if (twin->planned && !twin->planned->kernel == !step->kernel &&
+        tsm_same_but_for_buffers(twin->planned->nest, planned)) {
+        *nest = *twin->prepared;
+    } else {
+        prepare_anew(nest, arena, executable->cpu, step);
+        *twin = (tsm_recent_nest){step, nest};
+    }
+    nest->locations = TSM_NEW(arena, tsm_location, planned->accesses.count);
+    for (int i = 0; i < planned->accesses.count; i++) {
+        nest->locations[i] = tsm_prepare_location(preparer, &planned->accesses.items[i]);
+    }
     executable->scratch_bytes = tsm_max(executable->scratch_bytes, nest->scratch_bytes);
     TSM_APPEND(arena, &executable->nests, nest);
     return nest;

@@ -98,13 +98,21 @@ struct tsm_executable {
     int64_t arena_bytes, packed_bytes, binding_count, scratch_bytes;
 };
 
-/* Preparing allocates only in `arena`, and escapes through it on any failure. */
+typedef struct {
+    const tsm_step *planned;
+    const tsm_cpu_nest *prepared;
+} tsm_recent_nest;
+
+/* Preparing allocates only in `arena`, and escapes through it on any failure. A model's layers
+ * repeat, so steps that differ only in their buffers share the rest. */
 typedef struct {
     tsm_arena *arena;
     tsm_executable *executable;
     tsm_constant_source constants;
     tsm_status status;
     tsm_error *error;
+    tsm_recent_nest nests[64]; /* By hash. */
+    tsm_table problems;        /* Each is its own key. */
 } tsm_preparer;
 
 char *tsm_fetch_constant(tsm_preparer *preparer, tsm_constant_request request);

@@ -72,6 +72,10 @@ static inline int64_t tsm_nest_columns(const tsm_nest *nest) {
     return nest->extents[nest->rank - 1];
 }
 
+/* Whether two nests differ only in their accesses' buffers and offsets. Such have the same hash. */
+bool tsm_same_but_for_buffers(const tsm_nest *a, const tsm_nest *b);
+uint64_t tsm_hash_nest(const tsm_nest *nest);
+
 static inline bool tsm_checks_index(const tsm_instruction *instruction) {
     return instruction->opcode == TSM_COMPUTE && instruction->primitive == TSM_OP_WRAP_INDEX;
 }
