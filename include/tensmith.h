@@ -37,7 +37,8 @@ typedef enum {
     TSM_INVALID_INPUT,    /* A tensor given to a run is missing, misshapen or out of range. */
     TSM_INVALID_ARGUMENT, /* Any other argument is wrong. */
     TSM_OUT_OF_MEMORY,
-    TSM_CANCELLED /* The run was told to stop. */
+    TSM_CANCELLED, /* The run was told to stop. */
+    TSM_NOT_FINITE /* A training step met a loss or a gradient that is NaN or infinite. */
 } tsm_status;
 
 typedef struct {
@@ -170,6 +171,20 @@ TSM_API tsm_status tsm_model_describe(const tsm_model *model, char **json, tsm_e
 /* Draws `model` in Graphviz's DOT language. The caller releases `*dot` with tsm_free(). */
 TSM_API tsm_status tsm_model_to_dot(const tsm_model *model, char **dot, tsm_error *error);
 
+/* Describes initializer `index` of the main graph, counting from 0. Gives 0 past the last one. */
+TSM_API int tsm_model_initializer_at(const tsm_model *model, size_t index, tsm_tensor_info *info);
+
+/* Copies initializer `index` out. The caller releases `tensor->data` with tsm_free(). The text of
+ * strings stays the model's. */
+TSM_API tsm_status tsm_model_read_initializer(const tsm_model *model, size_t index,
+                                              tsm_tensor *tensor, tsm_error *error);
+
+/* A model that is `model`, but with copies of `tensors` as initializers. Each replaces the one of
+ * its name, whose type and shape it must have, or is added if no tensor has that name. All else is
+ * shared with `model`. The caller owns `*result`. */
+TSM_API tsm_status tsm_model_with_initializers(tsm_model *model, const tsm_tensor *tensors,
+                                               size_t count, tsm_model **result, tsm_error *error);
+
 /* Gives up the caller's share of `model`. Sessions made from it stay valid. NULL is ignored. */
 TSM_API void tsm_model_close(tsm_model *model);
 
@@ -229,6 +244,11 @@ typedef struct {
 TSM_API tsm_status tsm_builder_create(int opset, const tsm_allocator *allocator,
                                       tsm_builder **builder, tsm_error *error);
 
+/* A builder that goes on from `model`: it has its tensors, outputs, opsets and metadata, and shares
+ * its weights. Every operator in it must be supported. The caller owns `*builder`. */
+TSM_API tsm_status tsm_builder_extend(tsm_model *model, const tsm_allocator *allocator,
+                                      tsm_builder **builder, tsm_error *error);
+
 /* Closes its subgraphs too. Models that it made stay valid. NULL and subgraphs are ignored. */
 TSM_API void tsm_builder_close(tsm_builder *builder);
 
@@ -240,6 +260,13 @@ TSM_API tsm_status tsm_builder_subgraph(tsm_builder *builder, tsm_builder **subg
 /* Chooses the version of another domain. One whose first node comes before this has version 1. */
 TSM_API tsm_status tsm_builder_import(tsm_builder *builder, const char *domain, int version,
                                       tsm_error *error);
+
+/* The version of the default domain at which new nodes are read, here and in all subgraphs. Nodes
+ * keep the meaning that they were added with, so a model may mix versions. Saving it rewrites them
+ * for the newest. A node that cannot be rewritten is saved as a function with an opset of its own,
+ * which tensmith reads and other tools may not. */
+TSM_API int tsm_builder_opset(const tsm_builder *builder);
+TSM_API tsm_status tsm_builder_set_opset(tsm_builder *builder, int opset, tsm_error *error);
 
 TSM_API tsm_status tsm_builder_set_metadata(tsm_builder *builder, const char *key,
                                             const char *value, tsm_error *error);
@@ -256,6 +283,23 @@ TSM_API tsm_status tsm_builder_add_initializer(tsm_builder *builder, const tsm_t
  * fault in their shapes or types may not show until the model runs. */
 TSM_API tsm_status tsm_builder_add_node(tsm_builder *builder, const tsm_node_info *node,
                                         const char **names, tsm_error *error);
+
+/* Says which of a builder's tensors stands for one of an inlined model's. */
+typedef struct {
+    const char *name;   /* In the model. */
+    const char *tensor; /* In the builder. */
+} tsm_link;
+
+/* Adds all of `model`, whatever its opsets, under fresh names. `inputs` link each of its inputs,
+ * and any initializers that are to be replaced. The other initializers are shared with `model`, and
+ * added only once however often it is inlined. `*outputs` links its outputs, in order. */
+TSM_API tsm_status tsm_builder_inline(tsm_builder *builder, tsm_model *model,
+                                      const tsm_link *inputs, size_t input_count,
+                                      const tsm_link **outputs, size_t *output_count,
+                                      tsm_error *error);
+
+/* Leaves the graph with no outputs. The tensors stay. */
+TSM_API tsm_status tsm_builder_clear_outputs(tsm_builder *builder, tsm_error *error);
 
 /* Makes the tensor `name` the graph's next output. `declared`, if not NULL, supplies what is not
  * known about it, and must agree with what is; its own name is ignored. ONNX's checker accepts a
@@ -415,6 +459,175 @@ typedef struct {
 } tsm_statistics;
 
 TSM_API void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics);
+
+/* ---- Training ------------------------------------------------------------------------------- */
+
+/* With torch.optim's formulas. Lamb is Adam, with each weight's step scaled to that weight's norm.
+ */
+typedef enum {
+    TSM_SGD = 0,
+    TSM_ADAM,
+    TSM_ADAMW, /* TSM_ADAM, with TSM_DECOUPLED_DECAY and a weight decay of 0.01 by default. */
+    TSM_ADAMAX,
+    TSM_LAMB,
+    TSM_ADAGRAD,
+    TSM_RMSPROP,
+    TSM_ADADELTA
+} tsm_algorithm;
+
+/* Bits of tsm_optimizer.variants. */
+enum {
+    TSM_DECOUPLED_DECAY = 1,     /* Decay is added to the step, and not to the gradient. */
+    TSM_NESTEROV = 2,            /* Of momentum. */
+    TSM_AMSGRAD = 4,             /* Of Adam, AdamW and Lamb. */
+    TSM_CENTERED = 8,            /* Of RMSProp. */
+    TSM_NO_BIAS_CORRECTION = 16, /* Of Adam, AdamW, AdaMax and Lamb. */
+    TSM_MAXIMIZE = 32
+};
+
+/* Names of initializers. One that no initializer has is a pattern, as for fnmatch(). */
+typedef struct {
+    const char *const *items;
+    size_t count;
+} tsm_patterns;
+
+/* How some weights are updated. Start from TSM_OPTIMIZER_INIT and tsm_optimizer_defaults(). New
+ * fields are only appended. An algorithm ignores the numbers that it has no use for. */
+typedef struct {
+    size_t size;
+    tsm_algorithm algorithm;
+    unsigned variants;
+    tsm_patterns weights; /* If there are none: all that no other optimizer has. */
+    double learning_rate, weight_decay;
+    double momentum, dampening; /* Any algorithm may have momentum. */
+    double beta1, beta2;        /* beta2 is also RMSProp's alpha, and AdaDelta's rho. */
+    double epsilon;
+    double max_weight_norm;             /* Lamb's. */
+    double rate_decay, initial_squares; /* AdaGrad's. */
+} tsm_optimizer;
+
+#define TSM_OPTIMIZER_INIT \
+    { .size = sizeof(tsm_optimizer) }
+
+/* Sets all but `size` to the algorithm's defaults, which are torch.optim's. */
+TSM_API void tsm_optimizer_defaults(tsm_optimizer *optimizer, tsm_algorithm algorithm);
+
+/* One update of one weight of any shape, as a model, for a caller that has the gradient. Its inputs
+ * are "weight", "gradient", "steps" (how many updates came before), and the optimizer's state,
+ * which starts as zeros like the weight. Output "X@updated" is the next X, for the weight and each
+ * state. The optimizer's numbers are optional float64 inputs, named as its fields. The caller owns
+ * it. */
+TSM_API tsm_status tsm_optimizer_model(const tsm_optimizer *optimizer,
+                                       const tsm_allocator *allocator, tsm_model **model,
+                                       tsm_error *error);
+
+/* Scales some gradients down together, so that their joint L2 norm is at most `max_norm`. */
+typedef struct {
+    tsm_patterns weights; /* If there are none: all that are in no other group. */
+    double max_norm;
+} tsm_clipping;
+
+/* How the main graph's BatchNormalization or Dropout nodes act in a training step. */
+typedef enum { TSM_AS_WRITTEN = 0, TSM_TRAINING_MODE, TSM_INFERENCE_MODE } tsm_layer_mode;
+
+/* Start from TSM_TRAINER_OPTIONS_INIT. Zero is every field's default, and new ones are appended. */
+typedef struct {
+    size_t size;
+    const char *loss;                /* Any float tensor of one element. NULL: the first output. */
+    const tsm_optimizer *optimizers; /* At least one. No weight may belong to two. */
+    size_t optimizer_count;
+
+    /* By default the weights are the float initializers that the loss varies with, other than
+     * scalars and batch-norm statistics. `trainable` picks among those, and may also name a scalar.
+     * `frozen` takes some away again. */
+    tsm_patterns trainable, frozen;
+
+    const tsm_clipping *clippings;
+    size_t clipping_count;
+    int accumulation_steps; /* Batches for each update. 0: 1. */
+    int sums_gradients;     /* Over those batches, instead of taking their mean. */
+
+    /* The backward pass starts from this, so that 16-bit gradients do not vanish, and the update
+     * divides it out. 0: 1. If `scale_growth_interval` is not 0, a step that overflows is run again
+     * with half the scale, and the scale doubles after that many steps without one. */
+    double loss_scale;
+    int scale_growth_interval;
+
+    tsm_layer_mode batch_norm, dropout;
+    int recompute; /* Computes activations again in the backward pass, to save memory. */
+
+    /* Float tensors, besides the weights, whose gradients a step may be asked for. */
+    const char *const *gradients;
+    size_t gradient_count;
+
+    const tsm_options *session; /* May be NULL. It has no variables. */
+} tsm_trainer_options;
+
+#define TSM_TRAINER_OPTIONS_INIT \
+    { .size = sizeof(tsm_trainer_options) }
+
+/* Trains a model's weights. Calls from several threads take turns. */
+typedef struct tsm_trainer tsm_trainer;
+
+/* The trainer takes its own share of `model`, which never changes. The caller owns `*trainer`. */
+TSM_API tsm_status tsm_trainer_create(tsm_model *model, const tsm_trainer_options *options,
+                                      tsm_trainer **trainer, tsm_error *error);
+
+/* No other call on `trainer` may be in progress. NULL is ignored. */
+TSM_API void tsm_trainer_close(tsm_trainer *trainer);
+
+/* Runs the forward pass, the backward pass and, if this batch completes the accumulation, the
+ * update. `*loss`, if `loss` is not NULL, is from before the update. Inputs and outputs are as for
+ * tsm_session_run(). An output may also be "X@gradient", which is this batch's and carries the loss
+ * scale, or "X@updated", which is what the update makes of the weight X.
+ *
+ * A step that fails changes nothing. It is TSM_NOT_FINITE if the loss or a gradient is. */
+TSM_API tsm_status tsm_trainer_step(tsm_trainer *trainer, const tsm_tensor *inputs,
+                                    size_t input_count, tsm_tensor *outputs, size_t output_count,
+                                    double *loss, tsm_error *error);
+
+/* Runs the model with the current weights, in inference mode. It changes nothing. */
+TSM_API tsm_status tsm_trainer_evaluate(tsm_trainer *trainer, const tsm_tensor *inputs,
+                                        size_t input_count, tsm_tensor *outputs,
+                                        size_t output_count, tsm_error *error);
+
+/* Takes new numbers for optimizer `index` from `optimizer`, whose algorithm and variants must be
+ * the same, and whose `weights` are ignored. Momentum that started as 0 has no state, and stays 0.
+ */
+TSM_API tsm_status tsm_trainer_set_optimizer(tsm_trainer *trainer, size_t index,
+                                             const tsm_optimizer *optimizer, tsm_error *error);
+
+typedef enum {
+    TSM_STATE_WEIGHT = 0, /* An initializer that is trained. */
+    TSM_STATE_STATISTIC,  /* One that is a running mean or variance. */
+    TSM_STATE_OPTIMIZER,  /* "X@squares" and the like, with float32 masters and accumulators. */
+    TSM_STATE_PROGRESS    /* Counts of steps, the loss scale and the random state. */
+} tsm_state_role;
+
+/* Lists all that steps change, from `index` 0 until it returns NULL. Setting each of these in a
+ * trainer that was made alike resumes the training bit for bit. The tensor is the trainer's own
+ * memory, which stays where it is: read it between steps. `role` may be NULL. */
+TSM_API const tsm_tensor *tsm_trainer_state_at(const tsm_trainer *trainer, size_t index,
+                                               tsm_state_role *role);
+
+/* Copies `tensors` into the state of their names: all of them, or on failure none. Setting a 16-bit
+ * weight sets its master too, unless that is among them. */
+TSM_API tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor *tensors,
+                                         size_t count, tsm_error *error);
+
+/* `model` in inference mode, with copies of the current weights and statistics that it has the
+ * names of. NULL stands for the trainer's own model. The caller owns `*result`. */
+TSM_API tsm_status tsm_trainer_model(tsm_trainer *trainer, tsm_model *model, tsm_model **result,
+                                     tsm_error *error);
+
+/* A hash of that model's nodes and of the initializers that training leaves alone. It tells whether
+ * saved state belongs to a model, and is the same for the model before and after training. */
+TSM_API tsm_status tsm_trainer_fingerprint(tsm_trainer *trainer, tsm_model *model,
+                                           uint64_t *fingerprint, tsm_error *error);
+
+/* The session that runs the steps, to ask for its inputs, statistics or profile, to compile it or
+ * to cancel a step. Do not run it or close it. */
+TSM_API tsm_session *tsm_trainer_session(tsm_trainer *trainer);
 
 /* ---- Exporting ------------------------------------------------------------------------------ */
 

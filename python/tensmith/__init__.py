@@ -14,6 +14,7 @@ from tensmith.errors import (
     InputError,
     MissingFileError,
     ModelError,
+    NotFiniteError,
     OutOfMemoryError,
     UnsupportedError,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "MissingFileError",
     "Model",
     "ModelError",
+    "NotFiniteError",
     "OutOfMemoryError",
     "Session",
     "Statistics",

@@ -1,6 +1,6 @@
 """Makes a model from ONNX's operators, one node at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from numbers import Integral, Real
 from typing import Any, TypeAlias, overload
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tensmith import _core
 from tensmith.errors import ArgumentError
-from tensmith.model import Model
+from tensmith.model import Model, ModelSource, as_model
 from tensmith.session import TensorInfo, TensorLike
 
 Shape: TypeAlias = Sequence[int | str | None]
@@ -36,6 +36,25 @@ class Builder:
 
     def __init__(self, opset: int | None = None) -> None:
         self._handle = _core.Builder(opset or 0)
+
+    @classmethod
+    def extending(cls, model: "ModelSource | Model") -> "Builder":
+        """Go on from a model, with its tensors, outputs and opsets. Its weights are not copied."""
+        builder = cls.__new__(cls)
+        builder._handle = _core.Builder.extending(as_model(model)._handle)
+        return builder
+
+    @property
+    def opset(self) -> int:
+        """The version of ONNX's default domain at which new nodes are read, in every subgraph too.
+
+        It may be changed. Nodes keep their meaning, and saving rewrites them for the newest opset.
+        """
+        return self._handle.opset()
+
+    @opset.setter
+    def opset(self, version: int) -> None:
+        self._handle.set_opset(version)
 
     def input(
         self, name: str | None = None, dtype: DTypeLike | None = None, shape: Shape | None = None
@@ -101,6 +120,18 @@ class Builder:
         typed = tuple((key, *_classify(key, value)) for key, value in attributes.items())
         return self._handle.add_node(operator, domain, name, inputs, names, typed)
 
+    def inline(self, model: "ModelSource | Model", inputs: Mapping[str, str]) -> dict[str, str]:
+        """Add a whole model, whatever its opsets, and give the tensor for each of its outputs.
+
+        `inputs` has a tensor for each of the model's inputs, and for any initializer that is to be
+        replaced. The other initializers are not copied, and a Model's are added only once.
+        """
+        return self._handle.inline(as_model(model)._handle, tuple(inputs.items()))
+
+    def clear_outputs(self) -> None:
+        """Leave the graph with no outputs. The tensors stay."""
+        self._handle.clear_outputs()
+
     def output(self, name: str, dtype: DTypeLike | None = None, shape: Shape | None = None) -> None:
         """Make a tensor the next output. `dtype` and `shape` supply what is not known about it."""
         self._handle.add_output(name, *_declare(dtype, shape))
@@ -125,9 +156,7 @@ class Builder:
 
     def finish(self) -> Model:
         """The model so far. The builder stays usable."""
-        model = Model.__new__(Model)
-        model._handle = self._handle.finish()
-        return model
+        return Model._wrap(self._handle.finish())
 
 
 class _Kind(IntEnum):

@@ -29,6 +29,10 @@ class ArgumentError(Error, ValueError):
     """An argument other than a tensor is wrong."""
 
 
+class NotFiniteError(Error, FloatingPointError):
+    """A training step met a loss or a gradient that is NaN or infinite, and changed nothing."""
+
+
 class CancelledError(Error):
     """Session.cancel() stopped the run. The session is still usable."""
 

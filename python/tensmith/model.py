@@ -1,7 +1,10 @@
 """An ONNX model in memory."""
 
 import os
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, TypeAlias
+
+from numpy.typing import NDArray
 
 from tensmith import _core
 from tensmith.errors import ArgumentError, FileError, MissingFileError
@@ -16,6 +19,28 @@ class ModelProto(Protocol):
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
 
+class Initializers(Mapping[str, NDArray[Any]]):
+    """A model's stored tensors, by name. Reading one copies it out."""
+
+    def __init__(self, handle: _core.Model) -> None:
+        self._handle = handle
+        infos = handle.initializers()
+        self._indices = {name: index for index, (name, _, _) in enumerate(infos)}
+        self.dtypes = {name: dtype for name, dtype, _ in infos}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._handle.read_initializer(self._indices[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._indices
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+
 class Model:
     """A parsed model: immutable, so that any number of sessions may share it.
 
@@ -25,6 +50,26 @@ class Model:
 
     def __init__(self, source: ModelSource) -> None:
         self._handle = _read(source)
+
+    @classmethod
+    def _wrap(cls, handle: _core.Model) -> "Model":
+        model = cls.__new__(cls)
+        model._handle = handle
+        return model
+
+    @property
+    def initializers(self) -> Initializers:
+        """The main graph's stored tensors."""
+        return Initializers(self._handle)
+
+    def with_initializers(self, values: Mapping[str, object]) -> "Model":
+        """A model with copies of `values` as initializers, which shares all else with this one.
+
+        Each replaces the one of its name, whose shape it must have, or is added if the name is new.
+        """
+        dtypes = self.initializers.dtypes
+        tensors = tuple((name, value, dtypes.get(name)) for name, value in values.items())
+        return Model._wrap(self._handle.with_initializers(tensors))
 
     def describe(self) -> dict[str, Any]:
         """The inputs, outputs, opsets, operator counts, weight bytes, metadata and nodes."""
@@ -41,6 +86,10 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, external_data: bool = False) -> None:
         """Write an ONNX file atomically. Weights go beside it if asked, or if they pass 2 GiB."""
         self._handle.save(path, external_data)
+
+
+def as_model(source: "ModelSource | Model") -> Model:
+    return source if isinstance(source, Model) else Model(source)
 
 
 def _read(source: ModelSource) -> _core.Model:

@@ -9,6 +9,12 @@ enum { DEFAULT_OPSET = 21 };
 
 /* ---- Attempts ---- */
 
+void tsm_end_inference(tsm_workshop *workshop) {
+    tsm_arena_release(&workshop->probes);
+    tsm_program_destroy(workshop->program);
+    workshop->program = NULL;
+}
+
 static bool try_action(tsm_builder *builder, tsm_action *action, void *request) {
     if (setjmp(builder->workshop->escape)) return false;
     action(builder, request);
@@ -25,9 +31,7 @@ tsm_status tsm_attempt(tsm_builder *builder, tsm_action *action, void *request, 
     bool succeeded = try_action(builder, action, request);
     workshop->arena->escape = NULL;
     tsm_arena_release(&workshop->scratch);
-    tsm_arena_release(&workshop->probes);
-    tsm_program_destroy(workshop->program);
-    workshop->program = NULL;
+    tsm_end_inference(workshop);
     if (succeeded) return TSM_OK;
     workshop->name_count = name_count;
     if (workshop->error.status == TSM_OUT_OF_MEMORY) return tsm_out_of_memory(error);
@@ -61,7 +65,7 @@ static tsm_built_tensor *find(const tsm_workshop *workshop, const char *name) {
     return tsm_table_find(&workshop->tensors, name, strlen(name));
 }
 
-static bool is_taken(const tsm_workshop *workshop, const char *name) {
+bool tsm_is_name_taken(const tsm_workshop *workshop, const char *name) {
     const tsm_built_tensor *tensor = find(workshop, name);
     return tensor && (tensor->owner || tensor->last_attempt == workshop->attempt);
 }
@@ -70,10 +74,10 @@ tsm_built_tensor *tsm_reserve_tensor(tsm_workshop *workshop, const char *name, c
     char made_up[96];
     while (!name) {
         snprintf(made_up, sizeof made_up, "%.64s_%" PRId64, stem, workshop->name_count++);
-        if (!is_taken(workshop, made_up)) name = made_up;
+        if (!tsm_is_name_taken(workshop, made_up)) name = made_up;
     }
     if (!*name) tsm_abandon(workshop, TSM_INVALID_ARGUMENT, "a tensor's name cannot be empty");
-    if (is_taken(workshop, name)) {
+    if (tsm_is_name_taken(workshop, name)) {
         tsm_abandon(workshop, TSM_INVALID_MODEL, "there is already a tensor named \"%s\"", name);
     }
     tsm_built_tensor *tensor = TSM_NEW(workshop->arena, tsm_built_tensor, 1);
@@ -118,14 +122,6 @@ tsm_status tsm_builder_info(const tsm_builder *builder, const char *name, tsm_te
 
 /* ---- The whole model ---- */
 
-/* The oldest that serves, so that older tools read the model too. */
-static int ir_version_for(int opset) {
-    static const int first_opsets[] = {19, 21, 23, 24, 25, 28}; /* Of versions 9, 10 and so on. */
-    int version = 8;
-    for (int i = 0; i < TSM_COUNT_OF(first_opsets); i++) version += opset >= first_opsets[i];
-    return version;
-}
-
 tsm_status tsm_builder_create(int opset, const tsm_allocator *allocator, tsm_builder **builder,
                               tsm_error *error) {
     if (!builder) return tsm_report(error, TSM_INVALID_ARGUMENT, "builder is NULL");
@@ -139,7 +135,10 @@ tsm_status tsm_builder_create(int opset, const tsm_allocator *allocator, tsm_bui
         tsm_model_close(store);
         return tsm_out_of_memory(error);
     }
-    store->ir_version = ir_version_for(opset);
+    store->ir_version = tsm_ir_version_for(opset);
+    store->producer = "tensmith";
+    store->producer_version = TSM_VERSION;
+    workshop->opset = opset;
     workshop->store = store;
     workshop->arena = &store->arena;
     workshop->scratch = workshop->probes = tsm_arena_make(allocator);
@@ -149,7 +148,19 @@ tsm_status tsm_builder_create(int opset, const tsm_allocator *allocator, tsm_bui
 }
 
 void tsm_builder_close(tsm_builder *builder) {
-    if (builder && !builder->parent) tsm_model_close(builder->workshop->store);
+    if (!builder || builder->parent) return;
+    const tsm_workshop *workshop = builder->workshop;
+    for (int i = 0; i < workshop->lenders.count; i++) tsm_model_close(workshop->lenders.items[i]);
+    tsm_model_close(workshop->store);
+}
+
+int tsm_builder_opset(const tsm_builder *builder) { return builder ? builder->workshop->opset : 0; }
+
+tsm_status tsm_builder_set_opset(tsm_builder *builder, int opset, tsm_error *error) {
+    if (!builder) return tsm_report(error, TSM_INVALID_ARGUMENT, "builder is NULL");
+    if (opset < 1) return tsm_report(error, TSM_INVALID_ARGUMENT, "opset %d is below 1", opset);
+    builder->workshop->opset = opset;
+    return TSM_OK;
 }
 
 static void start_subgraph(tsm_builder *builder, void *request) {
@@ -226,12 +237,16 @@ tsm_status tsm_builder_finish(tsm_builder *builder, tsm_model **model, tsm_error
     tsm_model *made = tsm_model_create(&store->arena.allocator);
     if (!made) return tsm_out_of_memory(error);
     made->base = tsm_model_share(store);
-    made->ir_version = store->ir_version;
-    made->producer = "tensmith";
-    made->producer_version = TSM_VERSION;
-    made->opsets = store->opsets;
+    const tsm_models *lenders = &builder->workshop->lenders;
+    for (int i = 0; i < lenders->count; i++) {
+        if (!TSM_PUSH(&made->arena, &made->lenders, lenders->items[i])) {
+            tsm_model_close(made);
+            return tsm_out_of_memory(error);
+        }
+        tsm_model_share(lenders->items[i]);
+    }
+    tsm_model_imitate(made, store);
     made->graph = builder->graph;
-    made->metadata = store->metadata;
     *model = made;
     return TSM_OK;
 }

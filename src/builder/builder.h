@@ -37,6 +37,12 @@ typedef struct {
     tsm_table tensors; /* By name. */
     tsm_table symbols; /* Each to its number. */
     int64_t symbol_count, name_count, attempt;
+    int opset; /* Of the default domain, for new nodes. */
+
+    /* The models that it borrows from. The store holds no share of them, since one of them may hold
+     * a share of the store: the builder does, and so does each model that it finishes. */
+    tsm_models lenders;
+    tsm_table borrowed; /* The address of each inlined initializer, to its tensor. */
 
     /* These last for one attempt. Only `probes` returns NULL when memory runs out. */
     tsm_arena scratch, probes;
@@ -59,6 +65,9 @@ typedef void tsm_action(tsm_builder *builder, void *request);
 
 tsm_status tsm_attempt(tsm_builder *builder, tsm_action *action, void *request, tsm_error *error);
 
+/* Releases the program and the probes, for an attempt that infers more than one node. */
+void tsm_end_inference(tsm_workshop *workshop);
+
 _Noreturn void tsm_abandon(tsm_workshop *workshop, tsm_status status, const char *format, ...)
     TSM_PRINTF(3, 4);
 
@@ -75,6 +84,9 @@ tsm_model_tensor tsm_keep_tensor(tsm_workshop *workshop, const tsm_tensor *tenso
  * one is made from `stem`. */
 tsm_built_tensor *tsm_reserve_tensor(tsm_workshop *workshop, const char *name, const char *stem);
 
+/* Whether a tensor has the name, or the present attempt has reserved it. */
+bool tsm_is_name_taken(const tsm_workshop *workshop, const char *name);
+
 /* The tensor `name`, which `builder` must be able to see. */
 tsm_built_tensor *tsm_visible_tensor(const tsm_builder *builder, const char *name);
 
@@ -83,6 +95,10 @@ tsm_built_tensor *tsm_visible_tensor(const tsm_builder *builder, const char *nam
 /* Adds a node whose only output is returned. */
 tsm_built_tensor *tsm_add_identity(tsm_builder *builder, const char *input);
 
+/* Notes that `builder` reads `tensor`. A capture too many does no harm, so this need not be undone
+ * if the attempt then fails. */
+void tsm_record_capture(tsm_builder *builder, tsm_built_tensor *tensor);
+
 /* ---- infer.c ---- */
 
 /* Gives a tensor whose info is set a sample for each probe. Returns their extents, one probe after
@@ -90,8 +106,8 @@ tsm_built_tensor *tsm_add_identity(tsm_builder *builder, const char *input);
 int64_t *tsm_sample_info(tsm_workshop *workshop, tsm_built_tensor *tensor, const void *elements);
 
 /* Checks `node`, and fills in its `outputs`: those that have names. `uses` are the distinct tensors
- * that it or its bodies read, and `opsets` include its own. */
-void tsm_infer_node(tsm_workshop *workshop, const tsm_model_node *node, tsm_model_opsets opsets,
+ * that it or its bodies read, and `context` has the opsets and the functions that it needs. */
+void tsm_infer_node(tsm_workshop *workshop, const tsm_model_node *node, const tsm_model *context,
                     tsm_built_tensors uses, tsm_built_tensors outputs);
 
 #endif

@@ -349,10 +349,11 @@ static void conclude(const inference *self, int index, tsm_built_tensor *tensor)
 /* ---- The node ---- */
 
 /* Makes the program of a model that is this one node. That checks all but types and shapes. */
-static void resolve_alone(inference *self, tsm_model_opsets opsets, tsm_built_tensors outputs) {
+static void resolve_alone(inference *self, const tsm_model *context, tsm_built_tensors outputs) {
     tsm_workshop *workshop = self->workshop;
     tsm_model *model = TSM_NEW(&workshop->scratch, tsm_model, 1);
-    model->opsets = opsets;
+    model->opsets = context->opsets;
+    model->functions = context->functions;
     TSM_APPEND(&workshop->scratch, &model->graph.nodes, *self->node);
     for (int i = 0; i < self->uses.count; i++) {
         TSM_APPEND(&workshop->scratch, &model->graph.inputs,
@@ -368,10 +369,13 @@ static void resolve_alone(inference *self, tsm_model_opsets opsets, tsm_built_te
     }
 }
 
-void tsm_infer_node(tsm_workshop *workshop, const tsm_model_node *node, tsm_model_opsets opsets,
+void tsm_infer_node(tsm_workshop *workshop, const tsm_model_node *node, const tsm_model *context,
                     tsm_built_tensors uses, tsm_built_tensors outputs) {
     inference self = {workshop, node, uses, .output_count = outputs.count};
-    resolve_alone(&self, opsets, outputs);
+    resolve_alone(&self, context, outputs);
+    for (int i = 0; i < context->functions.count; i++) {
+        self.has_bodies |= strcmp(context->functions.items[i].name, node->operator_name) == 0;
+    }
     for (int i = 0; i < node->attributes.count; i++) {
         self.has_bodies |= tsm_attribute_graph_count(&node->attributes.items[i]) > 0;
     }

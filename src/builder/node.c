@@ -115,13 +115,9 @@ static void keep_outputs(draft *self, const tsm_node_info *given) {
     }
 }
 
-/* A capture too many does no harm, so these need not be undone if the attempt then fails. */
-static void record_captures(const draft *self) {
-    for (int i = 0; i < self->uses.count; i++) {
-        tsm_built_tensor *tensor = self->uses.items[i];
-        for (tsm_builder *inner = self->builder; inner != tensor->owner; inner = inner->parent) {
-            TSM_APPEND(self->workshop->arena, &inner->captures, tensor);
-        }
+void tsm_record_capture(tsm_builder *builder, tsm_built_tensor *tensor) {
+    for (; builder != tensor->owner; builder = builder->parent) {
+        TSM_APPEND(builder->workshop->arena, &builder->captures, tensor);
     }
 }
 
@@ -144,8 +140,12 @@ static draft add_node(tsm_builder *builder, const tsm_node_info *given) {
     if (!tsm_opset_version(&opsets, self.node.domain)) {
         TSM_APPEND(workshop->arena, &opsets, (tsm_model_opset){self.node.domain, 1});
     }
-    tsm_infer_node(workshop, &self.node, opsets, self.uses, self.outputs);
-    record_captures(&self);
+    if (!*self.node.domain && workshop->opset != tsm_opset_version(&opsets, "")) {
+        self.node.opset = workshop->opset;
+    }
+    tsm_model context = {.opsets = opsets, .functions = workshop->store->functions};
+    tsm_infer_node(workshop, &self.node, &context, self.uses, self.outputs);
+    for (int i = 0; i < self.uses.count; i++) tsm_record_capture(builder, self.uses.items[i]);
     TSM_APPEND(workshop->arena, &builder->graph.nodes, self.node);
 
     workshop->store->opsets = opsets;

@@ -1,5 +1,6 @@
 /* Adds a graph's inputs, initializers and outputs. */
 #include "builder/builder.h"
+#include "model/edit.h"
 
 static void check_dtype(tsm_workshop *workshop, const char *name, tsm_dtype dtype) {
     if (tsm_dtype_size(dtype)) return;
@@ -34,19 +35,8 @@ tsm_model_tensor tsm_keep_tensor(tsm_workshop *workshop, const tsm_tensor *tenso
     check_size(workshop, name, tensor->rank, tensor->shape);
     size_t count = (size_t)tsm_checked_count(tensor->rank, tensor->shape);
     if (count) tsm_require(workshop, tensor->data, "a tensor's data");
-    tsm_model_tensor kept = {name, tensor->dtype, tensor->rank};
-    kept.extents =
-        tsm_arena_copy(workshop->arena, tensor->shape, (size_t)kept.rank * sizeof(int64_t));
-    kept.bytes = tsm_packed_bytes(tensor->dtype, count);
-    uint8_t *data = tsm_arena_allocate(workshop->arena, kept.bytes);
-    tsm_pack_elements(tensor->dtype, data, tensor->data, count);
-    for (size_t i = 0; kept.dtype == TSM_BOOL && i < count; i++) data[i] = data[i] != 0;
-    for (size_t i = 0; kept.dtype == TSM_STRING && i < count; i++) {
-        const char **element = (const char **)data + i;
-        *element = tsm_keep_string(workshop, *element);
-    }
-    kept.data = data;
-    return kept;
+    tsm_shape shape = tsm_shape_of(tensor->rank, tensor->shape);
+    return tsm_make_tensor(workshop->arena, name, tensor->dtype, &shape, count ? tensor->data : "");
 }
 
 static tsm_tensor_info keep_info(tsm_workshop *workshop, const tsm_tensor_info *info,
@@ -173,4 +163,17 @@ static void add_output(tsm_builder *builder, void *request) {
 tsm_status tsm_builder_add_output(tsm_builder *builder, const char *name,
                                   const tsm_tensor_info *declared, tsm_error *error) {
     return tsm_attempt(builder, add_output, &(output_request){name, declared}, error);
+}
+
+static void clear_outputs(tsm_builder *builder, void *request) {
+    (void)request;
+    const tsm_model_values *outputs = &builder->graph.outputs;
+    for (int i = 0; i < outputs->count; i++) {
+        tsm_visible_tensor(builder, outputs->items[i].info.name)->is_output = false;
+    }
+    builder->graph.outputs = (tsm_model_values){0};
+}
+
+tsm_status tsm_builder_clear_outputs(tsm_builder *builder, tsm_error *error) {
+    return tsm_attempt(builder, clear_outputs, NULL, error);
 }

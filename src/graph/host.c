@@ -40,7 +40,11 @@ void tsm_host_fail(tsm_host_call *call, const char *format, ...) {
     va_start(arguments, format);
     tsm_report_more_v(call->error, format, arguments);
     va_end(arguments);
-    call->has_failed = true;
+    tsm_host_stop(call, TSM_INVALID_INPUT);
+}
+
+void tsm_host_stop(tsm_host_call *call, tsm_status status) {
+    call->failure = status;
     longjmp(*call->scratch->escape, 1);
 }
 
@@ -85,5 +89,5 @@ tsm_status tsm_call_host(tsm_host_call *call, tsm_run_context *context, tsm_erro
     context->text.escape = NULL;
     tsm_arena_release(&scratch);
     if (succeeded) return TSM_OK;
-    return call->has_failed ? TSM_INVALID_INPUT : tsm_out_of_memory(error);
+    return call->failure ? call->failure : tsm_out_of_memory(error);
 }

@@ -38,7 +38,7 @@ struct tsm_host_call {
     tsm_host_function *function;
     const tsm_origin *origin;
     tsm_error *error;
-    bool has_failed;
+    tsm_status failure;
 };
 
 struct tsm_host_signature {
@@ -68,6 +68,9 @@ void tsm_host_set_string(tsm_host_call *call, const tsm_host_tensor *strings, in
 
 /* Fails the run with TSM_INVALID_INPUT, after a prefix that names the model's node. */
 _Noreturn void tsm_host_fail(tsm_host_call *call, const char *format, ...) TSM_PRINTF(2, 3);
+
+/* Fails the run with `status`, once the function has explained that in `call->error`. */
+_Noreturn void tsm_host_stop(tsm_host_call *call, tsm_status status);
 
 /* ---- For backends ---- */
 

@@ -51,8 +51,10 @@ static void index_functions(tsm_resolver *resolver) {
     }
 }
 
-static int find_opset(tsm_resolver *resolver, const tsm_model_opsets *opsets, const char *domain) {
-    int64_t version = tsm_opset_version(opsets, domain);
+static int find_opset(tsm_resolver *resolver, const tsm_model_opsets *opsets,
+                      const tsm_model_node *node) {
+    const char *domain = node->domain;
+    int64_t version = node->opset ? node->opset : tsm_opset_version(opsets, domain);
     if (!version) version = tsm_opset_version(&resolver->model->opsets, domain);
     /* ONNX Runtime's optimiser leaves out this import. The domain has only ever had one version. */
     if (!version && strcmp(domain, "com.microsoft") == 0) version = 1;
@@ -82,7 +84,7 @@ static void find_row(tsm_meaning *meaning) {
 
 tsm_meaning *tsm_find_meaning(tsm_resolver *resolver, const tsm_model_node *node,
                               const tsm_model_opsets *opsets) {
-    int opset = find_opset(resolver, opsets, node->domain);
+    int opset = find_opset(resolver, opsets, node);
     tsm_span key = make_key(resolver, node->domain, node->operator_name, node->overload, opset);
     tsm_table_entry *entry =
         tsm_table_insert(&resolver->meanings, &resolver->scratch, key.data, key.size);

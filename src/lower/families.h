@@ -45,7 +45,8 @@
     X(supplement)                \
     X(transcendental)            \
     X(trees)                     \
-    X(triangular)
+    X(triangular)                \
+    X(update)
 
 #define TSM_AS_FAMILY_DECLARATION(family) extern const tsm_operator tsm_##family##_operators[];
 TSM_OPERATOR_FAMILIES(TSM_AS_FAMILY_DECLARATION)

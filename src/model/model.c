@@ -23,10 +23,32 @@ void tsm_model_close(tsm_model *model) {
         for (int i = 0; i < model->files.count; i++) {
             if (model->files.items[i]) tsm_file_close(model->files.items[i]);
         }
+        for (int i = 0; i < model->lenders.count; i++) tsm_model_close(model->lenders.items[i]);
         tsm_arena arena = model->arena;
         model = model->base;
         tsm_arena_release(&arena);
     }
+}
+
+#define LEAVE_FULL(list) ((list).capacity = (list).count)
+
+void tsm_model_imitate(tsm_model *model, const tsm_model *source) {
+    size_t start = offsetof(tsm_model, ir_version);
+    memcpy((char *)model + start, (const char *)source + start, sizeof *model - start);
+    LEAVE_FULL(model->opsets);
+    LEAVE_FULL(model->functions);
+    LEAVE_FULL(model->metadata);
+    LEAVE_FULL(model->graph.nodes);
+    LEAVE_FULL(model->graph.initializers);
+    LEAVE_FULL(model->graph.inputs);
+    LEAVE_FULL(model->graph.outputs);
+}
+
+int tsm_ir_version_for(int64_t opset) {
+    static const int first_opsets[] = {19, 21, 23, 24, 25, 28}; /* Of versions 9, 10 and so on. */
+    int version = 8;
+    for (int i = 0; i < TSM_COUNT_OF(first_opsets); i++) version += opset >= first_opsets[i];
+    return version;
 }
 
 int64_t tsm_opset_version(const tsm_model_opsets *opsets, const char *domain) {

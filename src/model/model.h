@@ -19,6 +19,9 @@
  */
 #define TSM_MAX_NESTING 48
 
+/* Before this IR version, every initializer had to be an input too. */
+#define TSM_FREE_INITIALIZERS_IR 4
+
 typedef struct {
     const char *data;
     size_t size;
@@ -55,6 +58,9 @@ static inline bool tsm_is_resident(const tsm_model_tensor *tensor) {
     int64_t limit = holds_bytes && tensor->rank == 1 ? 1 << 16 : TSM_SMALL_TENSOR;
     return tsm_checked_count(tensor->rank, tensor->extents) <= limit;
 }
+
+/* Copies the elements out, laid out as in memory. The type is supported. */
+tsm_status tsm_read_stored(const tsm_model_tensor *stored, void *elements, tsm_error *error);
 
 struct tsm_model_sparse {
     tsm_model_tensor values, indices;
@@ -114,6 +120,7 @@ typedef struct {
     tsm_names inputs, outputs; /* "" for one that is left out. */
     tsm_model_attributes attributes;
     tsm_spans rest;
+    int opset; /* The version of its domain, if that is not the model's; or 0. See upgrade.h. */
 } tsm_model_node;
 
 typedef TSM_LIST(tsm_model_node) tsm_model_nodes;
@@ -148,18 +155,23 @@ typedef struct {
     tsm_span key, value; /* Each is followed by a NUL. */
 } tsm_model_entry;
 
+typedef TSM_LIST(tsm_model_function) tsm_model_functions;
+typedef TSM_LIST(tsm_model *) tsm_models;
+
 struct tsm_model {
     atomic_int shares;
     tsm_arena arena; /* The model itself is in it. */
     TSM_LIST(tsm_file *) files;
-    tsm_model *base; /* NULL, or a model of which this one holds a share and borrows parts. */
+    tsm_model *base;    /* NULL, or a model of which this one holds a share and borrows parts. */
+    tsm_models lenders; /* Any more of those. */
 
+    /* From here on it is what the model says, and not what it owns. */
     int64_t ir_version, version;
     const char *producer, *producer_version;
     tsm_span domain, description; /* Each is empty, or followed by a NUL. */
     tsm_model_opsets opsets;
     tsm_model_graph graph;
-    TSM_LIST(tsm_model_function) functions;
+    tsm_model_functions functions;
     TSM_LIST(tsm_model_entry) metadata;
     tsm_spans rest;
 };
@@ -169,6 +181,13 @@ tsm_model *tsm_model_create(const tsm_allocator *allocator);
 
 /* Takes one more share of `model`, for tsm_model_close() to give up. */
 tsm_model *tsm_model_share(tsm_model *model);
+
+/* Makes `model` say all that `source` says, in the same memory: the caller keeps `source` alive.
+ * Each list is left full, so that appending to it makes a copy. */
+void tsm_model_imitate(tsm_model *model, const tsm_model *source);
+
+/* The oldest IR version that has the default domain's `opset`. */
+int tsm_ir_version_for(int64_t opset);
 
 /* The version that `opsets` import of `domain`, or 0. */
 int64_t tsm_opset_version(const tsm_model_opsets *opsets, const char *domain);

@@ -3,24 +3,25 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "model/upgrade.h"
 #include "model/writer.h"
 
 #define PROTOBUF_LIMIT ((size_t)INT32_MAX)
 #define DATA_SUFFIX ".data"
 
-static tsm_status check_files(const tsm_model *model, tsm_error *error) {
+static tsm_status check_files(const tsm_writer *writer, tsm_error *error) {
     tsm_status status = TSM_OK;
-    for (int i = 0; i < model->files.count && status == TSM_OK; i++) {
-        status = tsm_file_check(model->files.items[i], error);
+    for (int i = 0; i < writer->files.count && status == TSM_OK; i++) {
+        status = tsm_file_check(writer->files.items[i], error);
     }
     return status;
 }
 
 static tsm_status write_checked(tsm_writer *writer, const tsm_model *model, tsm_error *error) {
-    tsm_status status = check_files(model, error);
+    tsm_status status = check_files(writer, error);
     if (status != TSM_OK) return status;
     tsm_write_model(writer, model);
-    return check_files(model, error);
+    return check_files(writer, error);
 }
 
 static tsm_status measure(tsm_writer *writer, const tsm_model *model, tsm_error *error) {
@@ -38,13 +39,16 @@ tsm_status tsm_model_serialize(const tsm_model *model, void **bytes, size_t *siz
         return tsm_report(error, TSM_INVALID_ARGUMENT, "model, bytes or size is NULL");
     }
     tsm_writer writer = {.arena = tsm_arena_make(&model->arena.allocator)};
-    tsm_status status = measure(&writer, model, error);
+    tsm_model *unified;
+    tsm_status status = tsm_unify_opsets(model, &unified, error);
+    if (status == TSM_OK) status = measure(&writer, unified, error);
     if (status == TSM_OK) {
         writer.model.memory = tsm_allocate(&model->arena.allocator, writer.model.size);
         status =
-            writer.model.memory ? write_checked(&writer, model, error) : tsm_out_of_memory(error);
+            writer.model.memory ? write_checked(&writer, unified, error) : tsm_out_of_memory(error);
     }
     tsm_arena_release(&writer.arena);
+    tsm_model_close(unified);
     if (status == TSM_OK) {
         *bytes = writer.model.memory;
     } else {
@@ -77,8 +81,10 @@ tsm_status tsm_model_save(const tsm_model *model, const char *path, int external
                           tsm_error *error) {
     if (!model || !path) return tsm_report(error, TSM_INVALID_ARGUMENT, "model or path is NULL");
     tsm_writer writer = {.arena = tsm_arena_make(&model->arena.allocator)};
-    tsm_status status = prepare_files(&writer, model, path, external_data != 0, error);
-    if (status == TSM_OK) status = write_checked(&writer, model, error);
+    tsm_model *unified;
+    tsm_status status = tsm_unify_opsets(model, &unified, error);
+    if (status == TSM_OK) status = prepare_files(&writer, unified, path, external_data != 0, error);
+    if (status == TSM_OK) status = write_checked(&writer, unified, error);
 
     /* Neither file is replaced until both are on the disk. */
     tsm_replacement *files[] = {writer.data.file, writer.model.file};
@@ -90,5 +96,6 @@ tsm_status tsm_model_save(const tsm_model *model, const char *path, int external
         tsm_replacement_close(files[i]);
     }
     tsm_arena_release(&writer.arena);
+    tsm_model_close(unified);
     return status;
 }

@@ -109,6 +109,13 @@ static void put_external_data(tsm_writer *writer, const tsm_model_tensor *tensor
     put_bytes(&writer->data, tensor->data, tensor->bytes);
 }
 
+static void note_file(tsm_writer *writer, const tsm_file *file) {
+    for (int i = writer->files.count - 1; i >= 0; i--) {
+        if (writer->files.items[i] == file) return;
+    }
+    if (!TSM_PUSH(&writer->arena, &writer->files, file)) writer->is_out_of_memory = true;
+}
+
 static void put_tensor(tsm_writer *writer, int number, const tsm_model_tensor *tensor,
                        bool may_be_external) {
     int message = begin(writer, number);
@@ -125,7 +132,11 @@ static void put_tensor(tsm_writer *writer, int number, const tsm_model_tensor *t
     } else if (tensor->bytes) {
         put_span(writer, TENSOR_RAW_DATA, (tsm_span){tensor->data, tensor->bytes});
     }
-    if (!writer->is_measuring) tsm_file_drop_pages(tensor->file, tensor->data, tensor->bytes);
+    if (writer->is_measuring) {
+        note_file(writer, tensor->file);
+    } else {
+        tsm_file_drop_pages(tensor->file, tensor->data, tensor->bytes);
+    }
     put_rest(writer, &tensor->rest);
     end(writer, message);
 }

@@ -17,7 +17,8 @@ typedef struct {
     tsm_sink model, data;
     const char *data_location; /* NULL keeps every tensor inside the model. */
     tsm_arena arena;
-    TSM_LIST(size_t) lengths; /* Of the messages, in the order in which they begin. */
+    TSM_LIST(size_t) lengths;         /* Of the messages, in the order in which they begin. */
+    TSM_LIST(const tsm_file *) files; /* That the weights are in. */
     int next_length;
     bool is_measuring, is_out_of_memory;
 } tsm_writer;

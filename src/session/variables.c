@@ -32,12 +32,7 @@ static tsm_status add(tsm_session *session, tsm_variable wanted, tsm_error *erro
     *variable = (tsm_session_variable){tensor, update, {first->name}};
     tsm_type type = {first->dtype, tsm_shape_of(first->rank, first->extents)};
     tsm_status status = tsm_prepare_output(session, &variable->value, first->name, &type, error);
-    if (status == TSM_OK) status = tsm_file_check(first->file, error);
-    if (status != TSM_OK || !tsm_type_bytes(&type)) return status;
-    size_t count = (size_t)tsm_checked_count(first->rank, first->extents);
-    tsm_unpack_elements(first->dtype, variable->value.data, first->data, count);
-    tsm_file_drop_pages(first->file, first->data, first->bytes);
-    return tsm_file_check(first->file, error);
+    return status == TSM_OK ? tsm_read_stored(first, variable->value.data, error) : status;
 }
 
 tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables, size_t count,

@@ -30,6 +30,15 @@ static PyObject *create(PyTypeObject *Py_UNUSED(type), PyObject *arguments,
     return take_builder(builder, NULL);
 }
 
+static PyObject *extending(PyObject *Py_UNUSED(type), PyObject *arguments) {
+    tsm_py_model *model = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", &tsm_py_model_type, &model)) return NULL;
+    tsm_builder *builder = NULL;
+    tsm_error error;
+    tsm_status status = tsm_builder_extend(model->model, NULL, &builder, &error);
+    return status == TSM_OK ? take_builder(builder, NULL) : tsm_py_raise(&error);
+}
+
 static void close_builder(PyObject *object) {
     builder_object *self = (builder_object *)object;
     tsm_builder_close(self->builder);
@@ -93,8 +102,7 @@ static bool declare(PyObject *arguments, declaration *declared) {
     return shape == Py_None || declare_shape(shape, declared);
 }
 
-/* Zeroed memory that lasts as long as the list `owner`. */
-static void *borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_bytes) {
+void *tsm_py_borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_bytes) {
     npy_intp bytes = count * (npy_intp)element_bytes;
     PyObject *array = PyArray_ZEROS(1, &bytes, NPY_UINT8, 0);
     bool is_kept = array && PyList_Append(owner, array) == 0;
@@ -103,9 +111,9 @@ static void *borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_byt
     return memory;
 }
 
-static bool to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count) {
+bool tsm_py_to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count) {
     Py_ssize_t size = PyTuple_Size(tuple);
-    const char **names = size < 0 ? NULL : borrow_memory(owner, size, sizeof *names);
+    const char **names = size < 0 ? NULL : tsm_py_borrow_memory(owner, size, sizeof *names);
     for (Py_ssize_t i = 0; names && i < size; i++) {
         if (!to_optional_name(PyTuple_GET_ITEM(tuple, i), &names[i])) return false;
     }
@@ -119,7 +127,7 @@ static bool to_array_attribute(PyObject *owner, PyObject *name, PyObject *value,
                                tsm_attribute *attribute) {
     tsm_dtype dtype = attribute->kind == TSM_ATTRIBUTE_FLOATS ? TSM_FLOAT32 : TSM_INT64;
     bool is_list = attribute->kind != TSM_ATTRIBUTE_TENSOR;
-    tsm_tensor *tensor = borrow_memory(owner, 1, sizeof *tensor);
+    tsm_tensor *tensor = tsm_py_borrow_memory(owner, 1, sizeof *tensor);
     PyObject *array =
         tensor ? tsm_py_to_input(value, is_list ? dtype : TSM_UNDEFINED, name, tensor) : NULL;
     bool is_kept = array && PyList_Append(owner, array) == 0;
@@ -148,7 +156,7 @@ static bool to_attribute(PyObject *owner, PyObject *triple, tsm_attribute *attri
     case TSM_ATTRIBUTE_INTEGER: attribute->integer = PyLong_AsLongLong(value); break;
     case TSM_ATTRIBUTE_STRING: return to_optional_name(value, &attribute->string);
     case TSM_ATTRIBUTE_STRINGS:
-        return to_names(owner, value, &attribute->strings, &attribute->count);
+        return tsm_py_to_names(owner, value, &attribute->strings, &attribute->count);
     case TSM_ATTRIBUTE_TENSOR:
     case TSM_ATTRIBUTE_FLOATS:
     case TSM_ATTRIBUTE_INTEGERS: return to_array_attribute(owner, name, value, attribute);
@@ -165,12 +173,12 @@ static bool to_node(PyObject *owner, PyObject *arguments, tsm_node_info *node) {
     if (!PyArg_ParseTuple(arguments, "O&O&O&OOO!", to_optional_name, &node->operator_name,
                           to_optional_name, &node->domain, to_optional_name, &node->name, &inputs,
                           &outputs, &PyTuple_Type, &triples) ||
-        !to_names(owner, inputs, &node->inputs, &node->input_count) ||
-        !to_names(owner, outputs, &node->outputs, &node->output_count)) {
+        !tsm_py_to_names(owner, inputs, &node->inputs, &node->input_count) ||
+        !tsm_py_to_names(owner, outputs, &node->outputs, &node->output_count)) {
         return false;
     }
     Py_ssize_t count = PyTuple_GET_SIZE(triples);
-    tsm_attribute *attributes = borrow_memory(owner, count, sizeof *attributes);
+    tsm_attribute *attributes = tsm_py_borrow_memory(owner, count, sizeof *attributes);
     for (Py_ssize_t i = 0; attributes && i < count; i++) {
         if (!to_attribute(owner, PyTuple_GET_ITEM(triples, i), &attributes[i])) return false;
     }
@@ -232,7 +240,7 @@ static PyObject *add_converted_node(builder_object *self, PyObject *owner,
                                     const tsm_node_info *node) {
     Py_ssize_t count = (Py_ssize_t)node->output_count;
     if (!count) return tsm_py_fail(TSM_INVALID_ARGUMENT, "a node needs at least one output");
-    const char **names = borrow_memory(owner, count, sizeof *names);
+    const char **names = tsm_py_borrow_memory(owner, count, sizeof *names);
     if (!names) return NULL;
     tsm_error error;
     if (tsm_builder_add_node(self->builder, node, names, &error) != TSM_OK)
@@ -252,6 +260,61 @@ static PyObject *add_node(builder_object *self, PyObject *arguments) {
     if (owner && to_node(owner, arguments, &node)) names = add_converted_node(self, owner, &node);
     Py_XDECREF(owner);
     return names;
+}
+
+static PyObject *from_links(const tsm_link *links, size_t count) {
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < count; i++) {
+        PyObject *name = tsm_py_from_name(links[i].name);
+        PyObject *tensor = name ? tsm_py_from_name(links[i].tensor) : NULL;
+        if (!tensor || PyDict_SetItem(dict, name, tensor) < 0) Py_CLEAR(dict);
+        Py_XDECREF(tensor);
+        Py_XDECREF(name);
+    }
+    return dict;
+}
+
+/* From a model, and a tuple of (name, tensor). */
+static PyObject *inline_model(builder_object *self, PyObject *arguments) {
+    tsm_py_model *model = NULL;
+    PyObject *pairs = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &tsm_py_model_type, &model, &PyTuple_Type, &pairs)) {
+        return NULL;
+    }
+    size_t count = (size_t)PyTuple_GET_SIZE(pairs), output_count = 0;
+    tsm_link *inputs = PyMem_Calloc(count, sizeof *inputs);
+    if (!inputs) return PyErr_NoMemory();
+    bool is_read = true;
+    for (size_t i = 0; is_read && i < count; i++) {
+        is_read = PyArg_Parse(PyTuple_GET_ITEM(pairs, (Py_ssize_t)i), "(O&O&)", to_optional_name,
+                              &inputs[i].name, to_optional_name, &inputs[i].tensor);
+    }
+    PyObject *result = NULL;
+    if (is_read) {
+        const tsm_link *outputs = NULL;
+        tsm_error error;
+        tsm_status status = tsm_builder_inline(self->builder, model->model, inputs, count, &outputs,
+                                               &output_count, &error);
+        result = status == TSM_OK ? from_links(outputs, output_count) : tsm_py_raise(&error);
+    }
+    PyMem_Free(inputs);
+    return result;
+}
+
+static PyObject *opset(builder_object *self, PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(tsm_builder_opset(self->builder));
+}
+
+static PyObject *set_opset(builder_object *self, PyObject *arguments) {
+    int version = 0;
+    if (!PyArg_ParseTuple(arguments, "i", &version)) return NULL;
+    tsm_error error;
+    return none_or_raise(tsm_builder_set_opset(self->builder, version, &error), &error);
+}
+
+static PyObject *clear_outputs(builder_object *self, PyObject *Py_UNUSED(nothing)) {
+    tsm_error error;
+    return none_or_raise(tsm_builder_clear_outputs(self->builder, &error), &error);
 }
 
 static PyObject *add_output(builder_object *self, PyObject *arguments) {
@@ -280,6 +343,11 @@ static PyObject *finish(builder_object *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyMethodDef methods[] = {
+    {"extending", extending, METH_VARARGS | METH_STATIC, NULL},
+    {"inline", TSM_PY_METHOD(inline_model), METH_VARARGS, NULL},
+    {"opset", TSM_PY_METHOD(opset), METH_NOARGS, NULL},
+    {"set_opset", TSM_PY_METHOD(set_opset), METH_VARARGS, NULL},
+    {"clear_outputs", TSM_PY_METHOD(clear_outputs), METH_NOARGS, NULL},
     {"subgraph", TSM_PY_METHOD(subgraph), METH_NOARGS, NULL},
     {"import_domain", TSM_PY_METHOD(import_domain), METH_VARARGS, NULL},
     {"set_metadata", TSM_PY_METHOD(set_metadata), METH_VARARGS, NULL},

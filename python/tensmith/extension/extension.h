@@ -103,6 +103,10 @@ extern PyTypeObject tsm_py_model_type;
 /* A Model that takes over the caller's share of `model`, which is closed on failure. */
 PyObject *tsm_py_take_model(tsm_model *model);
 
+/* Reads a tuple of (name, value, dtype or None). Gives what keeps the tensors and their data alive.
+ */
+PyObject *tsm_py_to_tensors(PyObject *triples, const tsm_tensor **result, size_t *count);
+
 /* ---- export.c ------------------------------------------------------------------------------- */
 
 PyObject *tsm_py_model_export(tsm_py_model *self, PyObject *arguments);
@@ -110,6 +114,12 @@ PyObject *tsm_py_model_export(tsm_py_model *self, PyObject *arguments);
 /* ---- builder.c ------------------------------------------------------------------------------ */
 
 extern PyTypeObject tsm_py_builder_type;
+
+/* Zeroed memory that lasts as long as the list `owner`. */
+void *tsm_py_borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_bytes);
+
+/* Reads a tuple of str or None into such memory. It borrows their text. */
+bool tsm_py_to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count);
 
 /* ---- session.c and run.c -------------------------------------------------------------------- */
 

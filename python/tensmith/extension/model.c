@@ -81,7 +81,68 @@ static PyObject *to_dot(tsm_py_model *self, PyObject *Py_UNUSED(nothing)) {
     return tsm_py_take_text(dot);
 }
 
+static PyObject *initializers(tsm_py_model *self, PyObject *Py_UNUSED(nothing)) {
+    PyObject *infos = PyList_New(0);
+    tsm_tensor_info info;
+    for (size_t i = 0; infos && tsm_model_initializer_at(self->model, i, &info); i++) {
+        PyObject *item = tsm_py_from_info(&info);
+        if (!item || PyList_Append(infos, item) < 0) Py_CLEAR(infos);
+        Py_XDECREF(item);
+    }
+    return infos;
+}
+
+static PyObject *read_initializer(tsm_py_model *self, PyObject *number) {
+    size_t index = PyLong_AsSize_t(number);
+    if (PyErr_Occurred()) return NULL;
+    tsm_tensor tensor;
+    tsm_error error;
+    tsm_status status = tsm_model_read_initializer(self->model, index, &tensor, &error);
+    return status == TSM_OK ? tsm_py_take_tensor(&tensor) : tsm_py_raise(&error);
+}
+
+/* From a triple, as for tsm_py_to_tensors(). */
+static bool to_tensor(PyObject *triple, tsm_tensor *tensor, PyObject *owner) {
+    PyObject *name = NULL, *value = NULL, *dtype = NULL;
+    if (!PyArg_Parse(triple, "(OOO)", &name, &value, &dtype)) return false;
+    if (!(tensor->name = tsm_py_to_name(name))) return false;
+    tsm_dtype wanted =
+        PyArray_DescrCheck(dtype) ? tsm_py_to_dtype((PyArray_Descr *)dtype) : TSM_UNDEFINED;
+    PyObject *array = tsm_py_to_input(value, wanted, name, tensor);
+    bool is_kept = array && PyList_Append(owner, array) == 0;
+    Py_XDECREF(array);
+    return is_kept;
+}
+
+PyObject *tsm_py_to_tensors(PyObject *triples, const tsm_tensor **result, size_t *count) {
+    Py_ssize_t size = PyTuple_Size(triples);
+    PyObject *owner = size < 0 ? NULL : PyList_New(0);
+    tsm_tensor *tensors = owner ? tsm_py_borrow_memory(owner, size, sizeof *tensors) : NULL;
+    for (Py_ssize_t i = 0; tensors && i < size; i++) {
+        if (!to_tensor(PyTuple_GET_ITEM(triples, i), &tensors[i], owner)) tensors = NULL;
+    }
+    if (!tensors) Py_CLEAR(owner);
+    *result = tensors;
+    *count = (size_t)size;
+    return owner;
+}
+
+static PyObject *with_initializers(tsm_py_model *self, PyObject *triples) {
+    const tsm_tensor *tensors = NULL;
+    size_t count = 0;
+    PyObject *owner = tsm_py_to_tensors(triples, &tensors, &count);
+    if (!owner) return NULL;
+    tsm_model *model = NULL;
+    tsm_error error;
+    tsm_status status = tsm_model_with_initializers(self->model, tensors, count, &model, &error);
+    Py_DECREF(owner);
+    return status == TSM_OK ? tsm_py_take_model(model) : tsm_py_raise(&error);
+}
+
 static PyMethodDef methods[] = {
+    {"initializers", TSM_PY_METHOD(initializers), METH_NOARGS, NULL},
+    {"read_initializer", TSM_PY_METHOD(read_initializer), METH_O, NULL},
+    {"with_initializers", TSM_PY_METHOD(with_initializers), METH_O, NULL},
     {"load", load, METH_O | METH_STATIC, NULL},
     {"parse", parse, METH_O | METH_STATIC, NULL},
     {"save", TSM_PY_METHOD(save), METH_VARARGS, NULL},

@@ -18,6 +18,7 @@ static const char *exception_name(tsm_status status) {
     case TSM_INVALID_ARGUMENT: return "ArgumentError";
     case TSM_OUT_OF_MEMORY: return "OutOfMemoryError";
     case TSM_CANCELLED: return "CancelledError";
+    case TSM_NOT_FINITE: return "NotFiniteError";
     case TSM_OK: break;
     }
     return "Error";
