@@ -186,6 +186,22 @@ def test_each_other_step_gives_the_librarys_bits(compiler, tmp_path):
     assert 'Gather node "row": index 4 is out of range for an axis of extent 4' in process.stderr
 
 
+def test_an_lstm_stays_a_loop(tmp_path):
+    model = parse(
+        """(float[40, 2, 5] x) => (y, h, c) {
+            y, h, c = LSTM <hidden_size = 7, direction = "bidirectional"> (x, w, r, b)
+        }""",
+        w=normal(2, 28, 5, scale=0.3),
+        r=normal(2, 28, 7, scale=0.3),
+        b=normal(2, 56),
+    )
+    tensmith.export(model, tmp_path)
+    assert re.findall(r"Step \d+: (\w+)", (tmp_path / "model.c").read_text()).count("loop") == 2
+    make(tmp_path, QUICKLY)
+    inputs = {"x": normal(40, 2, 5)}
+    assert_same_bits(check(tmp_path, model, inputs), library_results(model, inputs))
+
+
 def test_random_nodes_draw_from_the_seed_and_the_run_that_they_are_given(tmp_path):
     graph = """() => (noise, largest, places) {
         noise = RandomNormal <shape = [3, 50]> ()  largest, places = TopK(noise, k)
