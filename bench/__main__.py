@@ -9,14 +9,15 @@ import json
 import os
 import sys
 from fnmatch import fnmatch
+from importlib.metadata import version
 from pathlib import Path
 
 import tensmith
-from bench import engines, exported, inference, loops, new_shapes
+from bench import chart, engines, exported, inference, loops, new_shapes, startup
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, loops, new_shapes, exported]
+SUITES = [inference, startup, loops, new_shapes, exported]
 
 
 def parse() -> argparse.Namespace:
@@ -37,6 +38,13 @@ def parse() -> argparse.Namespace:
         help="an interpreter with timm and onnx, to export the vision models "
         "(default: $TENSMITH_TORCH_PYTHON, or one that micromamba installs in build/torch)",
     )
+    parser.add_argument(
+        "--compile",
+        choices=["auto", "always", "never"],
+        default="auto",
+        help="tensmith's option, for whole models (default: auto)",
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the models' ratios")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
     arguments = parser.parse_args()
     for pattern in arguments.patterns:
@@ -55,13 +63,18 @@ def processor() -> str:
 def main() -> None:
     arguments = parse()
     settings = Settings(
-        arguments.threads, arguments.rounds, arguments.models, arguments.torch_python
+        arguments.threads,
+        arguments.rounds,
+        arguments.models,
+        arguments.torch_python,
+        arguments.compile,
     )
     setup = {
         "Processor": f"{processor()} ({tensmith.instruction_sets()[-1]})",
         "Threads": settings.threads,
         "Rounds": settings.rounds,
-        **engines.VERSIONS,
+        engines.OURS: tensmith.__version__,
+        **{peer: version(engines.MODULES[peer]) for peer in inference.PEERS},
     }
     display.table("Set-up", ["", ""], setup.items())
     figures = {}
@@ -73,6 +86,8 @@ def main() -> None:
                 records[name] = suite.measure(name, settings)
         if records:
             suite.show(records)
+        if records and suite is inference and arguments.chart:
+            chart.draw(records, arguments.chart)
         figures |= records
     if arguments.json:
         arguments.json.write_text(json.dumps({"setup": setup, "workloads": figures}, indent=2))

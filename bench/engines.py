@@ -1,53 +1,60 @@
-"""The engines under comparison, each set up as a user who wants low latency would."""
+"""The engines under comparison, each set up as a user who wants low latency would.
+
+Each is imported only when it is opened, so that a process which measures one holds no other.
+"""
 
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
-import tensmith
-
-# A benchmark should not report to anyone. OpenVINO does so as it is imported, if it finds this.
-sys.modules["openvino_telemetry"] = None
-onnxruntime.disable_telemetry_events()
-
-import openvino  # noqa: E402
+from bench.settings import Settings
 
 Inputs = dict[str, np.ndarray]
+Call = Callable[[Inputs], Iterable[np.ndarray]]
 Run = Callable[[], Iterable[np.ndarray]]
 
 
-def open_tensmith(model: Path, inputs: Inputs, threads: int) -> Run:
-    session = tensmith.Session(model, threads)
-    return lambda: session.run(inputs).values()
+def open_tensmith(model: Path, settings: Settings, _: Inputs | None = None) -> Call:
+    import tensmith
+
+    session = tensmith.Session(model, settings.threads, compile=settings.compile)
+    return lambda inputs: session.run(inputs).values()
 
 
-def open_onnxruntime(model: Path, inputs: Inputs, threads: int) -> Run:
+def open_onnxruntime(model: Path, settings: Settings, _: Inputs | None = None) -> Call:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # A benchmark should not report to anyone.
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = settings.threads
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, inputs)
+    return lambda inputs: session.run(None, inputs)
 
 
-def open_openvino(model: Path, inputs: Inputs, threads: int) -> Run:
+def open_openvino(model: Path, settings: Settings, fixed: Inputs | None = None) -> Call:
+    """It is faster if it is told the shapes, so it is, where `fixed` has those of every call."""
+    sys.modules["openvino_telemetry"] = None  # It reports as it is imported, if it finds this.
+    import openvino
+
     core = openvino.Core()
     network = core.read_model(model)
-    network.reshape({name: list(array.shape) for name, array in inputs.items()})
+    if fixed:
+        network.reshape({name: list(array.shape) for name, array in fixed.items()})
     options = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_NUM_THREADS": settings.threads,
         "INFERENCE_PRECISION_HINT": "f32",  # It would otherwise choose bfloat16 where it can.
     }
     request = core.compile_model(network, "CPU", options).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+    # A shared output would be overwritten while it served as the next call's input.
+    return lambda inputs: request.infer(
+        inputs, share_inputs=True, share_outputs=bool(fixed)
+    ).to_tuple()
 
 
 OURS, REFERENCE = "tensmith", "ONNX Runtime"
 ENGINES = {OURS: open_tensmith, REFERENCE: open_onnxruntime, "OpenVINO": open_openvino}
-VERSIONS = {
-    OURS: tensmith.__version__,
-    REFERENCE: onnxruntime.__version__,
-    "OpenVINO": openvino.__version__.partition("-")[0],
-}
+MODULES = {OURS: "tensmith", REFERENCE: "onnxruntime", "OpenVINO": "openvino"}

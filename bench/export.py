@@ -17,6 +17,8 @@ ARCHITECTURES = {
     "resnet50": "resnet50.a1_in1k",
     "mobilenetv3_large": "mobilenetv3_large_100.ra_in1k",
     "vit_b16": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+    "convnext_tiny": "convnext_tiny.fb_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
 }
 IMAGE = (3, 224, 224)
 
@@ -26,6 +28,8 @@ def seeded(architecture: str) -> torch.nn.Module:
     torch.manual_seed(0)
     # By default timm zeroes the last scale of each of a ResNet's residual branches.
     options = {"zero_init_last": False} if architecture.startswith("resnet") else {}
+    if architecture.startswith("convnext"):
+        options = {"ls_init_value": 0.5}  # And it scales ConvNeXt's by a millionth.
     model: torch.nn.Module = timm.create_model(architecture, **options)
     # With their initial statistics, batch norms let the activations die away or blow up.
     norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]

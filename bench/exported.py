@@ -129,7 +129,7 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
     model, given = models.find(model_name, settings), make_inputs()
     session = tensmith.Session(model, threads=1, compile="always")
     inputs = {info.name: given[info.name] for info in session.inputs}  # In the model's order.
-    expected = list(open_onnxruntime(model, inputs, 1)())
+    expected = list(open_onnxruntime(model, settings)(inputs))
     with tempfile.TemporaryDirectory() as scratch:
         runs: dict[str, Run] = {
             EXPORT: _open_export(model, inputs, expected, Path(scratch, "export")),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 class BenchmarkError(Exception):
@@ -14,3 +15,4 @@ class Settings:
     rounds: int
     model_folder: Path
     torch_python: str | None
+    compile: Literal["auto", "always", "never"]

@@ -8,40 +8,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
-from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import tensmith
+from small_weights import in_float16, in_four_bits
 from test_minilm import padded_batch
 
 BATCHES = [padded_batch(lengths) for lengths in ([1], [128], [37, 5, 20])]
-BLOCK = 32
-
-
-def in_four_bits(model):
-    """Replaces each product with a stored matrix by MatMulNBits."""
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
-        if node.op_type != "MatMul" or (name := node.input[1]) not in stored:
-            continue
-        k, n = stored[name].dims
-        blocks = numpy_helper.to_array(stored[name]).T.reshape(n, -1, BLOCK)
-        scales = np.abs(blocks).max(axis=2) / 7
-        codes = (np.rint(blocks / scales[..., None]) + 8).astype(np.uint8)
-        stored[name].CopyFrom(
-            numpy_helper.from_array(codes[..., ::2] | codes[..., 1::2] << 4, name)
-        )
-        model.graph.initializer.append(numpy_helper.from_array(scales, f"{name}_scales"))
-        inputs, sizes = [*node.input, f"{name}_scales"], {"K": k, "N": n, "block_size": BLOCK}
-        node.CopyFrom(
-            helper.make_node("MatMulNBits", inputs, node.output, domain="com.microsoft", **sizes)
-        )
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return model
-
-
-def in_float16(model):
-    return convert_float_to_float16(model, keep_io_types=True)
 
 
 def by_onnxruntime(model):
