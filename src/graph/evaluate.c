@@ -433,6 +433,7 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
         return;
     case TSM_OP_CAST: tsm_evaluate_cast(node, operands[0], result); return;
     case TSM_OP_WRAP_INDEX: evaluate_wrap_index(node, operands[0], result, fault); return;
+    case TSM_OP_MARK:
     case TSM_OP_BITCAST:
     case TSM_OP_RESHAPE: copy(node, result, 0, operands[0], 0, node->count); return;
     case TSM_OP_TRANSPOSE: evaluate_transpose(node, operands[0], result); return;

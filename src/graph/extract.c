@@ -1,11 +1,31 @@
-/* Copies part of a graph into a graph of its own: a stage, or what computes a constant. */
+/* Copies part of a graph into another: a stage, what computes a constant, or a body's work. */
 #include "graph/build.h"
 
-static tsm_value copy_node(tsm_graph *part, tsm_value node, const tsm_value *copies) {
-    tsm_value *operands = TSM_GRAPH_NEW(part, tsm_value, node->operand_count);
-    if (!operands) return TSM_POISON;
-    for (int i = 0; i < node->operand_count; i++) operands[i] = copies[node->operands[i]->id];
-    return tsm_emit_like(part, node, operands);
+const tsm_value *tsm_copy_operands(tsm_graph *graph, tsm_value node, const tsm_value *copies) {
+    tsm_value *operands = TSM_GRAPH_NEW(graph, tsm_value, node->operand_count);
+    for (int i = 0; operands && i < node->operand_count; i++) {
+        operands[i] = copies[node->operands[i]->id];
+    }
+    return operands;
+}
+
+tsm_value tsm_emit_copy(tsm_graph *graph, tsm_value node, const tsm_value *copies) {
+    const tsm_value *operands = tsm_copy_operands(graph, node, copies);
+    return operands ? tsm_emit_like(graph, node, operands) : TSM_POISON;
+}
+
+const tsm_value *tsm_inline(tsm_graph *graph, const tsm_graph *source, const tsm_value *arguments) {
+    bool *live = TSM_GRAPH_NEW(graph, bool, source->nodes.count);
+    tsm_value *copies = TSM_GRAPH_NEW(graph, tsm_value, source->nodes.count);
+    if (tsm_failed(graph)) return NULL;
+    tsm_mark_live(source, live);
+    for (int id = 0; id < source->nodes.count; id++) {
+        tsm_value node = source->nodes.items[id];
+        if (!live[id]) continue;
+        bool is_input = node->primitive == TSM_OP_INPUT;
+        copies[id] = is_input ? arguments[node->index] : tsm_emit_copy(graph, node, copies);
+    }
+    return tsm_failed(graph) ? NULL : copies;
 }
 
 tsm_graph *tsm_extract(tsm_graph *graph, const tsm_value *inputs, int input_count,
@@ -26,7 +46,7 @@ tsm_graph *tsm_extract(tsm_graph *graph, const tsm_value *inputs, int input_coun
         for (int i = 0; i < node->operand_count; i++) needed[node->operands[i]->id] = true;
     }
     for (int id = 0; id < graph->nodes.count; id++) {
-        if (needed[id]) copies[id] = copy_node(part, graph->nodes.items[id], copies);
+        if (needed[id]) copies[id] = tsm_emit_copy(part, graph->nodes.items[id], copies);
     }
     for (int i = 0; i < output_count; i++) tsm_add_output(part, copies[outputs[i]->id]);
 

@@ -68,6 +68,7 @@ tsm_value tsm_fold(tsm_graph *graph, const tsm_node *draft) {
     if (tsm_is(draft, TSM_TUPLE) || draft->primitive == TSM_OP_LITERAL) return NULL;
     if (draft->primitive == TSM_OP_INPUT) return NULL; /* It has to keep its index. */
     if (draft->count == 0) return tsm_literal(graph, draft->dtype, draft->shape, NULL);
+    if (draft->primitive == TSM_OP_MARK) return NULL;
 
     bool all_at_hand = true;
     for (int i = 0; i < draft->operand_count; i++) {
@@ -90,6 +91,7 @@ static const void *evaluate_constant(tsm_graph *graph, tsm_value x) {
 }
 
 const void *tsm_read(tsm_graph *graph, tsm_value x) {
+    while (x->primitive == TSM_OP_MARK) x = x->operands[0];
     x = tsm_capture(graph, x);
     if (x->dtype == TSM_STRING) { /* The guard would be on addresses. */
         tsm_fail(graph, TSM_INVALID_MODEL, "%s is given where numbers are needed",

@@ -7,6 +7,7 @@
 #include "graph/build.h"
 #include "graph/fold.h"
 #include "graph/host.h"
+#include "graph/marks.h"
 
 static const tsm_shape poison_shape = {0};
 static const double poison_element = 0;
@@ -84,6 +85,7 @@ size_t tsm_attribute_bytes(tsm_value node) {
     case TSM_OP_POOL: return sizeof(tsm_window);
     case TSM_OP_ATTENTION: return sizeof(tsm_attention_options);
     case TSM_OP_HOST: return sizeof(tsm_host_signature);
+    case TSM_OP_MARK: return sizeof(tsm_mark);
     case TSM_OP_IF:
     case TSM_OP_LOOP: return sizeof(tsm_bodies);
     default: return 0;
@@ -171,7 +173,8 @@ static bool is_constant_if_operands_are(const tsm_node *node) {
     for (int i = 0; node->primitive == TSM_OP_HOST && i < tsm_result_count(node); i++) {
         if (node->host->results[i].dtype == TSM_STRING) return false;
     }
-    return node->primitive != TSM_OP_INPUT && !tsm_body_count(node);
+    return node->primitive != TSM_OP_INPUT && node->primitive != TSM_OP_MARK &&
+           !tsm_body_count(node);
 }
 
 /* Appends a copy of the draft, with its operands stored right behind it. NULL if memory ran out. */

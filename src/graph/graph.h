@@ -60,6 +60,7 @@ typedef struct {
 } tsm_bodies;
 
 typedef struct tsm_host_signature tsm_host_signature;
+typedef struct tsm_mark tsm_mark;
 
 struct tsm_node {
     tsm_primitive primitive;
@@ -74,7 +75,7 @@ struct tsm_node {
         int64_t axis;   /* concat, gather, scatter, scan */
         int64_t extent; /* wrap_index, forest */
         int64_t bits;   /* block_matmul */
-        tsm_axes axes;  /* reduce */
+        tsm_axes axes;  /* reduce, mark */
     };
     union {
         const void *data; /* literal */
@@ -85,13 +86,14 @@ struct tsm_node {
         const tsm_attention_options *attention;
         const tsm_bodies *bodies;
         const tsm_host_signature *host;
+        const tsm_mark *mark;
     };
     /* The rest is filled in by tsm_emit(), and is no part of the node's identity. */
     tsm_graph *graph;
     const tsm_origin *origin; /* May be NULL. */
     uint32_t hash;
     int id;
-    bool is_constant; /* It depends on no input, runs no body and makes no string. */
+    bool is_constant; /* It depends on no input or mark, runs no body and makes no string. */
 };
 
 /* Computes `value` for the run that is being planned, and returns its elements in the graph's
@@ -100,6 +102,8 @@ typedef const void *tsm_stager(void *context, tsm_graph *graph, tsm_value value)
 
 typedef struct {
     tsm_table shapes, attributes;
+    bool keeps_marks; /* These two are for marks.h. */
+    int64_t last_tag;
 } tsm_interned;
 
 struct tsm_graph {
@@ -175,6 +179,15 @@ void tsm_mark_live(const tsm_graph *graph, bool *live);
  * `graph`. */
 tsm_graph *tsm_extract(tsm_graph *graph, const tsm_value *inputs, int input_count,
                        const tsm_value *outputs, int output_count);
+
+/* In these two, `copies` holds by id what each of the node's operands has become. The list is NULL
+ * after failing `graph`. */
+const tsm_value *tsm_copy_operands(tsm_graph *graph, tsm_value node, const tsm_value *copies);
+tsm_value tsm_emit_copy(tsm_graph *graph, tsm_value node, const tsm_value *copies);
+
+/* Builds in `graph` what the outputs of `source` need, with `arguments` for its inputs. Returns, by
+ * id, what each of those nodes became; or NULL after failing `graph`. */
+const tsm_value *tsm_inline(tsm_graph *graph, const tsm_graph *source, const tsm_value *arguments);
 
 /* The operand of the chain of movement that ends in `x`; `x` itself if it is no movement. */
 static inline tsm_value tsm_unmoved(tsm_value x) {

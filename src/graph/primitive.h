@@ -14,7 +14,7 @@
  *   - philox(counter, key) is the first bits that Philox4x32-10 makes of the two, zero-extended.
  *   - wrap_index takes int64 indices in [-extent, extent) to [0, extent). Any other is clamped, and
  *     fails the run through its status word.
- * build.h describes the others, beside their builders, and host.h the host primitive. */
+ * build.h describes the others, beside their builders, apart from host.h's and marks.h's. */
 #ifndef TSM_GRAPH_PRIMITIVE_H
 #define TSM_GRAPH_PRIMITIVE_H
 
@@ -104,6 +104,7 @@ enum {
     X(IF, if, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                       \
     X(LOOP, loop, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                   \
     X(HOST, host, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                   \
+    X(MARK, mark, TSM_VARIADIC, TSM_ANY, 0)                           \
     X(PROJECT, project, 1, TSM_ANY, 0)
 
 #define TSM_AS_ENUM(id, name, arity, classes, flags) TSM_OP_##id,

@@ -451,6 +451,7 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
     case TSM_OP_WEIGHT:
     case TSM_OP_LITERAL:
     case TSM_OP_IOTA:
+    case TSM_OP_MARK:
         return true;
         TSM_UNARY_PRIMITIVES(AS_CASE)
         TSM_BINARY_PRIMITIVES(AS_CASE)

@@ -9,12 +9,20 @@
 #include "lower/families.h"
 #include "lower/formulas.h"
 
-static tsm_value where_negative(tsm_graph *graph, tsm_value x, tsm_value replacement) {
-    return tsm_select(graph, tsm_is_below(graph, x, 0), replacement, x);
+/* Every replacement is 0 at 0, where PyTorch takes its gradient and not that of `x`. */
+static tsm_value unless_positive(tsm_graph *graph, tsm_value x, tsm_value replacement) {
+    return tsm_select(graph, tsm_less_equal(graph, x, tsm_like(graph, x, 0)), replacement, x);
+}
+
+/* It reads the result, which the next layer keeps anyway. */
+static tsm_value gradient_rectify(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    (void)operand;
+    return tsm_fill_where(graph, tsm_is_exactly(graph, y, 0), dy, 0);
 }
 
 static tsm_value rectify(tsm_graph *graph, tsm_value x) {
-    return tsm_maximum(graph, x, tsm_like(graph, x, 0));
+    tsm_value y = tsm_maximum(graph, x, tsm_like(graph, x, 0));
+    return TSM_WITH_GRADIENT(graph, gradient_rectify, 0, y, x);
 }
 
 static void lower_relu(tsm_graph *graph, tsm_onnx_node *node) {
@@ -23,7 +31,7 @@ static void lower_relu(tsm_graph *graph, tsm_onnx_node *node) {
 }
 
 static tsm_value leaky_rectify(tsm_graph *graph, tsm_value x, float slope) {
-    return where_negative(graph, x, tsm_times(graph, x, slope));
+    return unless_positive(graph, x, tsm_times(graph, x, slope));
 }
 
 static void lower_leaky_relu(tsm_graph *graph, tsm_onnx_node *node) {
@@ -39,7 +47,7 @@ static void lower_prelu(tsm_graph *graph, tsm_onnx_node *node) {
         slope = tsm_align(graph, slope, 1, tsm_rank(x));
     }
     tsm_value leak = tsm_multiply(graph, x, tsm_broadcast(graph, slope, x->shape));
-    tsm_onnx_set_output(graph, node, 0, where_negative(graph, x, leak));
+    tsm_onnx_set_output(graph, node, 0, unless_positive(graph, x, leak));
 }
 
 static tsm_value threshold(tsm_graph *graph, tsm_value x, float limit) {
@@ -64,7 +72,7 @@ static void lower_shrink(tsm_graph *graph, tsm_onnx_node *node) {
 
 static tsm_value exponential_unit(tsm_graph *graph, tsm_value x, float height, float width) {
     tsm_value curve = tsm_expm1(graph, tsm_over(graph, x, width));
-    return where_negative(graph, x, tsm_times(graph, curve, height));
+    return unless_positive(graph, x, tsm_times(graph, curve, height));
 }
 
 static void lower_elu(tsm_graph *graph, tsm_onnx_node *node) {
@@ -86,8 +94,16 @@ static void lower_selu(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, tsm_times(graph, y, gamma));
 }
 
+/* Unlike a clip's, it is 0 on the bounds. */
+static tsm_value gradient_saturate(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    (void)operand;
+    dy = tsm_fill_where(graph, tsm_is_exactly(graph, y, 0), dy, 0);
+    return tsm_fill_where(graph, tsm_is_exactly(graph, y, 1), dy, 0);
+}
+
 static tsm_value hard_sigmoid(tsm_graph *graph, tsm_value x, double slope, double middle) {
-    return tsm_clip(graph, tsm_plus(graph, tsm_times(graph, x, slope), middle), 0, 1);
+    tsm_value line = tsm_plus(graph, tsm_times(graph, x, slope), middle);
+    return TSM_WITH_GRADIENT(graph, gradient_saturate, 0, tsm_clip(graph, line, 0, 1), line);
 }
 
 static void lower_hard_sigmoid(tsm_graph *graph, tsm_onnx_node *node) {
@@ -104,11 +120,16 @@ static void lower_hard_swish(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, hard_swish(graph, tsm_onnx_float_input(graph, node, 0)));
 }
 
+static tsm_value gradient_softplus(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    return tsm_multiply(graph, dy, tsm_logistic(graph, y->operands[operand]));
+}
+
 /* log(1 + exp(x)), with the larger term taken out so that nothing overflows. */
 static tsm_value softplus(tsm_graph *graph, tsm_value x) {
     tsm_value smaller = tsm_exp(graph, tsm_negate(graph, tsm_abs(graph, x)));
     tsm_value excess = tsm_log1p(graph, smaller);
-    return tsm_add(graph, rectify(graph, x), excess);
+    tsm_value y = tsm_add(graph, rectify(graph, x), excess);
+    return TSM_WITH_GRADIENT(graph, gradient_softplus, 0, y, x);
 }
 
 static void lower_softplus(tsm_graph *graph, tsm_onnx_node *node) {

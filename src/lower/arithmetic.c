@@ -96,7 +96,10 @@ static tsm_value follow_divisor(tsm_graph *graph, tsm_value remainder, tsm_value
     tsm_value moved = tsm_select(graph, differs, tsm_add(graph, remainder, divisor), remainder);
     tsm_value zero = tsm_like(graph, divisor, 0);
     if (tsm_dtype_is(divisor->dtype, TSM_FLOAT)) zero = tsm_fill_where(graph, negative, zero, -0.0);
-    return tsm_select(graph, tsm_is_exactly(graph, remainder, 0), zero, moved);
+    tsm_value is_zero = tsm_is_exactly(graph, remainder, 0);
+    tsm_value y = tsm_select(graph, is_zero, zero, moved);
+    if (!tsm_keeps_marks(graph)) return y;
+    return tsm_with_gradient_of(graph, y, tsm_select(graph, is_zero, remainder, moved));
 }
 
 static void lower_mod(tsm_graph *graph, tsm_onnx_node *node) {
@@ -114,7 +117,7 @@ static void lower_reciprocal(tsm_graph *graph, tsm_onnx_node *node) {
 
 /* Zeros and NaN pass through. */
 static void lower_sign(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
+    tsm_value x = tsm_stop_gradient(graph, tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER));
     tsm_value y = tsm_fill_where(graph, tsm_is_below(graph, x, 0), x, -1);
     tsm_onnx_set_output(graph, node, 0, tsm_fill_where(graph, tsm_is_above(graph, x, 0), y, 1));
 }
@@ -129,9 +132,7 @@ static void lower_clip(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_NUMBER);
     tsm_value low = tsm_onnx_scalar_input(graph, node, 1);
     tsm_value high = tsm_onnx_scalar_input(graph, node, 2);
-    if (low) x = tsm_maximum(graph, x, low);
-    if (high) x = tsm_minimum(graph, x, high);
-    tsm_onnx_set_output(graph, node, 0, x);
+    tsm_onnx_set_output(graph, node, 0, tsm_clip_between(graph, x, low, high));
 }
 
 static void lower_is_nan(tsm_graph *graph, tsm_onnx_node *node) {

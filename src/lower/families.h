@@ -15,6 +15,7 @@
     X(flex_attention)            \
     X(fused_attention)           \
     X(fused_quantization)        \
+    X(gradient)                  \
     X(indexing)                  \
     X(linear_attention)          \
     X(loss)                      \

@@ -1,8 +1,44 @@
 #include "lower/formulas.h"
 
+#include <math.h>
+
+static tsm_value gradient_clip(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    enum { X = 1, LOW, HIGH };
+    tsm_value x = y->operands[X], zero = tsm_like(graph, dy, 0);
+    if (operand == X) return tsm_select(graph, tsm_equal(graph, x, y), dy, zero);
+    tsm_value on_high = tsm_less(graph, y->operands[HIGH], tsm_maximum(graph, x, y->operands[LOW]));
+    tsm_value dx = operand == HIGH ? tsm_select(graph, on_high, dy, zero)
+                                   : tsm_select(graph, on_high, zero, dy);
+    if (operand == LOW) dx = tsm_select(graph, tsm_less(graph, x, y->operands[LOW]), dx, zero);
+    return tsm_reshape(graph, tsm_sum(graph, dx, tsm_all_axes(tsm_rank(dx))), TSM_SCALAR_SHAPE);
+}
+
+tsm_value tsm_clip_between(tsm_graph *graph, tsm_value x, tsm_value low, tsm_value high) {
+    tsm_value y = low ? tsm_maximum(graph, x, low) : x;
+    if (high) y = tsm_minimum(graph, y, high);
+    if (!tsm_keeps_marks(graph)) return y;
+    if (!low) low = tsm_like(graph, x, -INFINITY);
+    if (!high) high = tsm_like(graph, x, INFINITY);
+    return TSM_WITH_GRADIENT(graph, gradient_clip, 0, y, x, low, high);
+}
+
 tsm_value tsm_clip(tsm_graph *graph, tsm_value x, double low, double high) {
-    tsm_value raised = tsm_maximum(graph, x, tsm_like(graph, x, low));
-    return tsm_minimum(graph, raised, tsm_like(graph, x, high));
+    tsm_value least = tsm_like(graph, x, low);
+    return tsm_clip_between(graph, x, least, tsm_like(graph, x, high));
+}
+
+/* y / (order * x), with 1 / order as the last operand. */
+static tsm_value gradient_root(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    tsm_value x = y->operands[operand], is_zero = tsm_is_exactly(graph, x, 0);
+    tsm_value slope = tsm_divide(graph, y, tsm_fill_where(graph, is_zero, x, 1));
+    return tsm_multiply(graph, dy, tsm_multiply(graph, slope, y->operands[2]));
+}
+
+tsm_value tsm_root(tsm_graph *graph, tsm_value x, double order) {
+    if (order == 1) return x;
+    tsm_value exponent = tsm_like(graph, x, 1 / order);
+    tsm_value y = order == 2 ? tsm_sqrt(graph, x) : tsm_power(graph, x, exponent);
+    return TSM_WITH_GRADIENT(graph, gradient_root, 0, y, x, exponent);
 }
 
 tsm_value tsm_as_real(tsm_graph *graph, tsm_value x) {
@@ -28,20 +64,6 @@ tsm_value tsm_flatten(tsm_graph *graph, tsm_value x, int axis) {
     if (tsm_failed(graph)) return TSM_POISON;
     int64_t rows = tsm_shape_product(x->shape, 0, axis);
     return tsm_reshape(graph, x, TSM_SHAPE(rows, tsm_shape_product(x->shape, axis, tsm_rank(x))));
-}
-
-tsm_value tsm_reverse(tsm_graph *graph, tsm_value x, int axis) {
-    int64_t extent = tsm_extent(x, axis);
-    return extent < 2 ? x : tsm_slice_axis(graph, x, axis, extent - 1, -1, extent);
-}
-
-tsm_value tsm_pad_axis(tsm_graph *graph, tsm_value x, double fill, int axis, int64_t before,
-                       int64_t after) {
-    if (tsm_failed(graph)) return TSM_POISON;
-    int64_t befores[TSM_MAX_RANK] = {0}, afters[TSM_MAX_RANK] = {0};
-    befores[axis] = before;
-    afters[axis] = after;
-    return tsm_pad(graph, x, tsm_like(graph, x, fill), befores, afters);
 }
 
 /* Broadcasts along a new axis, `copies`, which is next to `axis`, and merges the two. */
@@ -119,7 +141,7 @@ tsm_value tsm_mean(tsm_graph *graph, tsm_value x, tsm_axes axes) {
 
 tsm_value tsm_norm(tsm_graph *graph, tsm_value x, tsm_axes axes, double order) {
     tsm_value powers = tsm_raise(graph, tsm_abs(graph, x), order);
-    return tsm_raise(graph, tsm_sum(graph, powers, axes), 1 / order);
+    return tsm_root(graph, tsm_sum(graph, powers, axes), order);
 }
 
 /* Shifting by the maximum keeps exp() finite. The attention pass recognises this spelling. */
@@ -127,9 +149,22 @@ static tsm_value below_peak(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     return tsm_subtract(graph, x, tsm_reduce(graph, TSM_OP_MAXIMUM, x, axes));
 }
 
+static tsm_value gradient_softmax(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    (void)operand;
+    tsm_value mean = tsm_sum(graph, tsm_multiply(graph, dy, y), y->axes);
+    return tsm_multiply(graph, tsm_subtract(graph, dy, mean), y);
+}
+
 tsm_value tsm_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     tsm_value weights = tsm_exp(graph, below_peak(graph, x, axes));
-    return tsm_divide(graph, weights, tsm_sum(graph, weights, axes));
+    tsm_value y = tsm_divide(graph, weights, tsm_sum(graph, weights, axes));
+    return TSM_WITH_GRADIENT(graph, gradient_softmax, axes, y, x);
+}
+
+static tsm_value gradient_log_softmax(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    (void)operand;
+    tsm_value total = tsm_sum(graph, dy, y->axes);
+    return tsm_subtract(graph, dy, tsm_multiply(graph, tsm_exp(graph, y), total));
 }
 
 /* Each maximum adds exactly 1 to the total. Those are summed apart, so that they do not swamp the
@@ -139,12 +174,8 @@ tsm_value tsm_log_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     tsm_value ones = tsm_cast(graph, tsm_is_exactly(graph, shifted, 0), x->dtype);
     tsm_value rest = tsm_sum(graph, tsm_subtract(graph, tsm_exp(graph, shifted), ones), axes);
     tsm_value ties = tsm_plus(graph, tsm_sum(graph, ones, axes), -1);
-    return tsm_subtract(graph, shifted, tsm_log1p(graph, tsm_add(graph, rest, ties)));
-}
-
-tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak) {
-    tsm_value equal = tsm_equal(graph, x, peak);
-    return tsm_dtype_is(x->dtype, TSM_FLOAT) ? tsm_or(graph, equal, tsm_is_nan(graph, x)) : equal;
+    tsm_value y = tsm_subtract(graph, shifted, tsm_log1p(graph, tsm_add(graph, rest, ties)));
+    return TSM_WITH_GRADIENT(graph, gradient_log_softmax, axes, y, x);
 }
 
 tsm_value tsm_find_peak(tsm_graph *graph, tsm_primitive combine, tsm_value x, int axis, bool last) {

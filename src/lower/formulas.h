@@ -2,62 +2,18 @@
 #ifndef TSM_LOWER_FORMULAS_H
 #define TSM_LOWER_FORMULAS_H
 
+#include "graph/marks.h"
+#include "graph/shorthand.h"
 #include "lower/arguments.h"
 
 /* ---- Elementwise ---- */
 
-/* A scalar of the same type as `x`. A double holds every extent and index exactly. */
-static inline tsm_value tsm_like(tsm_graph *graph, tsm_value x, double value) {
-    return tsm_scalar(graph, x->dtype, value);
-}
-
-static inline tsm_value tsm_plus(tsm_graph *graph, tsm_value x, double term) {
-    return term == 0 ? x : tsm_add(graph, x, tsm_like(graph, x, term));
-}
-
-static inline tsm_value tsm_times(tsm_graph *graph, tsm_value x, double factor) {
-    return factor == 1 ? x : tsm_multiply(graph, x, tsm_like(graph, x, factor));
-}
-
-static inline tsm_value tsm_over(tsm_graph *graph, tsm_value x, double divisor) {
-    return divisor == 1 ? x : tsm_divide(graph, x, tsm_like(graph, x, divisor));
-}
-
-static inline tsm_value tsm_raise(tsm_graph *graph, tsm_value x, double exponent) {
-    return exponent == 1 ? x : tsm_power(graph, x, tsm_like(graph, x, exponent));
-}
-
-static inline tsm_value tsm_is_below(tsm_graph *graph, tsm_value x, double limit) {
-    return tsm_less(graph, x, tsm_like(graph, x, limit));
-}
-
-static inline tsm_value tsm_is_above(tsm_graph *graph, tsm_value x, double limit) {
-    return tsm_less(graph, tsm_like(graph, x, limit), x);
-}
-
-static inline tsm_value tsm_is_exactly(tsm_graph *graph, tsm_value x, double value) {
-    return tsm_equal(graph, x, tsm_like(graph, x, value));
-}
-
-static inline tsm_value tsm_square(tsm_graph *graph, tsm_value x) {
-    return tsm_multiply(graph, x, x);
-}
-
-static inline tsm_value tsm_reciprocal(tsm_graph *graph, tsm_value x) {
-    return tsm_divide(graph, tsm_like(graph, x, 1), x);
-}
-
-static inline tsm_value tsm_is_nan(tsm_graph *graph, tsm_value x) {
-    return tsm_not(graph, tsm_equal(graph, x, x));
-}
-
-/* `x`, with `fill` wherever `condition` holds. */
-static inline tsm_value tsm_fill_where(tsm_graph *graph, tsm_value condition, tsm_value x,
-                                       double fill) {
-    return tsm_select(graph, condition, tsm_like(graph, x, fill), x);
-}
-
+/* The bounds are scalars, or NULL. An `x` that is on one still has its gradient. */
+tsm_value tsm_clip_between(tsm_graph *graph, tsm_value x, tsm_value low, tsm_value high);
 tsm_value tsm_clip(tsm_graph *graph, tsm_value x, double low, double high);
+
+/* The last step of a norm. Its gradient at 0 is taken to be 0. */
+tsm_value tsm_root(tsm_graph *graph, tsm_value x, double order);
 
 /* `x` in a type fit for real arithmetic: its working type, or float64 if it is an integer. */
 tsm_value tsm_as_real(tsm_graph *graph, tsm_value x);
@@ -79,12 +35,6 @@ tsm_value tsm_positions(tsm_graph *graph, int64_t count, int axis, int rank);
 /* `x` as one axis, and `x` as two: those before `axis`, and the rest. */
 tsm_value tsm_ravel(tsm_graph *graph, tsm_value x);
 tsm_value tsm_flatten(tsm_graph *graph, tsm_value x, int axis);
-
-tsm_value tsm_reverse(tsm_graph *graph, tsm_value x, int axis);
-
-/* Pads or crops one axis. */
-tsm_value tsm_pad_axis(tsm_graph *graph, tsm_value x, double fill, int axis, int64_t before,
-                       int64_t after);
 
 /* Lengthens `axis` by repeating all of it (abab), or each element (aabb). */
 tsm_value tsm_tile(tsm_graph *graph, tsm_value x, int axis, int64_t times);
@@ -108,17 +58,10 @@ tsm_value tsm_gather_elements(tsm_graph *graph, tsm_value x, tsm_value indices, 
 
 /* ---- Reductions: they keep their axes ---- */
 
-static inline tsm_value tsm_sum(tsm_graph *graph, tsm_value x, tsm_axes axes) {
-    return tsm_reduce(graph, TSM_OP_ADD, x, axes);
-}
-
 tsm_value tsm_mean(tsm_graph *graph, tsm_value x, tsm_axes axes);
 tsm_value tsm_norm(tsm_graph *graph, tsm_value x, tsm_axes axes, double order);
 tsm_value tsm_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes);
 tsm_value tsm_log_softmax(tsm_graph *graph, tsm_value x, tsm_axes axes);
-
-/* Where `x` equals `peak`, its maximum or minimum. As in NumPy, a NaN is both. */
-tsm_value tsm_is_peak(tsm_graph *graph, tsm_value x, tsm_value peak);
 
 /* The first or last position on `axis` where `x` has its maximum or minimum. */
 tsm_value tsm_find_peak(tsm_graph *graph, tsm_primitive combine, tsm_value x, int axis, bool last);

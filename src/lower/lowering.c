@@ -4,7 +4,10 @@
  * There is one value for each tensor, bodies included. A block that is lowered again overwrites its
  * own, which is safe because no block encloses itself. Stored tensors become nodes on first use, in
  * the outermost graph, so that they outlast any body that is dropped. */
+#include <string.h>
+
 #include "base/error.h"
+#include "graph/marks.h"
 #include "lower/container.h"
 #include "lower/resolved.h"
 
@@ -34,11 +37,22 @@ struct tsm_lowering {
     tsm_values outer_iterations; /* Around such a body. */
     frame *innermost;
     int64_t body_steps;
-    bool is_explained; /* The failure already lists a node's inputs. */
+    const bool *is_pinned; /* By tensor, or NULL: its node does not get to set its value. */
+    bool is_explained;     /* The failure already lists a node's inputs. */
 };
 
 static const char *name_of(const tsm_lowering *lowering, int tensor) {
     return lowering->program->tensors.items[tensor].name;
+}
+
+/* Tensors are told apart by name, whatever their values, only if a gradient has to. */
+static tsm_value assign(tsm_graph *graph, tsm_lowering *lowering, int tensor, tsm_value value) {
+    if (lowering->is_pinned && lowering->is_pinned[tensor]) return value;
+    if (tsm_keeps_marks(graph) && lowering->program->tensors.items[tensor].is_watched && value &&
+        tsm_dtype_is(value->dtype, TSM_FLOAT)) {
+        value = tsm_watch(graph, value);
+    }
+    return lowering->values[tensor] = value;
 }
 
 static tsm_value value_of(tsm_graph *graph, tsm_lowering *lowering, int tensor) {
@@ -50,14 +64,14 @@ static tsm_value value_of(tsm_graph *graph, tsm_lowering *lowering, int tensor) 
                         "its node does not produce",
                         name_of(lowering, tensor));
     }
-    tsm_value weight = tsm_weight(lowering->graph, constant);
-    if (tsm_failed(lowering->graph)) return tsm_fail_as(graph, lowering->graph);
-    return lowering->values[tensor] = weight;
+    tsm_graph *main = lowering->graph;
+    tsm_value weight = assign(main, lowering, tensor, tsm_weight(main, constant));
+    return tsm_failed(main) ? tsm_fail_as(graph, main) : weight;
 }
 
 void tsm_onnx_set_output(tsm_graph *graph, tsm_onnx_node *node, int index, tsm_value value) {
     if (tsm_failed(graph) || !tsm_onnx_has_output(node, index)) return;
-    node->lowering->values[node->step->outputs[index]] = value;
+    assign(graph, node->lowering, node->step->outputs[index], value);
 }
 
 static bool is_no_fault_of_model(const tsm_graph *graph) {
@@ -105,7 +119,7 @@ static void lower_step(tsm_graph *graph, tsm_lowering *lowering, const tsm_step 
         }
     }
     for (int i = 0; i < step->output_count; i++) {
-        if (step->outputs[i] != TSM_ABSENT) lowering->values[step->outputs[i]] = NULL;
+        if (step->outputs[i] != TSM_ABSENT) assign(graph, lowering, step->outputs[i], NULL);
     }
     tsm_onnx_node node = {lowering, step, inputs};
     lowering->innermost->node = &node;
@@ -145,7 +159,7 @@ static bool bind_arguments(tsm_graph *graph, tsm_lowering *lowering, const tsm_b
                  count);
         return false;
     }
-    for (int i = 0; i < count; i++) lowering->values[block->inputs.items[i]] = arguments[i];
+    for (int i = 0; i < count; i++) assign(graph, lowering, block->inputs.items[i], arguments[i]);
     return true;
 }
 
@@ -198,8 +212,9 @@ void tsm_lowering_allow_iteration(tsm_lowering *lowering, tsm_iterator *iterator
     if (body) lowering->root = body;
 }
 
+/* Such a loop's results are new inputs, which no gradient could pass. */
 bool tsm_can_iterate(const tsm_graph *graph, const tsm_onnx_node *node) {
-    return node->lowering->iterator && graph == node->lowering->graph;
+    return node->lowering->iterator && graph == node->lowering->graph && !tsm_keeps_marks(graph);
 }
 
 const tsm_value *tsm_iterate_rest(tsm_graph *graph, const tsm_onnx_node *node, tsm_open_loop loop,
@@ -228,6 +243,53 @@ const tsm_value *tsm_iterate_rest(tsm_graph *graph, const tsm_onnx_node *node, t
     const tsm_value *results = lowering->iterator(graph->stager_context, graph, &loop, operands);
     lowering->is_explained |= tsm_failed(graph); /* By the body's own lowering. */
     return results;
+}
+
+/* ---- Lowering again ---- */
+
+/* Lowers again those steps so far of `open`, and of the blocks around it, that the `needed` tensors
+ * need. Those flags are by tensor, so a block's own start at its first tensor. */
+static void lower_needed_again(tsm_graph *graph, tsm_lowering *lowering, const frame *open,
+                               bool *needed) {
+    if (!open) return;
+    const tsm_block *block = open->block;
+    const bool *own = needed + block->first_tensor;
+    for (int i = open->position - 1; i >= 0; i--) {
+        const tsm_step *step = &block->steps.items[i];
+        if (!tsm_is_needed(block, step, own)) continue;
+        for (int j = 0; j < step->uses.count; j++) {
+            int tensor = step->uses.items[j];
+            if (tensor != TSM_ABSENT) needed[tensor] = !lowering->is_pinned[tensor];
+        }
+    }
+    lower_needed_again(graph, lowering, open->outer, needed);
+    tsm_block earlier = *block;
+    earlier.steps.count = open->position;
+    lower_steps(graph, lowering,
+                (frame){.block = &earlier, .results = open->results, .needed = own});
+}
+
+tsm_value tsm_lower_again(tsm_graph *graph, const tsm_onnx_node *node, int tensor, const int *given,
+                          const tsm_value *values, int count) {
+    tsm_lowering *lowering = node->lowering;
+    int total = lowering->program->tensors.count;
+    bool *needed = TSM_GRAPH_NEW(graph, bool, total), *pinned = TSM_GRAPH_NEW(graph, bool, total);
+    tsm_value *before = TSM_GRAPH_NEW(graph, tsm_value, total);
+    if (tsm_failed(graph)) return TSM_POISON;
+    const bool *was_pinned = lowering->is_pinned;
+    if (was_pinned) memcpy(pinned, was_pinned, (size_t)total * sizeof *pinned);
+    memcpy((void *)before, (void *)lowering->values, (size_t)total * sizeof(tsm_value));
+    for (int i = 0; i < count; i++) {
+        lowering->values[given[i]] = values[i];
+        pinned[given[i]] = true;
+    }
+    needed[tensor] = !pinned[tensor];
+    lowering->is_pinned = pinned;
+    lower_needed_again(graph, lowering, lowering->innermost, needed);
+    tsm_value result = tsm_failed(graph) ? TSM_POISON : value_of(graph, lowering, tensor);
+    lowering->is_pinned = was_pinned;
+    memcpy((void *)lowering->values, (void *)before, (size_t)total * sizeof(tsm_value));
+    return result;
 }
 
 /* ---- Randomness ---- */
@@ -309,7 +371,12 @@ const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted
     tsm_mark_uses(root, &results, needed);
     for (int i = root->steps.count - 1; i >= 0; i--) {
         const tsm_step *step = &root->steps.items[i];
-        if (tsm_is_needed(root, step, needed)) tsm_mark_uses(root, &step->uses, needed);
+        if (!tsm_is_needed(root, step, needed)) continue;
+        tsm_mark_uses(root, &step->uses, needed);
+        if (step->differentiates) tsm_keep_marks(graph);
+    }
+    for (int tensor = 0; tsm_keeps_marks(graph) && tensor < root->end_tensor; tensor++) {
+        assign(graph, lowering, tensor, lowering->values[tensor]); /* Those that were bound. */
     }
     frame open = {.block = root, .results = &results, .needed = needed};
     if (root != lowering->program->main) {
@@ -333,9 +400,8 @@ static void add_live_parts(tsm_graph *graph, tsm_value value, tsm_values *live) 
     }
 }
 
-static void add_live(tsm_lowering *lowering, const tsm_numbers *tensors, bool *seen,
-                     tsm_values *live) {
-    tsm_graph *graph = lowering->graph;
+static void add_live(tsm_graph *graph, const tsm_lowering *lowering, const tsm_numbers *tensors,
+                     bool *seen, tsm_values *live) {
     for (int i = 0; i < tensors->count; i++) {
         int tensor = tensors->items[i];
         if (tensor == TSM_ABSENT || seen[tensor]) continue;
@@ -345,18 +411,26 @@ static void add_live(tsm_lowering *lowering, const tsm_numbers *tensors, bool *s
     }
 }
 
-tsm_values tsm_lowering_live_values(tsm_lowering *lowering) {
+static tsm_values list_live(tsm_graph *graph, const tsm_lowering *lowering) {
     tsm_values live = {0};
-    bool *seen = TSM_GRAPH_NEW(lowering->graph, bool, lowering->program->tensors.count);
+    bool *seen = TSM_GRAPH_NEW(graph, bool, lowering->program->tensors.count);
     for (const frame *open = lowering->innermost; open && seen; open = open->outer) {
         for (int i = open->position; i < open->block->steps.count; i++) {
             const tsm_step *step = &open->block->steps.items[i];
-            if (is_pending(open, step)) add_live(lowering, &step->uses, seen, &live);
+            if (is_pending(open, step)) add_live(graph, lowering, &step->uses, seen, &live);
         }
-        add_live(lowering, open->results, seen, &live);
+        add_live(graph, lowering, open->results, seen, &live);
         for (int i = 0; open->node && i < open->node->carried.count; i++) {
-            add_live_parts(lowering->graph, open->node->carried.items[i], &live);
+            add_live_parts(graph, open->node->carried.items[i], &live);
         }
     }
     return live;
+}
+
+tsm_values tsm_values_in_use(tsm_graph *graph, const tsm_onnx_node *node) {
+    return list_live(graph, node->lowering);
+}
+
+tsm_values tsm_lowering_live_values(tsm_lowering *lowering) {
+    return list_live(lowering->graph, lowering);
 }

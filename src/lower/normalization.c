@@ -5,11 +5,13 @@
 
 typedef struct {
     tsm_value mean, centered, variance;
+    tsm_value x; /* What they were measured on, along these axes; NULL if they were given. */
+    tsm_axes axes;
 } moments;
 
 static moments measure(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     tsm_value mean = tsm_mean(graph, x, axes), centered = tsm_subtract(graph, x, mean);
-    return (moments){mean, centered, tsm_mean(graph, tsm_square(graph, centered), axes)};
+    return (moments){mean, centered, tsm_mean(graph, tsm_square(graph, centered), axes), x, axes};
 }
 
 /* The variants of com.microsoft's fused operators, whose default epsilon is BERT's. */
@@ -20,10 +22,40 @@ static tsm_value deviation(tsm_graph *graph, const tsm_onnx_node *node, tsm_valu
     return tsm_sqrt(graph, tsm_plus(graph, variance, epsilon));
 }
 
-/* Multiplies by a reciprocal, so that there is one division a row and not one an element. */
-static tsm_value standardize(tsm_graph *graph, const tsm_onnx_node *node, tsm_value centered,
-                             tsm_value variance) {
-    return tsm_multiply(graph, centered, tsm_reciprocal(graph, deviation(graph, node, variance)));
+/* The gradients below take two reductions that need not wait for each other, and one more pass.
+ * These are the operands of their marks. Those after the first two get no gradient of their own. */
+enum { MEASURED = 1, SCALE, CENTERED, DEVIATION };
+
+/* For y = centered * scale / deviation. */
+static tsm_value gradient_rescale(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    if (operand > SCALE) return NULL;
+    tsm_value centered = y->operands[CENTERED], spread = y->operands[DEVIATION];
+    tsm_value aligned = tsm_multiply(graph, dy, centered), scale = y->operands[SCALE];
+    if (operand == SCALE) {
+        tsm_value each = tsm_divide(graph, tsm_sum(graph, aligned, y->axes), spread);
+        tsm_axes samples = tsm_rank(each) > tsm_rank(scale) ? tsm_axis_bit(0) : 0;
+        return tsm_reshape(graph, tsm_sum(graph, each, samples), scale->shape);
+    }
+    tsm_value stretch = tsm_mean(graph, aligned, y->axes);
+    stretch = tsm_divide(graph, stretch, tsm_square(graph, spread));
+    if (centered != y->operands[MEASURED])
+        dy = tsm_subtract(graph, dy, tsm_mean(graph, dy, y->axes));
+    dy = tsm_subtract(graph, dy, tsm_multiply(graph, centered, stretch));
+    return tsm_multiply(graph, dy, tsm_divide(graph, scale, spread));
+}
+
+/* `scale` is constant along the measured axes. Dividing it first saves a division an element. */
+static tsm_value rescale(tsm_graph *graph, const tsm_onnx_node *node, moments data,
+                         tsm_value scale) {
+    tsm_value spread = deviation(graph, node, data.variance);
+    tsm_value y = tsm_multiply(graph, data.centered, tsm_divide(graph, scale, spread));
+    if (!data.x) return y;
+    return TSM_WITH_GRADIENT(graph, gradient_rescale, data.axes, y, data.x, scale, data.centered,
+                             spread);
+}
+
+static tsm_value standardize(tsm_graph *graph, const tsm_onnx_node *node, moments data) {
+    return rescale(graph, node, data, tsm_like(graph, data.centered, 1));
 }
 
 /* Input 0 in the type that "stash_type" asks statistics to be in, unless its own is more precise.
@@ -56,12 +88,12 @@ static tsm_value channel_parameter(tsm_graph *graph, const tsm_onnx_node *node, 
 
 static moments measure_about_zero(tsm_graph *graph, tsm_value x, tsm_axes axes) {
     tsm_value variance = tsm_mean(graph, tsm_square(graph, x), axes);
-    return (moments){tsm_full(graph, x->dtype, variance->shape, 0), x, variance};
+    return (moments){tsm_full(graph, x->dtype, variance->shape, 0), x, variance, x, axes};
 }
 
 /* Standardised rows, times input `scale`. */
 static tsm_value scale_rows(tsm_graph *graph, const tsm_onnx_node *node, moments row, int scale) {
-    tsm_value y = standardize(graph, node, row.centered, row.variance);
+    tsm_value y = standardize(graph, node, row);
     return tsm_multiply(graph, y, tsm_broadcast(graph, parameter(graph, node, scale, y), y->shape));
 }
 
@@ -147,13 +179,10 @@ static void lower_embed_normalization(tsm_graph *graph, tsm_onnx_node *node) {
 }
 
 /* Sets the output to centered / deviation * scale + B, where the last two are per channel. */
-static void set_rescaled(tsm_graph *graph, tsm_onnx_node *node, tsm_value centered,
-                         tsm_value variance) {
-    tsm_value scale = channel_parameter(graph, node, 1, "scale", centered);
-    tsm_value bias = channel_parameter(graph, node, 2, "B", centered);
-    tsm_value factor = tsm_divide(graph, scale, deviation(graph, node, variance));
-    tsm_onnx_set_rounded(graph, node, 0,
-                         tsm_add(graph, tsm_multiply(graph, centered, factor), bias));
+static void set_rescaled(tsm_graph *graph, tsm_onnx_node *node, moments data) {
+    tsm_value scale = channel_parameter(graph, node, 1, "scale", data.centered);
+    tsm_value bias = channel_parameter(graph, node, 2, "B", data.centered);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_add(graph, rescale(graph, node, data, scale), bias));
 }
 
 /* Outputs 1 and 2 are inputs 3 and 4, moved towards the batch's own statistics. */
@@ -174,7 +203,7 @@ static void lower_batch_normalization(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value variance = channel_parameter(graph, node, 4, "the variance", x);
     if (tsm_onnx_flag(node, "training_mode", false)) {
         moments batch = measure(graph, x, tsm_all_axes(tsm_rank(x)) & ~tsm_axis_bit(1));
-        set_rescaled(graph, node, batch.centered, batch.variance);
+        set_rescaled(graph, node, batch);
         set_running(graph, node, 1, mean, batch.mean);
         set_running(graph, node, 2, variance, batch.variance);
         return;
@@ -184,14 +213,13 @@ static void lower_batch_normalization(tsm_graph *graph, tsm_onnx_node *node) {
         tsm_fail(graph, TSM_UNSUPPORTED,
                  "statistics are outputs only with training_mode = 1, in opset 14 or later");
     }
-    set_rescaled(graph, node, tsm_subtract(graph, x, mean), variance);
+    set_rescaled(graph, node, (moments){mean, tsm_subtract(graph, x, mean), variance});
 }
 
 static void lower_instance_normalization(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
     tsm_require_rank(graph, x, "input", 2, TSM_MAX_RANK);
-    moments image = measure(graph, x, tsm_axes_from(2, tsm_rank(x)));
-    set_rescaled(graph, node, image.centered, image.variance);
+    set_rescaled(graph, node, measure(graph, x, tsm_axes_from(2, tsm_rank(x))));
 }
 
 /* Before opset 21 the scale and the bias have a number for each group, not for each channel. */
@@ -206,7 +234,7 @@ static void lower_group_normalization(tsm_graph *graph, tsm_onnx_node *node) {
     int64_t size = tsm_shape_product(x->shape, 1, tsm_rank(x)) / groups;
     tsm_value grouped = tsm_reshape(graph, x, TSM_SHAPE(tsm_extent(x, 0), groups, size));
     moments group = measure(graph, grouped, tsm_axis_bit(2));
-    tsm_value y = standardize(graph, node, group.centered, group.variance);
+    tsm_value y = standardize(graph, node, group);
     if (tsm_onnx_opset(node) >= 21) y = tsm_reshape(graph, y, x->shape);
     y = tsm_multiply(graph, y, channel_parameter(graph, node, 1, "scale", y));
     y = tsm_add(graph, y, channel_parameter(graph, node, 2, "bias", y));
@@ -221,7 +249,7 @@ static void lower_mean_variance_normalization(tsm_graph *graph, tsm_onnx_node *n
     tsm_axes axes = tsm_resolve_axes(graph, "axes", listed, tsm_rank(x), 0).set;
     moments all = measure(graph, x, axes ? axes : tsm_all_axes(tsm_rank(x)));
     float epsilon = tsm_onnx_float(node, "epsilon", 1e-9F);
-    tsm_value divisor = tsm_plus(graph, tsm_sqrt(graph, all.variance), epsilon);
+    tsm_value divisor = tsm_plus(graph, tsm_root(graph, all.variance, 2), epsilon);
     tsm_onnx_set_rounded(graph, node, 0, tsm_divide(graph, all.centered, divisor));
 }
 

@@ -130,7 +130,7 @@ static void lower_lp_pool(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_window window = pool_window(graph, node, x);
     double order = norm_order(graph, node);
     tsm_value powers = tsm_raise(graph, tsm_abs(graph, tsm_channels_last(graph, x)), order);
-    tsm_value y = tsm_raise(graph, tsm_pool(graph, TSM_OP_ADD, powers, &window), 1 / order);
+    tsm_value y = tsm_root(graph, tsm_pool(graph, TSM_OP_ADD, powers, &window), order);
     tsm_onnx_set_rounded(graph, node, 0, tsm_channels_first(graph, y));
 }
 

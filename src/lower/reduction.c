@@ -23,7 +23,8 @@ static tsm_value finite_shift(tsm_graph *graph, tsm_value peak) {
 }
 
 static tsm_value log_sum_exp(tsm_graph *graph, tsm_value x, tsm_axes axes) {
-    tsm_value shift = finite_shift(graph, tsm_reduce(graph, TSM_OP_MAXIMUM, x, axes));
+    tsm_value peak = tsm_stop_gradient(graph, tsm_reduce(graph, TSM_OP_MAXIMUM, x, axes));
+    tsm_value shift = finite_shift(graph, peak); /* It cancels, so it needs no gradient. */
     tsm_value total = tsm_sum(graph, tsm_exp(graph, tsm_subtract(graph, x, shift)), axes);
     return tsm_add(graph, tsm_log(graph, total), shift);
 }
@@ -43,7 +44,7 @@ static tsm_value reduce(tsm_graph *graph, reduction kind, tsm_value x, tsm_axes 
     case MINIMUM: return tsm_reduce(graph, TSM_OP_MINIMUM, x, axes);
     case MEAN: return tsm_mean(graph, widen_integers(graph, x), axes);
     case L1: return tsm_sum(graph, tsm_abs(graph, x), axes);
-    case L2: return tsm_sqrt(graph, tsm_sum(graph, tsm_square(graph, x), axes));
+    case L2: return tsm_root(graph, tsm_sum(graph, tsm_square(graph, x), axes), 2);
     case SUM_SQUARE: return tsm_sum(graph, tsm_square(graph, x), axes);
     case LOG_SUM: return tsm_log(graph, tsm_sum(graph, x, axes));
     case LOG_SUM_EXP: break;

@@ -3,6 +3,7 @@
  * looks any up, so nodes may come in any order. */
 #include <string.h>
 
+#include "lower/families.h"
 #include "lower/resolver.h"
 
 /* Functions that call each other can double at each level, so the names and nodes that all calls
@@ -174,6 +175,42 @@ static const tsm_model_tensor *constant_value(tsm_resolver *resolver, const tsm_
     return step->attributes->tensor;
 }
 
+/* ---- Gradients ---- */
+
+static void name_tensor(tsm_resolver *resolver, scope *names, const char *role, const char *name,
+                        tsm_step *step) {
+    int tensor = look_up(resolver, names, role, name);
+    if (tensor == TSM_ABSENT) {
+        tsm_refuse(resolver, TSM_INVALID_MODEL, "%s \"%s\" is an input that is left out", role,
+                   name);
+    }
+    TSM_APPEND(resolver->arena, &step->named, tensor);
+}
+
+static void resolve_gradient(tsm_resolver *resolver, scope *names, tsm_step *step) {
+    const tsm_onnx_node node = {.step = step};
+    if (step->row == &tsm_gradient_operators[TSM_GRADIENT_OF_INPUTS]) {
+        int64_t count = tsm_clamp(tsm_onnx_integer(&node, "count", 1), 0, step->input_count);
+        for (int64_t i = 2 * count; i < step->input_count; i++) {
+            int tensor = step->uses.items[i];
+            if (tensor != TSM_ABSENT) resolver->program->tensors.items[tensor].is_watched = true;
+        }
+    } else if (step->row == &tsm_gradient_operators[TSM_GRADIENT_BY_NAME]) {
+        name_tensor(resolver, names, "y", tsm_onnx_string(&node, "y", ""), step);
+        TSM_APPEND(resolver->arena, &step->uses, step->named.items[0]);
+        const char *const lists[] = {"xs", "zs"};
+        for (int i = 0; i < TSM_COUNT_OF(lists); i++) {
+            for (int j = 0; tsm_onnx_string_at(&node, lists[i], j); j++) {
+                name_tensor(resolver, names, lists[i], tsm_onnx_string_at(&node, lists[i], j),
+                            step);
+            }
+        }
+    } else {
+        return;
+    }
+    resolver->program->gradient_count++;
+}
+
 /* ---- Blocks ---- */
 
 static tsm_block *open_block(tsm_resolver *resolver) {
@@ -245,6 +282,7 @@ static void resolve_node(tsm_resolver *resolver, scope *names, const tsm_model_n
     if (step->row) {
         resolve_attributes(resolver, &given, step);
         if (step->row->prepare) prepare_step(resolver, step);
+        resolve_gradient(resolver, names, step);
         return;
     }
     const tsm_model_function *function = tsm_find_meaning(resolver, node, names->opsets)->function;
@@ -264,7 +302,9 @@ static void resolve_nodes(tsm_resolver *resolver, scope *names, const tsm_model_
     block->steps.items = steps;
     for (int i = 0; i < nodes->count; i++) {
         tsm_step *step = &steps[i];
+        int gradients = resolver->program->gradient_count;
         resolve_node(resolver, names, &nodes->items[i], step);
+        step->differentiates = resolver->program->gradient_count > gradients;
         if (!step->row || step->row->rule) {
             steps[block->steps.count++] = *step;
         } else if (step->output_count && step->outputs[0] != TSM_ABSENT) {

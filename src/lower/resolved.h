@@ -17,6 +17,7 @@ typedef struct {
     const char *name;
     const tsm_model_tensor *constant; /* An initializer, or a Constant node's value; or NULL. */
     bool is_initializer;
+    bool is_watched; /* A node asks for a gradient with respect to it. */
 } tsm_program_tensor;
 
 typedef struct {
@@ -37,6 +38,8 @@ typedef struct {
     const int *outputs;
     const tsm_step_attribute *attributes;
     const void *prepared;
+    tsm_numbers named;   /* For ONNX's Gradient: y, the xs and the zs. */
+    bool differentiates; /* It, or a node inside it, asks for a gradient. */
 } tsm_step;
 
 struct tsm_block {
@@ -52,8 +55,11 @@ struct tsm_program {
     const tsm_block *main;
     tsm_table names; /* Of the main graph, each to an int. */
     tsm_ports inputs, optional_inputs, outputs;
-    int stream_count;
+    int stream_count, gradient_count;
 };
+
+/* The rows of tsm_gradient_operators that the resolver has to know. */
+enum { TSM_GRADIENT_OF_INPUTS, TSM_GRADIENT_BY_NAME };
 
 static inline bool tsm_defines(const tsm_block *block, int tensor) {
     return tensor >= block->first_tensor && tensor < block->end_tensor;
@@ -100,6 +106,13 @@ bool tsm_can_iterate(const tsm_graph *graph, const tsm_onnx_node *node);
  * the last states and the scan outputs. It fills in `loop.operand_count`. NULL after failing. */
 const tsm_value *tsm_iterate_rest(tsm_graph *graph, const tsm_onnx_node *node, tsm_open_loop loop,
                                   const tsm_value *arguments);
+
+/* What `tensor`, which has been lowered, would be if the `count` tensors `given` had `values`. */
+tsm_value tsm_lower_again(tsm_graph *graph, const tsm_onnx_node *node, int tensor, const int *given,
+                          const tsm_value *values, int count);
+
+/* As tsm_lowering_live_values(), for the graph that `node` is being lowered into. */
+tsm_values tsm_values_in_use(tsm_graph *graph, const tsm_onnx_node *node);
 
 /* Forgets the failure of a body that a rule will do without. False, after failing `graph`, if it is
  * one that trying another way must not hide. */

@@ -13,6 +13,11 @@ static void lower_atan2(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_output(graph, node, 0, tsm_atan2(graph, y, x));
 }
 
+static tsm_value gradient_cbrt(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    (void)operand;
+    return tsm_divide(graph, dy, tsm_times(graph, tsm_square(graph, y), 3));
+}
+
 /* A third is no float, so the power is a little off, and one step of Newton's method mends it. */
 static void lower_cbrt(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0), size = tsm_abs(graph, x);
@@ -21,7 +26,8 @@ static void lower_cbrt(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value excess = tsm_subtract(graph, rough, tsm_divide(graph, x, tsm_square(graph, rough)));
     tsm_value y = tsm_subtract(graph, rough, tsm_over(graph, excess, 3));
     /* The step makes NaN of zeros and infinities, which are their own roots. */
-    tsm_onnx_set_rounded(graph, node, 0, tsm_select(graph, tsm_is_nan(graph, y), x, y));
+    y = tsm_select(graph, tsm_is_nan(graph, y), x, y);
+    tsm_onnx_set_rounded(graph, node, 0, TSM_WITH_GRADIENT(graph, gradient_cbrt, 0, y, x));
 }
 
 /* The nearest power of the base is taken out first, so that powers have whole logarithms. */
@@ -48,7 +54,7 @@ static void lower_trunc(tsm_graph *graph, tsm_onnx_node *node) {
 
 /* Adding a half would carry the float just below a half up to 1, so this adds that float. */
 static void lower_round_away(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_value x = tsm_stop_gradient(graph, tsm_onnx_float_input(graph, node, 0));
     double nudge = 0.5 - (x->dtype == TSM_FLOAT64 ? DBL_EPSILON : FLT_EPSILON) / 4;
     tsm_value above = tsm_floor(graph, tsm_plus(graph, x, nudge));
     tsm_value below = tsm_ceil(graph, tsm_plus(graph, x, -nudge));
@@ -72,8 +78,8 @@ static void lower_floor_divide(tsm_graph *graph, tsm_onnx_node *node) {
     y = tsm_subtract(graph, y, excess);
     tsm_value signed_zero = tsm_times(graph, quotient, 0);
     y = tsm_select(graph, tsm_is_exactly(graph, y, 0), signed_zero, y);
-    tsm_onnx_set_rounded(graph, node, 0,
-                         tsm_select(graph, tsm_is_exactly(graph, b, 0), quotient, y));
+    y = tsm_select(graph, tsm_is_exactly(graph, b, 0), quotient, y);
+    tsm_onnx_set_rounded(graph, node, 0, tsm_stop_gradient(graph, y));
 }
 
 /* ---- Bits ---- */

@@ -34,11 +34,29 @@ static void lower_atan(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, tsm_atan2(graph, x, tsm_like(graph, x, 1)));
 }
 
+static tsm_value hyperbolic_sine(tsm_graph *graph, tsm_value x);
+
+/* Differentiating the formula would cancel near zero. */
+static tsm_value gradient_cosh(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    return tsm_multiply(graph, dy, hyperbolic_sine(graph, y->operands[operand]));
+}
+
 /* exp(|x|) overflows before half of it does, so it is built from its square root. */
 static tsm_value hyperbolic_cosine(tsm_graph *graph, tsm_value x) {
     tsm_value root = tsm_exp(graph, tsm_times(graph, tsm_abs(graph, x), 0.5));
     tsm_value rising = tsm_multiply(graph, tsm_times(graph, root, 0.5), root);
-    return tsm_add(graph, rising, tsm_divide(graph, tsm_like(graph, x, 0.25), rising));
+    tsm_value y = tsm_add(graph, rising, tsm_divide(graph, tsm_like(graph, x, 0.25), rising));
+    return TSM_WITH_GRADIENT(graph, gradient_cosh, 0, y, x);
+}
+
+static tsm_value gradient_sinh(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    return tsm_multiply(graph, dy, hyperbolic_cosine(graph, y->operands[operand]));
+}
+
+static tsm_value hyperbolic_sine(tsm_graph *graph, tsm_value x) {
+    tsm_value cosine = hyperbolic_cosine(graph, x);
+    tsm_value y = tsm_multiply(graph, tsm_tanh(graph, x), cosine);
+    return TSM_WITH_GRADIENT(graph, gradient_sinh, 0, y, x);
 }
 
 static void lower_cosh(tsm_graph *graph, tsm_onnx_node *node) {
@@ -47,8 +65,8 @@ static void lower_cosh(tsm_graph *graph, tsm_onnx_node *node) {
 }
 
 static void lower_sinh(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_float_input(graph, node, 0), cosine = hyperbolic_cosine(graph, x);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_multiply(graph, tsm_tanh(graph, x), cosine));
+    tsm_value x = tsm_onnx_float_input(graph, node, 0);
+    tsm_onnx_set_rounded(graph, node, 0, hyperbolic_sine(graph, x));
 }
 
 /* log(1 + excess), where 1 + excess tends to 2 * x and may overflow once x is large. */

@@ -61,14 +61,22 @@ static bool is_against_own_row(const match *found, tsm_value node, tsm_primitive
            reduce->operands[0] == x && reduce->axes == tsm_axis_bit(tsm_rank(x) - 1);
 }
 
-/* The x of softmax(x), or NULL. */
-static tsm_value match_softmax(const match *found, tsm_value p, int uses) {
-    if (!is_private(found, p, TSM_OP_DIVIDE, uses) || !is_against_own_row(found, p, TSM_OP_ADD) ||
+/* The x of softmax(x), or NULL. `*uses` are those of p, and then of x. Before autodiff, a mark
+ * between the two holds the softmax's gradient. */
+static tsm_value match_softmax(const match *found, tsm_value p, int *uses) {
+    bool is_marked = is_private(found, p, TSM_OP_MARK, *uses) && p->operand_count == 2;
+    tsm_value source = is_marked ? p->operands[1] : NULL;
+    int own_uses = is_marked ? 1 : *uses;
+    if (is_marked) p = p->operands[0];
+    *uses = 2 + is_marked;
+    if (!is_private(found, p, TSM_OP_DIVIDE, own_uses) ||
+        !is_against_own_row(found, p, TSM_OP_ADD) ||
         !is_private(found, p->operands[0], TSM_OP_EXP, 2)) {
         return NULL;
     }
     tsm_value shifted = p->operands[0]->operands[0];
     if (!is_private(found, shifted, TSM_OP_SUBTRACT, 1)) return NULL;
+    if (is_marked && source != shifted->operands[0]) return NULL;
     return is_against_own_row(found, shifted, TSM_OP_MAXIMUM) ? shifted->operands[0] : NULL;
 }
 
@@ -123,10 +131,10 @@ static bool match_attention(match *found) {
         uses = 3;
         p = skip_reshape(found, p, &uses);
     }
-    tsm_value scores = match_softmax(found, p, uses);
+    tsm_value scores = match_softmax(found, p, &uses);
     if (!scores || tsm_extent(scores, -1) != tsm_extent(weights, -1)) return false;
     /* A product with a constant is faster on its own, since the constant is packed once. */
-    return match_scores(found, scores, 2, 0) && !found->first->operands[1]->is_constant &&
+    return match_scores(found, scores, uses, 0) && !found->first->operands[1]->is_constant &&
            !found->second->operands[1]->is_constant;
 }
 

@@ -1,5 +1,6 @@
 /* Takes a graph through the passes, the planner and the backend. */
 #include "base/error.h"
+#include "graph/marks.h"
 #include "passes/passes.h"
 #include "session/session.h"
 
@@ -25,6 +26,7 @@ static tsm_status fetch(void *context, tsm_constant_request request, const void 
 const tsm_plan *tsm_stage_plan(const tsm_session *session, tsm_graph *graph,
                                tsm_plan_options options) {
     options.fuse = session->engine == TSM_ENGINE_OPTIMIZED;
+    tsm_unmark(graph);
     if (options.fuse) {
         tsm_recognize(graph);
         tsm_simplify(graph);

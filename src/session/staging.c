@@ -27,6 +27,7 @@ static void flag_operands(uint8_t *flags, tsm_value node, uint8_t flag) {
 /* Whether the stage has the node's elements, as opposed to a view or a tuple. */
 static bool is_stage_result(const uint8_t *flags, tsm_value node) {
     if (node->primitive == TSM_OP_PROJECT) return flags[node->operands[0]->id] & IS_COMPUTED;
+    if (node->primitive == TSM_OP_MARK) return false;
     return flags[node->id] & IS_COMPUTED && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE);
 }
 
