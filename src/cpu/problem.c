@@ -41,16 +41,16 @@ static double state_block_matmul(tsm_block_matmul_problem *problem, tsm_value no
     return 2.0 * (double)node->count * (double)problem->k;
 }
 
-/* Returns the window's size. */
-static double state_window(tsm_sliding_axis *axes, tsm_value node) {
-    int missing = TSM_MAX_SPATIAL - (tsm_rank(node) - 2);
+/* `y` has a pixel for each window. Returns the window's size. */
+static double state_window(tsm_sliding_axis *axes, tsm_value node, tsm_value y) {
+    int missing = TSM_MAX_SPATIAL - (tsm_rank(y) - 2);
     double size = 1;
     for (int i = 0; i < TSM_MAX_SPATIAL; i++) {
         axes[i] = (tsm_sliding_axis){1, 1, 1, 1, 1, 1, 0};
         if (i < missing) continue;
         const tsm_window_axis *window = &node->window->axes[i - missing];
         axes[i] = (tsm_sliding_axis){.input = tsm_extent(node->operands[0], i - missing + 1),
-                                     .output = tsm_extent(node, i - missing + 1),
+                                     .output = tsm_extent(y, i - missing + 1),
                                      .size = window->size,
                                      .stride = window->stride,
                                      .dilation = window->dilation,
@@ -76,8 +76,20 @@ static double state_convolution(tsm_convolution_problem *problem, const tsm_step
     for (int i = 0; i < rank - 1; i++) {
         problem->weight_strides[last - i] = weights->strides[rank - 1 - i];
     }
-    double taps = state_window(problem->axes, node);
+    double taps = state_window(problem->axes, node, node);
     return 2 * taps * (double)node->count * (double)tsm_extent(node->operands[1], -1);
+}
+
+static double state_filter_gradient(tsm_filter_gradient_problem *problem, tsm_value node) {
+    tsm_value dy = node->operands[1];
+    problem->dtype = node->dtype;
+    problem->batch = tsm_extent(dy, 0);
+    problem->parts = node->extent;
+    problem->channels = tsm_extent(node->operands[0], -1);
+    problem->features = tsm_extent(dy, -1);
+    problem->groups = node->window->groups;
+    double taps = state_window(problem->axes, node, dy);
+    return 2 * taps * (double)dy->count * (double)tsm_extent(node, 2);
 }
 
 static double state_pool(tsm_pool_problem *problem, tsm_value node) {
@@ -85,7 +97,15 @@ static double state_pool(tsm_pool_problem *problem, tsm_value node) {
     problem->is_maximum = node->combine == TSM_OP_MAXIMUM;
     problem->batch = tsm_extent(node, 0);
     problem->channels = tsm_extent(node, -1);
-    return state_window(problem->axes, node) * (double)node->count;
+    return state_window(problem->axes, node, node) * (double)node->count;
+}
+
+static double state_unpool(tsm_unpool_problem *problem, tsm_value node) {
+    tsm_value dy = node->operands[1];
+    problem->dtype = node->dtype;
+    problem->batch = tsm_extent(node, 0);
+    problem->channels = tsm_extent(node, -1);
+    return 2 * state_window(problem->axes, node, dy) * (double)dy->count;
 }
 
 static double state_attention(tsm_attention_problem *problem, const tsm_step *step) {
@@ -125,6 +145,12 @@ void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step 
     } else if (primitive == TSM_OP_CONVOLUTION) {
         problem->kernel = &cpu->heavy->convolution;
         problem->flops = state_convolution(&problem->as.convolution, step);
+    } else if (primitive == TSM_OP_FILTER_GRADIENT) {
+        problem->kernel = &cpu->heavy->filter_gradient;
+        problem->flops = state_filter_gradient(&problem->as.filter_gradient, step->kernel);
+    } else if (primitive == TSM_OP_UNPOOL) {
+        problem->kernel = &cpu->heavy->unpool;
+        problem->flops = state_unpool(&problem->as.unpool, step->kernel);
     } else if (primitive == TSM_OP_POOL) {
         problem->kernel = &cpu->heavy->pool;
         problem->flops = state_pool(&problem->as.pool, step->kernel);

@@ -12,7 +12,9 @@ typedef struct {
         tsm_matmul_problem matmul;
         tsm_block_matmul_problem block_matmul;
         tsm_convolution_problem convolution;
+        tsm_filter_gradient_problem filter_gradient;
         tsm_pool_problem pool;
+        tsm_unpool_problem unpool;
         tsm_attention_problem attention;
         tsm_argsort_problem argsort;
     } as;

@@ -49,6 +49,17 @@ static const field pool_fields[] = {
     FIELD(dtype, DTYPE), FIELD(is_maximum, FLAG), NUMBER(batch), NUMBER(channels), AXES, {0}};
 #undef PROBLEM
 
+#define PROBLEM tsm_filter_gradient_problem
+static const field filter_gradient_fields[] = {
+    FIELD(dtype, DTYPE), NUMBER(batch), NUMBER(parts), NUMBER(channels), NUMBER(features),
+    NUMBER(groups), AXES, {0}};
+#undef PROBLEM
+
+#define PROBLEM tsm_unpool_problem
+static const field unpool_fields[] = {
+    FIELD(dtype, DTYPE), NUMBER(batch), NUMBER(channels), AXES, {0}};
+#undef PROBLEM
+
 #define PROBLEM tsm_attention_problem
 static const field attention_fields[] = {
     NUMBER(batch), NUMBER(heads), NUMBER(m), NUMBER(n), NUMBER(depth), NUMBER(width),
@@ -81,6 +92,12 @@ static const layout layouts[TSM_PRIMITIVE_COUNT] = {
     [TSM_OP_POOL] = {pool_fields,
                      offsetof(tsm_pool_problem, plan),
                      {"kernels/heavy/convolution.c", "kernels/heavy/matmul.c"}},
+    [TSM_OP_FILTER_GRADIENT] = {filter_gradient_fields,
+                                offsetof(tsm_filter_gradient_problem, plan),
+                                {"kernels/heavy/filter_gradient.c"}},
+    [TSM_OP_UNPOOL] = {unpool_fields,
+                       offsetof(tsm_unpool_problem, plan),
+                       {"kernels/heavy/unpool.c"}},
     [TSM_OP_ATTENTION] = {attention_fields,
                           offsetof(tsm_attention_problem, plan),
                           {"kernels/heavy/attention.c"}},

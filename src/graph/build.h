@@ -149,8 +149,19 @@ tsm_window tsm_unit_window(int spatial);
 tsm_value tsm_convolution(tsm_graph *graph, tsm_value x, tsm_value weights,
                           const tsm_window *window);
 
+/* The gradient of a convolution's weights, given its float32 or float64 `x`, the gradient `dy` of
+ * its result, and its window with the sizes set. The result has the weights' axes. The primitive's
+ * is [parts, features, channels / groups, spatial...], which is how models keep their weights. Part
+ * i sums the images from i * batch / parts on, so that threads can share even a small filter. */
+tsm_value tsm_filter_gradient(tsm_graph *graph, tsm_value x, tsm_value dy,
+                              const tsm_window *window);
+
 /* Combines each window of the float x[batch, spatial..., channels], with add or maximum. */
 tsm_value tsm_pool(tsm_graph *graph, tsm_primitive combine, tsm_value x, const tsm_window *window);
+
+/* The gradient of a maximum pool of `x`: each element of `dy` is added where its window has its
+ * first maximum, or its first NaN. The window has no input dilation. */
+tsm_value tsm_unpool(tsm_graph *graph, tsm_value x, tsm_value dy, const tsm_window *window);
 
 /* Products of quantised tensors, which are exact and int32. The first factor is what tsm_center()
  * gives. The second is int8 or uint8, and its zero point, which may be NULL, varies at most with

@@ -93,8 +93,35 @@ tsm_value tsm_convolution(tsm_graph *graph, tsm_value x, tsm_value weights,
     return emit_product(graph, (tsm_node){TSM_OP_CONVOLUTION, .window = &sized}, x, weights);
 }
 
+/* More parts give more tasks, but each must be worth the copy of the weights that it adds. */
+static int64_t count_parts(tsm_value dy, const tsm_window *window, int64_t depth) {
+    enum { MOST_PARTS = 16, FEWEST_PIXELS = 512, MOST_ELEMENTS = 1 << 19 };
+    double elements = (double)tsm_extent(dy, -1) * (double)depth;
+    for (int i = 0; i < TSM_MAX_SPATIAL; i++) elements *= (double)tsm_max(window->axes[i].size, 1);
+    int64_t pixels = dy->count / tsm_max(tsm_extent(dy, -1), 1), parts = 1;
+    int64_t most = tsm_min(tsm_min(tsm_extent(dy, 0), MOST_PARTS), pixels / FEWEST_PIXELS);
+    while (2 * parts <= most && 2 * (double)parts * elements <= MOST_ELEMENTS) parts *= 2;
+    return parts;
+}
+
+tsm_value tsm_filter_gradient(tsm_graph *graph, tsm_value x, tsm_value dy,
+                              const tsm_window *window) {
+    int64_t parts = count_parts(dy, window, tsm_extent(x, -1) / tsm_max(window->groups, 1));
+    tsm_value sums =
+        tsm_emit(graph, (tsm_node){TSM_OP_FILTER_GRADIENT, .operands = (tsm_value[]){x, dy},
+                                   .operand_count = 2, .extent = parts, .window = window});
+    if (tsm_failed(graph)) return TSM_POISON;
+    sums = tsm_squeeze(graph, tsm_reduce(graph, TSM_OP_ADD, sums, 1), 1);
+    return tsm_move_axis(graph, sums, 1, tsm_rank(x) - 1);
+}
+
 tsm_value tsm_pool(tsm_graph *graph, tsm_primitive combine, tsm_value x, const tsm_window *window) {
     return emit_widened(graph, (tsm_node){TSM_OP_POOL, .combine = combine, .window = window}, x);
+}
+
+tsm_value tsm_unpool(tsm_graph *graph, tsm_value x, tsm_value dy, const tsm_window *window) {
+    return tsm_emit(graph, (tsm_node){TSM_OP_UNPOOL, .operands = (tsm_value[]){x, dy},
+                                      .operand_count = 2, .window = window});
 }
 
 tsm_value tsm_fourier(tsm_graph *graph, tsm_value x) {

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "graph/build.h"
 #include "graph/evaluate_element.h"
+#include "graph/evaluate_window.h"
 #include "graph/forest.h"
 
 tsm_status tsm_report_fault(tsm_error *error, const tsm_fault *fault) {
@@ -310,54 +311,17 @@ static void evaluate_block_matmul(tsm_value node, const float *a, const uint8_t 
     }
 }
 
-static int64_t tap_count(tsm_value node) {
-    int64_t taps = 1;
-    for (int axis = 0; axis < tsm_rank(node) - 2; axis++) taps *= node->window->axes[axis].size;
-    return taps;
-}
-
-/* The pixel of the input that `tap` of the window sees from `pixel` of the result, or -1 if none.
- * Pixels are numbered over the batch and the spatial axes. */
-static int64_t pixel_seen(tsm_value node, int64_t pixel, int64_t tap) {
-    int64_t seen = 0, stride = 1;
-    for (int axis = tsm_rank(node) - 2; axis >= 1; axis--) {
-        const tsm_window_axis *window = &node->window->axes[axis - 1];
-        int64_t outputs = tsm_extent(node, axis), inputs = tsm_extent(node->operands[0], axis);
-        int64_t spread = pixel % outputs * window->stride + tap % window->size * window->dilation -
-                         window->before;
-        int64_t position = spread / window->input_dilation;
-        if (spread < 0 || spread % window->input_dilation != 0 || position >= inputs) return -1;
-        seen += position * stride;
-        stride *= inputs;
-        pixel /= outputs;
-        tap /= window->size;
-    }
-    return seen + pixel * stride;
-}
-
 static void evaluate_convolution(tsm_value node, const void *const *operands, void *result) {
     int64_t features = tsm_extent(node, -1), channels = tsm_extent(node->operands[0], -1);
-    int64_t depth = tsm_extent(node->operands[1], -1), taps = tap_count(node);
+    int64_t depth = tsm_extent(node->operands[1], -1), taps = tsm_tap_count(node);
     for (int64_t i = 0; i < node->count; i++) {
         int64_t feature = i % features, group = feature / (features / node->window->groups);
         tsm_element total = {0};
         for (int64_t tap = 0; tap < taps; tap++) {
-            int64_t pixel = pixel_seen(node, i / features, tap);
+            int64_t pixel = tsm_pixel_seen(node, i / features, tap);
             if (pixel < 0) continue;
             total = add_products(node, operands, total, pixel * channels + group * depth,
                                  (feature * taps + tap) * depth, 1, depth);
-        }
-        tsm_store_element(node->dtype, result, i, total);
-    }
-}
-
-static void evaluate_pool(tsm_value node, const void *x, void *result) {
-    int64_t channels = tsm_extent(node, -1), taps = tap_count(node);
-    for (int64_t i = 0; i < node->count; i++) {
-        tsm_element total = {.real = node->combine == TSM_OP_ADD ? 0 : -INFINITY};
-        for (int64_t tap = 0; tap < taps; tap++) {
-            int64_t pixel = pixel_seen(node, i / channels, tap);
-            if (pixel >= 0) total = combine(node, total, x, pixel * channels + i % channels);
         }
         tsm_store_element(node->dtype, result, i, total);
     }
@@ -453,7 +417,9 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
     case TSM_OP_CONVOLUTION: evaluate_convolution(node, operands, result); return;
     case TSM_OP_FOURIER: evaluate_fourier(node, operands[0], result); return;
     case TSM_OP_FOREST: evaluate_forest(node, operands, result); return;
-    case TSM_OP_POOL: evaluate_pool(node, operands[0], result); return;
+    case TSM_OP_FILTER_GRADIENT: tsm_evaluate_filter_gradient(node, operands, result); return;
+    case TSM_OP_POOL: tsm_evaluate_pool(node, operands[0], result); return;
+    case TSM_OP_UNPOOL: tsm_evaluate_unpool(node, operands, result); return;
     case TSM_OP_INPUT:
     case TSM_OP_WEIGHT:
     case TSM_OP_LITERAL:

@@ -82,7 +82,9 @@ size_t tsm_attribute_bytes(tsm_value node) {
     case TSM_OP_SLICE:
     case TSM_OP_UPDATE: return sizeof(tsm_section);
     case TSM_OP_CONVOLUTION:
-    case TSM_OP_POOL: return sizeof(tsm_window);
+    case TSM_OP_FILTER_GRADIENT:
+    case TSM_OP_POOL:
+    case TSM_OP_UNPOOL: return sizeof(tsm_window);
     case TSM_OP_ATTENTION: return sizeof(tsm_attention_options);
     case TSM_OP_HOST: return sizeof(tsm_host_signature);
     case TSM_OP_MARK: return sizeof(tsm_mark);

@@ -47,7 +47,7 @@ typedef struct {
 
 typedef struct {
     tsm_window_axis axes[TSM_MAX_SPATIAL];
-    int64_t groups; /* Convolution only. */
+    int64_t groups; /* Pools ignore it. */
 } tsm_window;
 
 typedef struct {
@@ -73,7 +73,7 @@ struct tsm_node {
     union {
         int64_t index;  /* input, project */
         int64_t axis;   /* concat, gather, scatter, scan */
-        int64_t extent; /* wrap_index, forest */
+        int64_t extent; /* wrap_index, forest, filter_gradient */
         int64_t bits;   /* block_matmul */
         tsm_axes axes;  /* reduce, mark */
     };
@@ -82,7 +82,7 @@ struct tsm_node {
         const tsm_model_tensor *weight;
         const tsm_permutation *permutation;
         const tsm_section *section; /* slice, update */
-        const tsm_window *window;   /* convolution, pool */
+        const tsm_window *window;   /* convolution, pool, and their gradients */
         const tsm_attention_options *attention;
         const tsm_bodies *bodies;
         const tsm_host_signature *host;

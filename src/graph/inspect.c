@@ -100,7 +100,7 @@ static void print_axes(tsm_text *text, tsm_value node) {
 }
 
 static void print_window(tsm_text *text, tsm_value node) {
-    for (int i = 0; i < tsm_rank(node) - 2; i++) {
+    for (int i = 0; i < tsm_rank(node->operands[0]) - 2; i++) {
         const tsm_window_axis *axis = &node->window->axes[i];
         tsm_text_print(text,
                        " (size=%" PRId64 " stride=%" PRId64 " dilation=%" PRId64
@@ -108,7 +108,7 @@ static void print_window(tsm_text *text, tsm_value node) {
                        axis->size, axis->stride, axis->dilation, axis->input_dilation, axis->before,
                        axis->after);
     }
-    if (node->primitive == TSM_OP_CONVOLUTION) {
+    if (node->primitive == TSM_OP_CONVOLUTION || node->primitive == TSM_OP_FILTER_GRADIENT) {
         tsm_text_print(text, " groups=%" PRId64, node->window->groups);
     }
 }
@@ -134,7 +134,9 @@ static void print_attributes(tsm_text *text, tsm_value node) {
     case TSM_OP_SCAN: tsm_text_print(text, " axis=%" PRId64, node->axis); break;
     case TSM_OP_BLOCK_MATMUL: tsm_text_print(text, " bits=%" PRId64, node->bits); break;
     case TSM_OP_CONVOLUTION:
-    case TSM_OP_POOL: print_window(text, node); break;
+    case TSM_OP_FILTER_GRADIENT:
+    case TSM_OP_POOL:
+    case TSM_OP_UNPOOL: print_window(text, node); break;
     case TSM_OP_ATTENTION:
         tsm_text_print(text, " scale=%.9g%s", node->attention->scale,
                        node->attention->zero_undefined_rows ? " zero_undefined_rows" : "");

@@ -97,7 +97,9 @@ enum {
     X(MATMUL, matmul, 2, TSM_NUMBER, TSM_HEAVY)                       \
     X(BLOCK_MATMUL, block_matmul, 2, TSM_FULL_FLOAT, TSM_HEAVY)       \
     X(CONVOLUTION, convolution, 2, TSM_FLOAT | TSM_SIGNED, TSM_HEAVY) \
+    X(FILTER_GRADIENT, filter_gradient, 2, TSM_FULL_FLOAT, TSM_HEAVY) \
     X(POOL, pool, 1, TSM_FLOAT, TSM_HEAVY)                            \
+    X(UNPOOL, unpool, 2, TSM_FULL_FLOAT, TSM_HEAVY)                   \
     X(FOURIER, fourier, 1, TSM_FULL_FLOAT, TSM_HEAVY)                 \
     X(FOREST, forest, 4, TSM_FULL_FLOAT, TSM_HEAVY)                   \
     X(ATTENTION, attention, 6, TSM_FLOAT, TSM_HEAVY | TSM_TUPLE)      \

@@ -316,6 +316,41 @@ static bool infer_convolution(tsm_graph *graph, tsm_node *draft, tsm_shape *shap
     return true;
 }
 
+/* Whether the second operand has an element for each window on the first, with any channels. */
+static bool check_window_gradient(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
+    tsm_value x = draft->operands[0], dy = draft->operands[1];
+    if (!check_same_dtype(graph, draft, x, dy) || !infer_window(graph, draft, shape)) return false;
+    return equal_except(shape, dy->shape, tsm_axis_bit(shape->rank - 1)) ||
+           reject_pair(graph, draft, x, dy, "there must be one pixel for each window");
+}
+
+static bool infer_filter_gradient(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
+    tsm_value x = draft->operands[0], dy = draft->operands[1];
+    int64_t groups = draft->window->groups, channels = tsm_extent(x, -1);
+    if (!check_window_gradient(graph, draft, shape)) return false;
+    if (groups < 1 || channels % groups || tsm_extent(dy, -1) % groups ||
+        !is_between(draft->extent, 1, tsm_max(tsm_extent(x, 0), 1))) {
+        return reject_pair(graph, draft, x, dy, "they must divide into its groups and parts");
+    }
+    *shape = (tsm_shape){3, {draft->extent, tsm_extent(dy, -1), channels / groups}};
+    for (int i = 0; i < tsm_rank(x) - 2; i++) {
+        shape->extents[shape->rank++] = draft->window->axes[i].size;
+    }
+    return true;
+}
+
+static bool infer_unpool(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
+    tsm_value x = draft->operands[0], dy = draft->operands[1];
+    if (!check_window_gradient(graph, draft, shape)) return false;
+    for (int i = 0; i < tsm_rank(x) - 2; i++) {
+        if (draft->window->axes[i].input_dilation == 1) continue;
+        return REJECT(graph, "unpool takes no input dilation");
+    }
+    draft->shape = x->shape;
+    return tsm_extent(x, -1) == tsm_extent(dy, -1) ||
+           reject_pair(graph, draft, x, dy, "they must have as many channels");
+}
+
 static bool infer_fourier(tsm_graph *graph, const tsm_node *draft) {
     tsm_value x = draft->operands[0];
     if (tsm_rank(x) >= 2 && tsm_extent(x, -1) == 2) return true;
@@ -477,6 +512,8 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
     case TSM_OP_MATMUL: return infer_matmul(graph, draft, shape);
     case TSM_OP_BLOCK_MATMUL: return infer_block_matmul(graph, draft, shape);
     case TSM_OP_CONVOLUTION: return infer_convolution(graph, draft, shape);
+    case TSM_OP_FILTER_GRADIENT: return infer_filter_gradient(graph, draft, shape);
+    case TSM_OP_UNPOOL: return infer_unpool(graph, draft, shape);
     case TSM_OP_POOL:
         if (draft->combine != TSM_OP_ADD && draft->combine != TSM_OP_MAXIMUM) {
             return REJECT(graph, "pool combines only by add or maximum");

@@ -1,4 +1,4 @@
-/* The heavy kernels: matmul, convolution, pooling, attention and sorting. They are freestanding (no
+/* The heavy kernels: matmul, convolution, pooling, their gradients, attention and sorting. They are freestanding (no
  * allocation, no threads, no global state, nothing of libc but memcpy and memset), so exported C
  * carries them as they are.
  *
@@ -54,7 +54,7 @@ typedef struct {
     void *scratch; /* Aligned to TSM_ALIGNMENT. */
     /* If not NULL, called once for each block, while it is in cache. It may overwrite the block. A
      * call costs about as much as 1000 multiply-adds a fused operation, plus 100 for each row, so
-     * blocks should be wide and hold thousands of elements. Attention and argsort never call it. */
+     * blocks should be wide and hold thousands of elements. Attention, argsort and filter_gradient never call it. */
     void (*consume)(void *context, tsm_block block);
     void *context;
 } tsm_call;
@@ -124,6 +124,19 @@ typedef struct {
     } plan;
 } tsm_convolution_problem;
 
+typedef struct {
+    tsm_cut groups, channels, features; /* The last two are of one group. */
+} tsm_filter_gradient_plan;
+
+/* As the primitive in graph/build.h, on dense x[batch, 3 axes, channels] and dy[batch, 3 axes,
+ * features]. */
+typedef struct {
+    tsm_dtype dtype; /* float32 or float64. */
+    int64_t batch, parts, channels, features, groups;
+    tsm_sliding_axis axes[3];
+    tsm_filter_gradient_plan plan;
+} tsm_filter_gradient_problem;
+
 /* The sum or the maximum of each window of dense x[batch, 3 axes, channels]. A NaN wins a maximum,
  * and that of an empty window is -infinity. */
 typedef struct {
@@ -133,6 +146,17 @@ typedef struct {
     tsm_sliding_axis axes[3];
     tsm_window_plan plan;
 } tsm_pool_problem;
+
+/* As tsm_unpool() in graph/build.h, with dense operands. */
+typedef struct {
+    tsm_dtype dtype; /* float32 or float64. */
+    int64_t batch, channels;
+    tsm_sliding_axis axes[3];
+    struct {
+        int axis; /* The sliding axis whose inputs are the lines. */
+        tsm_cut images, lines;
+    } plan;
+} tsm_unpool_problem;
 
 /* As tsm_attention() in graph/build.h, with the same operands and axes. results[1] may be NULL. */
 typedef struct {
@@ -158,7 +182,7 @@ typedef struct {
 } tsm_kernel;
 
 typedef struct {
-    tsm_kernel matmul, block_matmul, convolution, pool, attention, argsort;
+    tsm_kernel matmul, block_matmul, convolution, filter_gradient, pool, unpool, attention, argsort;
     /* One of `packing->tasks`. `source` may be unaligned; `packed` is aligned to TSM_ALIGNMENT. */
     void (*pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 } tsm_heavy_kernels;

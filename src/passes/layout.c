@@ -14,7 +14,10 @@
 enum { SEARCHED_NODES = 32 };
 
 static bool search_for_window(tsm_value x, int *budget) {
-    if (x->primitive == TSM_OP_CONVOLUTION || x->primitive == TSM_OP_POOL) return true;
+    if (x->primitive == TSM_OP_CONVOLUTION || x->primitive == TSM_OP_POOL ||
+        x->primitive == TSM_OP_UNPOOL) {
+        return true;
+    }
     bool keeps_axes = tsm_is(x, TSM_ELEMENTWISE) || x->primitive == TSM_OP_SLICE ||
                       x->primitive == TSM_OP_CONCAT || x->primitive == TSM_OP_UPDATE ||
                       x->primitive == TSM_OP_GATHER || x->primitive == TSM_OP_REDUCE;

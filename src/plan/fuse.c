@@ -284,7 +284,7 @@ static bool join(tsm_planner *planner, tsm_value node) {
     tsm_axes repeated = tsm_repeated_axes(&group->domain, state->map);
     if (repeated & tsm_all_axes(group->domain.rank - 1)) return false;
 
-    if (is_product(node) || node->primitive == TSM_OP_POOL) {
+    if (is_product(node) || node->primitive == TSM_OP_POOL || node->primitive == TSM_OP_UNPOOL) {
         return add_producer(planner, group, node, state->map);
     }
     if (group->members.count >= MAX_MEMBERS) return false;

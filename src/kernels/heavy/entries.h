@@ -14,8 +14,14 @@ void TSM_KERNEL(run_block_matmul)(const void *untyped, const tsm_call *call, int
 void TSM_KERNEL(prepare_convolution)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int64_t task);
 
+void TSM_KERNEL(prepare_filter_gradient)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_filter_gradient)(const void *untyped, const tsm_call *call, int64_t task);
+
 void TSM_KERNEL(prepare_pool)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_pool)(const void *untyped, const tsm_call *call, int64_t task);
+
+void TSM_KERNEL(prepare_unpool)(void *untyped, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_unpool)(const void *untyped, const tsm_call *call, int64_t task);
 
 void TSM_KERNEL(prepare_attention)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_attention)(const void *untyped, const tsm_call *call, int64_t task);

@@ -158,10 +158,51 @@ static int64_t offset_at(int64_t index, int64_t rank, const int64_t *extents,
     return offset;
 }
 
+/* 1 or -1 if the row axes before the last, a filter's taps, are one run with that stride. Or 0. */
+static int64_t direction_of_taps(const tsm_packing *packing) {
+    int64_t direction = packing->row_strides[2], stride = direction;
+    for (int axis = 2; axis >= 0; stride *= packing->rows[axis--]) {
+        if (packing->rows[axis] > 1 && packing->row_strides[axis] != stride) return 0;
+    }
+    return (direction == 1 || direction == -1) && stride * direction >= 4 ? direction : 0;
+}
+
+/* Packs one panel of a filter whose taps are contiguous, as models keep them, by transposing those.
+ * A variable's filter goes through here on every run, and again reversed for the input's gradient.
+ */
+static void pack_taps(const tsm_packing *packing, const char *source, char *to, int64_t columns) {
+    int64_t direction = direction_of_taps(packing), depth = packing->rows[3];
+    int64_t taps = packing->rows[0] * packing->rows[1] * packing->rows[2];
+    int64_t row_step = 4 * packing->panel_columns, tap_step = depth * row_step;
+    if (columns < packing->panel_columns) memset(to, 0, (size_t)(taps * tap_step));
+    if (direction < 0) {
+        source -= 4 * (taps - 1);
+        to += (taps - 1) * tap_step;
+    }
+    /* Columns that lie far apart are read a cache line's worth at a time, as that many streams. */
+    int64_t band = packing->column_stride > packing->row_strides[3] ? TSM_ALIGNMENT / 4 : columns;
+    for (int64_t first = 0; first < columns; first += band) {
+        for (int64_t row = 0; row < depth; row++) {
+            tsm_matrix whole = {source + 4 * row * packing->row_strides[3], 4, taps, columns, 1,
+                                packing->column_stride};
+            transpose(to + row * row_step + 4 * first, direction * tap_step,
+                      part_of(whole, 0, taps, first, band));
+        }
+    }
+}
+
 /* `count` panels of one matrix. The last of the row axes is copied as a matrix's rows. */
 static void pack_run(const tsm_packing *packing, const char *source, char *to, int64_t first,
                      int64_t count) {
     int64_t size = source_bytes(packing), width = packing->panel_columns;
+    if (size == 4 && direction_of_taps(packing)) {
+        for (int64_t column = first * width; count-- > 0; column += width) {
+            pack_taps(packing, source + 4 * column * packing->column_stride, to,
+                      tsm_min(width, packing->columns - column));
+            to += bytes_in_panel(packing);
+        }
+        return;
+    }
     const int64_t *rows = packing->rows;
     int64_t height = rows[3] * packing->element_bytes / size;
     for (int64_t outer = 0; outer < rows[0] * rows[1] * rows[2]; outer++) {

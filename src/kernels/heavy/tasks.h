@@ -8,6 +8,15 @@ typedef struct {
     int64_t first, count;
 } tsm_span;
 
+static inline int64_t tsm_common_divisor(int64_t a, int64_t b) {
+    while (b > 1) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return b == 1 ? 1 : a;
+}
+
 static inline bool tsm_can_cut(tsm_cut cut) { return cut.pieces * cut.unit < cut.extent; }
 
 /* The fewest pieces of at most `limit`, or of one unit if that is more. */

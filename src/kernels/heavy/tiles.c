@@ -30,6 +30,10 @@ typedef tsm_vector tile[TSM_TILE_ROWS][MAX_VECTORS];
 
 /* ---- The microkernel ---- */
 
+TSM_SIMD bool has_b(variant kernel) {
+    return kernel.operation == TSM_TILE_PRODUCT || kernel.operation == TSM_TILE_DEPTHWISE;
+}
+
 TSM_SIMD tsm_vector load_columns(variant kernel, const strip *columns, const char *row, int64_t v) {
     if (kernel.is_partial) return tsm_vector_load_first(row, columns->partial_bytes);
     return tsm_vector_load(row + v * TSM_VECTOR_BYTES);
@@ -44,10 +48,9 @@ TSM_SIMD tsm_vector load_b(variant kernel, const strip *columns, const char *row
 
 TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const char *const *a,
                        int64_t a_offset, const char *b) {
-    bool has_b = kernel.operation == TSM_TILE_PRODUCT || kernel.operation == TSM_TILE_DEPTHWISE;
     tsm_vector weights[MAX_VECTORS];
     TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
-        weights[v] = has_b ? load_b(kernel, columns, b, v) : (tsm_vector){0};
+        weights[v] = has_b(kernel) ? load_b(kernel, columns, b, v) : (tsm_vector){0};
     }
     TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
         if (r == TSM_TILE_ROWS / 2) tsm_keep_order();
@@ -57,7 +60,7 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
                                : load_columns(kernel, columns, a[r] + a_offset, v);
             if (kernel.b_dtype == TSM_INT8) {
                 sums[r][v] = tsm_vector_add_pair_products(x, weights[v], sums[r][v]);
-            } else if (has_b) {
+            } else if (has_b(kernel)) {
                 sums[r][v] = tsm_vector_multiply_add(kernel.dtype, x, weights[v], sums[r][v]);
             } else if (kernel.operation == TSM_TILE_SUM) {
                 sums[r][v] = tsm_vector_add(kernel.dtype, x, sums[r][v]);
@@ -72,7 +75,7 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
 TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *const *a,
                         int64_t a_offset, const char *b, const tsm_sweep *sweep) {
     bool is_product = kernel.operation == TSM_TILE_PRODUCT;
-    int64_t a_step = is_product ? tsm_element_bytes(kernel.dtype) : sweep->a_step;
+    int64_t a_step = sweep->a_step;
     int64_t b_step = sweep->b_step, end = a_offset + sweep->count * a_step;
     uintptr_t ahead = columns->ahead, ahead_step = columns->ahead_step;
     for (; a_offset != end; a_offset += a_step, b += b_step) {
@@ -106,7 +109,7 @@ TSM_SIMD void add_all_terms(variant kernel, strip *columns, tile sums, const cha
 
 TSM_SIMD void store_tile(variant kernel, const strip *columns, tile sums, const int64_t *offsets) {
     char *result = columns->result;
-    if (kernel.operation == TSM_TILE_PRODUCT && columns->accumulates) {
+    if (has_b(kernel) && columns->accumulates) {
         TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
             TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
                 tsm_vector earlier = load_columns(kernel, columns, result + offsets[r], v);
@@ -302,8 +305,8 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
 
 void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product) {
     int64_t a_offsets[TSM_MAX_ROWS], result_offsets[TSM_MAX_ROWS];
-    tsm_patch patch = {
-        0, a_offsets, result_offsets, 0, {{product.depth, 0, tiling->b.row_step}, {1}, {1}, {1}}};
+    tsm_sweep terms = {product.depth, tsm_element_bytes(tiling->dtype), tiling->b.row_step};
+    tsm_patch patch = {0, a_offsets, result_offsets, 0, {terms, {1}, {1}, {1}}};
     for (int64_t first = 0; first < product.rows; first += TSM_MAX_ROWS) {
         patch.rows = tsm_min(product.rows - first, TSM_MAX_ROWS);
         for (int64_t r = 0; r < patch.rows; r++) {

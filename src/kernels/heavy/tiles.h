@@ -36,10 +36,22 @@ typedef struct {
     int64_t rows;
     const int64_t *a_offsets, *result_offsets; /* One for each row. */
     int64_t b_offset;
-    /* Nested loops, innermost first. Only the first may be empty, and in a product its `a_step` is
-     * one element. */
+    /* Nested loops, innermost first. Only the first may be empty, and its `a_step` is not 0. */
     tsm_sweep sweeps[TSM_SWEEPS];
 } tsm_patch;
+
+/* Puts `next` around the `*count` sweeps so far. Sweeps that continue each other are merged, so
+ * that the taps of a row of an image with three channels are one loop. */
+static inline void tsm_add_sweep(tsm_patch *patch, int *count, tsm_sweep next) {
+    if (next.count == 1) return;
+    tsm_sweep *inner = &patch->sweeps[tsm_max(*count - 1, 0)];
+    if (*count > 0 && next.a_step == inner->count * inner->a_step &&
+        next.b_step == inner->count * inner->b_step) {
+        inner->count *= next.count;
+    } else {
+        patch->sweeps[(*count)++] = next;
+    }
+}
 
 /* A matrix as the microkernels read it: in panels, each holding TSM_PANEL_BYTES of the result's
  * columns. That describes a row-major matrix as well as a packed one. A matrix of 16-bit floats
@@ -56,7 +68,7 @@ typedef struct {
     tsm_panels b;
     char *result;
     int64_t columns;
-    bool accumulates; /* A product is added to what the result holds, once it is complete. */
+    bool accumulates; /* A sum of products is added to what the result holds, once complete. */
     /* What the caller will need after the first panel, such as the second. It is fetched evenly
      * while that panel is used, so that memory is never waited for, and it moves on with the
      * panels. It need not be a valid address. */

@@ -78,18 +78,9 @@ typedef struct {
     run current;
 } walk;
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b > 1) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return b == 1 ? 1 : a;
-}
-
 static walk make_walk(tsm_sliding_axis axis, tsm_span span) {
-    int64_t of_stride = common_divisor(axis.stride, axis.input_dilation);
-    int64_t of_dilation = common_divisor(axis.dilation, axis.input_dilation);
+    int64_t of_stride = tsm_common_divisor(axis.stride, axis.input_dilation);
+    int64_t of_dilation = tsm_common_divisor(axis.dilation, axis.input_dilation);
     return (walk){.axis = axis,
                   .span = span,
                   .period = axis.input_dilation / of_stride,
@@ -184,8 +175,7 @@ static void run_gathered(gathering *task) {
     task->patch_count = task->row_count = 0;
 }
 
-/* The terms of the current box. Sweeps that continue each other are merged, so that the taps of a
- * row of an image with three channels are one loop. */
+/* The terms of the current box. */
 static tsm_patch describe_terms(const gathering *task) {
     const tsm_windows *windows = task->windows;
     tsm_patch patch = {.sweeps = {{1, 1}, {1}, {1}, {1}}};
@@ -198,16 +188,9 @@ static tsm_patch describe_terms(const gathering *task) {
         const walk *along = &task->walks[axis];
         if (along->current.taps == 0) return (tsm_patch){.sweeps = {{0}, {1}, {1}, {1}}};
         patch.b_offset += along->current.tap * along->weight_bytes;
-        if (along->current.taps == 1) continue;
-        tsm_sweep next = {along->current.taps, along->inputs_per_tap * along->input_bytes,
-                          along->tap_step * along->weight_bytes};
-        tsm_sweep *inner = &patch.sweeps[tsm_max(count - 1, 0)];
-        if (count > 0 && next.a_step == inner->count * inner->a_step &&
-            next.b_step == inner->count * inner->b_step) {
-            inner->count *= next.count;
-        } else {
-            patch.sweeps[count++] = next;
-        }
+        tsm_add_sweep(&patch, &count,
+                      (tsm_sweep){along->current.taps, along->inputs_per_tap * along->input_bytes,
+                                  along->tap_step * along->weight_bytes});
     }
     return patch;
 }
