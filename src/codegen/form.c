@@ -81,6 +81,16 @@ static bool ends_pass(const tsm_statement *statement) {
             (statement->opcode == TSM_STORE || statement->opcode == TSM_LOOK_UP));
 }
 
+/* Stores share the pass of the last of them. */
+static void gather_stores(tsm_loop_form *form) {
+    int pass = 0;
+    for (int i = form->count - 1; form->statements[i].opcode == TSM_STORE; i--) {
+        if (form->statements[i].placement != TSM_IN_PASS) continue;
+        if (!pass) pass = i;
+        form->statements[i].pass = pass;
+    }
+}
+
 /* Backwards, so that all of a value's users have their passes before it gets its own. A statement
  * that ends a pass keeps that one. */
 static void assign_passes(tsm_loop_form *form) {
@@ -122,6 +132,7 @@ const tsm_loop_form *tsm_describe_loop(tsm_arena *arena, const tsm_nest *nest,
         statement->has_array = statement->placement == TSM_WHOLE_ROW;
         statement->pass = ends_pass(statement) && statement->opcode != TSM_REDUCE_ROW ? i : count;
     }
+    gather_stores(form);
     assign_passes(form);
     return form;
 }

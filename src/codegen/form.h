@@ -3,7 +3,7 @@
  * forms are equal byte for byte.
  *
  * A row is computed in passes, each a loop over its columns. A pass ends at a statement that needs
- * the whole row, or that would keep the loop from vectorising, and the last ends at the store. A
+ * the whole row, or that would keep the loop from vectorising, and the last ends at the stores. A
  * value is computed in the first pass that needs it, and kept in an array if others do too. */
 #ifndef TSM_CODEGEN_FORM_H
 #define TSM_CODEGEN_FORM_H
@@ -75,6 +75,7 @@ static inline bool tsm_has_access(const tsm_statement *statement) {
 /* Whether the loop can honour tsm_loop_block's `streams`. */
 static inline bool tsm_loop_can_stream(const tsm_loop_form *form) {
     return !form->columns && form->kind != TSM_NEST_COLUMNS &&
+           form->statements[form->count - 2].opcode != TSM_STORE &&
            form->statements[form->count - 1].stepping == TSM_CONTIGUOUS;
 }
 

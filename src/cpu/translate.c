@@ -104,7 +104,7 @@ static int translate(translator *t, const tsm_instruction *instruction) {
         step.routine = routines->map(instruction->primitive, instruction->dtype, TSM_NO_SCALAR);
         break;
     case TSM_STORE:
-        if (is_stored_already(t, &step)) return step.operands[0];
+        if (step.access == 0 && is_stored_already(t, &step)) return step.operands[0];
         step.action = TSM_TILE_STORE;
         break;
     }
@@ -118,7 +118,7 @@ static int assign_slots(translator *t) {
     int *free_after = t->step_of; /* By slot. There are no more slots than instructions. */
     for (int i = 0; i < count - 1; i++) {
         tsm_tile_step *step = step_at(t, i);
-        if (step->action == TSM_TILE_POINT) continue;
+        if (step->action == TSM_TILE_POINT || step->action == TSM_TILE_STORE) continue;
         for (int j = 0; step->action == TSM_TILE_CALL && j < step->operand_count; j++) {
             const tsm_tile_step *operand = step_at(t, step->operands[j]);
             if (operand->slot != TSM_NO_SLOT && operand->last_use == i &&

@@ -16,7 +16,7 @@ void tsm_visit_buffers(const tsm_step *step, tsm_visitor *visit, void *context) 
     if (step->body_arena) visit(context, step->body_arena, true);
     for (int i = 0; step->nest && i < step->nest->accesses.count; i++) {
         tsm_buffer *buffer = step->nest->accesses.items[i].buffer;
-        if (buffer) visit(context, buffer, i == 0);
+        if (buffer) visit(context, buffer, i <= step->nest->side_stores);
     }
 }
 

@@ -3,13 +3,16 @@
  * By the time the sweep reaches a node, all of its consumers have asked for it, each on behalf of a
  * group and with a map. Movement is looked through on the way. If they all asked alike, and
  * computing the node there repeats no work, it joins their group. Otherwise it is stored, and
- * starts a group. */
+ * starts a group, unless recompute.c would rather have it join each of them. */
 #include "graph/build.h"
 #include "graph/type.h"
 #include "plan/planner.h"
 
 /* A member adds at most three accesses. */
 enum { MAX_MEMBERS = TSM_MAX_ACCESSES / 3 - 1 };
+
+/* A value that more groups ask for is stored. */
+enum { MAX_REQUESTS = 8 };
 
 static tsm_node_state *state_of(const tsm_planner *planner, tsm_value x) {
     return &planner->states[x->id];
@@ -47,6 +50,7 @@ static void study_live_nodes(tsm_planner *planner) {
     const tsm_graph *graph = planner->graph;
     bool *live = TSM_NEW(planner->arena, bool, graph->nodes.count);
     tsm_mark_live(graph, live);
+    tsm_find_families(planner, live);
     for (int id = 0; id < graph->nodes.count; id++) {
         tsm_value node = graph->nodes.items[id];
         if (!live[id]) continue;
@@ -73,6 +77,18 @@ static bool is_left_to_backend(const tsm_planner *planner, tsm_value node) {
 
 /* ---- Asking for values ---- */
 
+static void add_request(tsm_planner *planner, tsm_node_state *state, tsm_group *group,
+                        const tsm_map *map) {
+    tsm_request *request = &state->request;
+    for (int count = 1; request->group && request->group != group; request = request->next) {
+        state->is_stored |= !state->cost || ++count > MAX_REQUESTS;
+        if (state->is_stored) return;
+        if (!request->next) request->next = TSM_NEW(planner->arena, tsm_request, 1);
+    }
+    if (!request->group) *request = (tsm_request){group, map};
+    state->is_stored |= !tsm_same_map(&group->domain, request->map, map);
+}
+
 static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const tsm_map *map) {
     while (tsm_is(x, TSM_MOVEMENT)) {
         tsm_node_state *state = state_of(planner, x);
@@ -84,13 +100,8 @@ static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const t
         x = state->view->base;
         map = through;
     }
-    tsm_node_state *state = state_of(planner, x);
-    if (x->primitive == TSM_OP_IOTA) return (tsm_edge){x, map}; /* The map itself is its value. */
-    if (!state->group) {
-        state->group = group;
-        state->map = map;
-    }
-    state->is_stored |= state->group != group || !tsm_same_map(&group->domain, state->map, map);
+    /* An iota's value is the map itself. */
+    if (x->primitive != TSM_OP_IOTA) add_request(planner, state_of(planner, x), group, map);
     return (tsm_edge){x, map};
 }
 
@@ -275,25 +286,38 @@ static bool add_producer(tsm_planner *planner, tsm_group *group, tsm_value node,
 
 /* ---- The sweep ---- */
 
-/* Computes the node in the one group that asked for it, if that is possible and repeats no work. */
+/* A value that is repeated only along the columns is computed once for each row. */
+static bool repeats_work(const tsm_request *request) {
+    const tsm_domain *domain = &request->group->domain;
+    return (tsm_repeated_axes(domain, request->map) & tsm_all_axes(domain->rank - 1)) != 0;
+}
+
+static bool join_each(tsm_planner *planner, tsm_value node) {
+    const tsm_request *first = &state_of(planner, node)->request;
+    if (first->next && !tsm_is_worth_recomputing(planner, node)) return false;
+    for (const tsm_request *request = first; request; request = request->next) {
+        if (repeats_work(request) || request->group->members.count >= MAX_MEMBERS) return false;
+    }
+    for (const tsm_request *request = first; request; request = request->next) {
+        add_elementwise(planner, request->group, node, request->map);
+    }
+    return true;
+}
+
+/* Computes the node where it was asked for, if that is possible and pays. */
 static bool join(tsm_planner *planner, tsm_value node) {
     const tsm_node_state *state = state_of(planner, node);
-    tsm_group *group = state->group;
     if (state->is_stored || !planner->options.fuse) return false;
-    /* A value that is repeated only along the columns is computed once for each row. */
-    tsm_axes repeated = tsm_repeated_axes(&group->domain, state->map);
-    if (repeated & tsm_all_axes(group->domain.rank - 1)) return false;
-
+    if (tsm_is(node, TSM_ELEMENTWISE)) return join_each(planner, node);
+    tsm_group *group = state->request.group;
+    const tsm_map *map = state->request.map;
+    if (repeats_work(&state->request)) return false;
     if (is_product(node) || node->primitive == TSM_OP_POOL || node->primitive == TSM_OP_UNPOOL) {
-        return add_producer(planner, group, node, state->map);
+        return add_producer(planner, group, node, map);
     }
     if (group->members.count >= MAX_MEMBERS) return false;
-    if (node->primitive == TSM_OP_GATHER) return add_gather(planner, group, node, state->map);
-    if (node->primitive == TSM_OP_REDUCE)
-        return add_row_reduction(planner, group, node, state->map);
-    if (!tsm_is(node, TSM_ELEMENTWISE)) return false;
-    add_elementwise(planner, group, node, state->map);
-    return true;
+    if (node->primitive == TSM_OP_GATHER) return add_gather(planner, group, node, map);
+    return node->primitive == TSM_OP_REDUCE && add_row_reduction(planner, group, node, map);
 }
 
 static void store_reduction(tsm_planner *planner, tsm_value node, tsm_buffer *buffer) {
@@ -372,16 +396,35 @@ static void store(tsm_planner *planner, tsm_value node) {
     }
 }
 
+/* Of the first `count` groups, which write the outputs, those that only copy a temporary are made to
+ * run last. Most will be removed, and until then they should not stand between nests that merge. */
+static void delay_copies(tsm_planner *planner, int count) {
+    tsm_group **groups = planner->groups.items;
+    tsm_group **others = TSM_NEW(planner->arena, tsm_group *, count);
+    int copies = 0;
+    for (int i = 0; i < count; i++) {
+        tsm_group *group = groups[i];
+        if (!group->members.count && !group->step.kernel &&
+            !tsm_is(group->result.source, TSM_LEAF)) {
+            groups[copies++] = group;
+        } else {
+            others[i - copies] = group;
+        }
+    }
+    for (int i = copies; i < count; i++) groups[i] = others[i - copies];
+}
+
 void tsm_fuse(tsm_planner *planner) {
     const tsm_graph *graph = planner->graph;
     study_live_nodes(planner);
     for (int i = graph->outputs.count - 1; i >= 0; i--) {
         write_value(planner, graph->outputs.items[i], planner->outputs[i], NULL);
     }
+    int output_groups = planner->groups.count;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         tsm_value node = graph->nodes.items[id];
         tsm_node_state *state = &planner->states[id];
-        if (!state->is_stored && !state->group) continue;
+        if (!state->is_stored && !state->request.group) continue;
         if (is_left_to_backend(planner, node)) {
             tsm_buffer *buffer = tsm_buffer_of(planner, node);
             buffer->space = TSM_IN_CONSTANT;
@@ -391,4 +434,5 @@ void tsm_fuse(tsm_planner *planner) {
             store(planner, node);
         }
     }
+    delay_copies(planner, output_groups);
 }

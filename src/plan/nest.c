@@ -12,22 +12,25 @@ typedef struct {
 
 /* ---- Instructions ---- */
 
-static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
-                      const tsm_map *map) {
-    tsm_nest *nest = writer->nest;
-    size_t bytes = (size_t)nest->rank * sizeof *map->strides;
+int tsm_add_access(tsm_arena *arena, tsm_nest *nest, tsm_access access) {
+    size_t bytes = (size_t)nest->rank * sizeof *access.strides;
     for (int i = 1; i < nest->accesses.count; i++) {
         const tsm_access *known = &nest->accesses.items[i];
-        if (known->buffer == buffer && known->offset == map->offset &&
-            memcmp(known->strides, map->strides, bytes) == 0) {
+        if (known->buffer == access.buffer && known->offset == access.offset &&
+            memcmp(known->strides, access.strides, bytes) == 0) {
             return i;
         }
     }
-    int64_t *strides = TSM_NEW(writer->planner->arena, int64_t, nest->rank + 1); /* Or rank 2. */
-    memcpy(strides, map->strides, bytes);
-    TSM_APPEND(writer->planner->arena, &nest->accesses,
-               (tsm_access){buffer, tsm_carrier_dtype(dtype), map->offset, strides});
+    int64_t *strides = TSM_NEW(arena, int64_t, nest->rank + 1); /* Or rank 2. */
+    access.strides = memcpy(strides, access.strides, bytes);
+    TSM_APPEND(arena, &nest->accesses, access);
     return nest->accesses.count - 1;
+}
+
+static int add_access(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype,
+                      const tsm_map *map) {
+    tsm_access access = {buffer, tsm_carrier_dtype(dtype), map->offset, (int64_t *)map->strides};
+    return tsm_add_access(writer->planner->arena, writer->nest, access);
 }
 
 static bool is_same_instruction(const tsm_instruction *a, const tsm_instruction *b) {
@@ -36,14 +39,17 @@ static bool is_same_instruction(const tsm_instruction *a, const tsm_instruction 
            memcmp(a->operands, b->operands, sizeof a->operands) == 0;
 }
 
-static int add_instruction(nest_writer *writer, tsm_instruction instruction) {
-    tsm_nest *nest = writer->nest;
+int tsm_add_instruction(tsm_arena *arena, tsm_nest *nest, tsm_instruction instruction) {
     instruction.dtype = tsm_carrier_dtype(instruction.dtype);
     for (int i = 0; i < nest->instructions.count; i++) {
         if (is_same_instruction(&nest->instructions.items[i], &instruction)) return i;
     }
-    TSM_APPEND(writer->planner->arena, &nest->instructions, instruction);
+    TSM_APPEND(arena, &nest->instructions, instruction);
     return nest->instructions.count - 1;
+}
+
+static int add_instruction(nest_writer *writer, tsm_instruction instruction) {
+    return tsm_add_instruction(writer->planner->arena, writer->nest, instruction);
 }
 
 static int add_load(nest_writer *writer, tsm_buffer *buffer, tsm_dtype dtype, const tsm_map *map) {
@@ -181,7 +187,7 @@ static int choose_rows(const tsm_nest *nest) {
     return longest_axis(nest, tsm_all_axes(columns));
 }
 
-static void find_variation(tsm_nest *nest) {
+void tsm_find_variation(tsm_nest *nest) {
     tsm_instruction *instructions = nest->instructions.items;
     for (int i = 0; i < nest->instructions.count; i++) {
         tsm_instruction *instruction = &instructions[i];
@@ -204,7 +210,7 @@ static void find_variation(tsm_nest *nest) {
 }
 
 static void append_step(tsm_planner *planner, tsm_step step) {
-    if (step.nest) find_variation(step.nest);
+    if (step.nest) tsm_find_variation(step.nest);
     for (int i = 0; step.nest && i < step.nest->instructions.count; i++) {
         step.may_fail |= tsm_checks_index(&step.nest->instructions.items[i]);
     }

@@ -46,10 +46,9 @@ static void remove_copy(tsm_step *step, int index) {
     step->nest = NULL;
 }
 
-/* Whether the nest may store into `buffer`: it needs each element only in the iteration that
+/* Whether the nest's `store` may go into `buffer`: it needs each element only in the iteration that
  * replaces it. */
-static bool can_overwrite(const tsm_nest *nest, const tsm_buffer *buffer) {
-    const tsm_access *store = &nest->accesses.items[0];
+static bool can_overwrite(const tsm_nest *nest, const tsm_access *store, const tsm_buffer *buffer) {
     for (int i = 0; i < nest->instructions.count; i++) {
         const tsm_instruction *instruction = &nest->instructions.items[i];
         if (instruction->opcode != TSM_LOAD && instruction->opcode != TSM_LOOK_UP) continue;
@@ -76,8 +75,10 @@ static bool can_replace(const tsm_planner *planner, const tsm_buffer *fresh, con
     if (fresh->space != TSM_IN_ARENA || fresh->first_step <= last_check) return false;
     if (!old || old->last_step < fresh->first_step) return true;
     const tsm_step *writer = &planner->plan->steps.items[fresh->first_step];
-    return old->last_step == fresh->first_step && !kernel_reads(writer, old) &&
-           can_overwrite(writer->nest, old);
+    if (old->last_step != fresh->first_step || kernel_reads(writer, old)) return false;
+    const tsm_access *store = &writer->nest->accesses.items[writer->nest->side_stores];
+    while (store > writer->nest->accesses.items && tsm_merged(store->buffer) != fresh) store--;
+    return can_overwrite(writer->nest, store, old);
 }
 
 static void place_overwriting_outputs(tsm_planner *planner) {
@@ -113,7 +114,7 @@ static void share_with_consumer(const tsm_planner *planner, const tsm_step *step
     tsm_buffer *target = tsm_merged(store->buffer);
     const int *overwrites = planner->options.overwrites;
     if (target->space == TSM_IN_OUTPUT && overwrites && overwrites[target->place] >= 0) return;
-    if (can_overwrite(step->nest, step->results[0])) merge(step->results[0], target);
+    if (can_overwrite(step->nest, store, step->results[0])) merge(step->results[0], target);
 }
 
 void tsm_place_buffers(tsm_planner *planner) {

@@ -18,6 +18,7 @@ struct tsm_buffer {
     /* The planner's own. */
     tsm_buffer *merged_into;
     int first_step, last_step, writers;
+    int latest_step; /* To have touched it, as a sweep goes by. */
 };
 
 typedef struct tsm_plan tsm_plan;

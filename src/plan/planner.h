@@ -1,6 +1,8 @@
 /* What the planner's phases share. They run in this order:
  *   fuse.c       decides which values are stored, and groups the others with their consumers
+ *   recompute.c  tells it which values several groups should each compute
  *   nest.c       writes each group as a nest
+ *   merge.c      makes one nest of several, with several stores
  *   place.c      removes copies by giving buffers the same place
  *   arena.c      gives the remaining temporary buffers their offsets
  * The arena escapes when it runs out, so no phase checks an allocation. */
@@ -34,15 +36,26 @@ typedef struct {
     bool reduces_rows, reduces_into_target;
 } tsm_group;
 
+/* A group that has asked for a value, and where. */
+typedef struct tsm_request {
+    tsm_group *group;
+    const tsm_map *map;
+    struct tsm_request *next;
+} tsm_request;
+
 typedef struct {
     tsm_view *view;       /* Of movement. */
     int64_t weight_bytes; /* Of a constant: how much of the model it is computed from. */
     bool is_worked_on;    /* Of a constant: whether that takes more than moving and widening. */
 
+    /* For recompute.c. An exit is read from outside its family, and the root counts those. */
+    tsm_value root;
+    int cost, uses, exits, kernels_before;
+    bool is_exit;
+
     bool is_stored;
     bool is_packed;   /* A kernel wants it ahead of time. */
-    tsm_group *group; /* The first to ask for it, and where. */
-    const tsm_map *map;
+    tsm_request request; /* The first of a list, with one for each group. */
     tsm_buffer *buffer;
     tsm_buffer **results; /* Of a tuple. */
     int instruction;      /* Once its group is written as a nest. */
@@ -74,6 +87,18 @@ void tsm_visit_buffers(const tsm_step *step, tsm_visitor *visit, void *context);
 
 void tsm_fuse(tsm_planner *planner);
 
+void tsm_find_families(tsm_planner *planner, const bool *live);
+
+/* For a node that several groups have asked for. */
+bool tsm_is_worth_recomputing(const tsm_planner *planner, tsm_value node);
+
+/* Each gives the index of an equal one if the nest has any. An access's strides are copied. */
+int tsm_add_access(tsm_arena *arena, tsm_nest *nest, tsm_access access);
+int tsm_add_instruction(tsm_arena *arena, tsm_nest *nest, tsm_instruction instruction);
+
+/* Sets each instruction's `varies`. */
+void tsm_find_variation(tsm_nest *nest);
+
 /* Appends the group's step to the plan, and any more that it takes to finish a long reduction. */
 void tsm_append_group(tsm_planner *planner, tsm_group *group);
 
@@ -82,6 +107,9 @@ void tsm_append_copy(tsm_planner *planner, tsm_value x, tsm_buffer *to, tsm_buff
 
 /* Sets each buffer's first and last step, and counts its writers. */
 void tsm_find_lifetimes(tsm_planner *planner);
+
+/* Leaves empty steps, which placing removes. */
+void tsm_merge_nests(tsm_planner *planner);
 
 void tsm_place_buffers(tsm_planner *planner);
 void tsm_assign_arena(tsm_planner *planner);
