@@ -107,7 +107,8 @@ static void run_step(const tile *t, int index) {
         break;
     case TSM_TILE_ACCUMULATE: accumulate(t, step); break;
     case TSM_TILE_STORE:
-        routines->copy(access_grid(t, step->access), value_grid(t, operand), rows, columns, step->size);
+        routines->copy(access_grid(t, step->access), value_grid(t, operand), rows, columns,
+                       step->size);
         break;
     }
 }

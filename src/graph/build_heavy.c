@@ -95,7 +95,7 @@ tsm_value tsm_convolution(tsm_graph *graph, tsm_value x, tsm_value weights,
 
 /* More parts give more tasks, but each must be worth the copy of the weights that it adds. */
 static int64_t count_parts(tsm_value dy, const tsm_window *window, int64_t depth) {
-    enum { MOST_PARTS = 16, FEWEST_PIXELS = 512, MOST_ELEMENTS = 1 << 19 };
+    enum { MOST_PARTS = 16, FEWEST_PIXELS = 512, MOST_ELEMENTS = 5 << 17 };
     double elements = (double)tsm_extent(dy, -1) * (double)depth;
     for (int i = 0; i < TSM_MAX_SPATIAL; i++) elements *= (double)tsm_max(window->axes[i].size, 1);
     int64_t pixels = dy->count / tsm_max(tsm_extent(dy, -1), 1), parts = 1;

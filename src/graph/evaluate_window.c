@@ -12,7 +12,8 @@ int64_t tsm_tap_count(tsm_value node) {
 }
 
 int64_t tsm_pixel_seen(tsm_value node, int64_t pixel, int64_t tap) {
-    bool is_gradient = node->primitive == TSM_OP_FILTER_GRADIENT || node->primitive == TSM_OP_UNPOOL;
+    bool is_gradient =
+        node->primitive == TSM_OP_FILTER_GRADIENT || node->primitive == TSM_OP_UNPOOL;
     tsm_value x = node->operands[0], y = is_gradient ? node->operands[1] : node;
     int64_t seen = 0, stride = 1;
     for (int axis = tsm_rank(x) - 2; axis >= 1; axis--) {

@@ -1,6 +1,6 @@
-/* The heavy kernels: matmul, convolution, pooling, their gradients, attention and sorting. They are freestanding (no
- * allocation, no threads, no global state, nothing of libc but memcpy and memset), so exported C
- * carries them as they are.
+/* The heavy kernels: matmul, convolution, pooling, their gradients, attention and sorting. They are
+ * freestanding (no allocation, no threads, no global state, nothing of libc but memcpy and memset),
+ * so exported C carries them as they are.
  *
  * Each is described by a problem, which holds sizes and strides and no pointer. `prepare` chooses
  * the blocking, keeps it in the problem, and says what the kernel needs. `run` then does one task.
@@ -54,7 +54,8 @@ typedef struct {
     void *scratch; /* Aligned to TSM_ALIGNMENT. */
     /* If not NULL, called once for each block, while it is in cache. It may overwrite the block. A
      * call costs about as much as 1000 multiply-adds a fused operation, plus 100 for each row, so
-     * blocks should be wide and hold thousands of elements. Attention, argsort and filter_gradient never call it. */
+     * blocks should be wide and hold thousands of elements. Attention, argsort and filter_gradient
+     * never call it. */
     void (*consume)(void *context, tsm_block block);
     void *context;
 } tsm_call;

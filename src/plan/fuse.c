@@ -396,8 +396,9 @@ static void store(tsm_planner *planner, tsm_value node) {
     }
 }
 
-/* Of the first `count` groups, which write the outputs, those that only copy a temporary are made to
- * run last. Most will be removed, and until then they should not stand between nests that merge. */
+/* Of the first `count` groups, which write the outputs, those that only copy a temporary are made
+ * to run last. Most will be removed, and until then they should not stand between nests that merge.
+ */
 static void delay_copies(tsm_planner *planner, int count) {
     tsm_group **groups = planner->groups.items;
     tsm_group **others = TSM_NEW(planner->arena, tsm_group *, count);

@@ -3,8 +3,8 @@
  * the first that reads it, so an optimizer writes a weight and its moments in one pass, and a layer
  * norm keeps its statistics for the gradient without a pass for each.
  *
- * Buffers have not been given places yet. So none changes once it has been read, and a step may move
- * down as far as the next step that touches what it writes. */
+ * Buffers have not been given places yet. So none changes once it has been read, and a step may
+ * move down as far as the next step that touches what it writes. */
 #include <string.h>
 
 #include "plan/planner.h"

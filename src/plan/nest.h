@@ -55,9 +55,9 @@ typedef enum {
 #define TSM_ROW_CHUNK 8192 /* The most columns that one row reduction combines. */
 #define TSM_COLUMN_CHUNK 128
 
-/* The last instruction is a store, and access 0 is its access. Any other stores come just before it,
- * and have the accesses that follow. They store computed values, so each may replace what any load
- * of the same iteration reads. A nest that has them does not reduce in chunks. */
+/* The last instruction is a store, and access 0 is its access. Any other stores come just before
+ * it, and have the accesses that follow. They store computed values, so each may replace what any
+ * load of the same iteration reads. A nest that has them does not reduce in chunks. */
 typedef struct {
     tsm_nest_kind kind;
     int rank; /* At least 2. Only rows and columns can have extent 1, and their strides are then 0.

@@ -54,7 +54,7 @@ typedef struct {
     bool is_exit;
 
     bool is_stored;
-    bool is_packed;   /* A kernel wants it ahead of time. */
+    bool is_packed;      /* A kernel wants it ahead of time. */
     tsm_request request; /* The first of a list, with one for each group. */
     tsm_buffer *buffer;
     tsm_buffer **results; /* Of a tuple. */

@@ -2,9 +2,9 @@
  * pass's steps, such as each of a norm's or of an activation's, long after they were made. Keeping
  * them all would take several times the memory of the one tensor that they follow from.
  *
- * That tensor is their root: a value belongs to a root's family if a few elementwise operations make
- * it from the root and from smaller tensors. Computing it again pays if the family is read from
- * outside in two places or more, since the root alone can then stand for them. */
+ * That tensor is their root: a value belongs to a root's family if a few elementwise operations
+ * make it from the root and from smaller tensors. Computing it again pays if the family is read
+ * from outside in two places or more, since the root alone can then stand for them. */
 #include "plan/planner.h"
 
 enum { MAX_COST = 24, COSTLY = 8 };
@@ -23,7 +23,8 @@ static void join_family(tsm_node_state *states, tsm_value node) {
         tsm_value x = full_operand(node, i);
         if (!x) continue;
         const tsm_node_state *operand = &states[x->id];
-        /* What alone reads a kernel's result runs while that is in cache, and is the better root. */
+        /* What alone reads a kernel's result runs while that is in cache, and is the better root.
+         */
         if (tsm_is(x, TSM_HEAVY) && operand->uses == 1) return;
         if (root && root != operand->root) return;
         root = operand->root;

@@ -245,7 +245,9 @@ static inline bool check_trial(const trial *test, uint64_t *seed) {
     const tsm_heavy_kernels *builds[4];
     tsm_machine alone = {1, 32 << 10, 512 << 10};
     tsm_machine crowd = {(int)PICK(seed, 2, 5, 64), 1 << 10, PICK(seed, 2, 16, 512) << 10};
-    bool consumes = test->kernel != offsetof(tsm_heavy_kernels, attention), holds = true;
+    bool consumes = test->kernel != offsetof(tsm_heavy_kernels, attention) &&
+                    test->kernel != offsetof(tsm_heavy_kernels, filter_gradient);
+    bool holds = true;
     int64_t counts[] = {test->rows * test->columns, test->rows};
     for (int i = 0, build_count = list_builds(builds); i < build_count; i++) {
         outcome first = run_trial(builds[i], test, &alone, false);

@@ -1,4 +1,4 @@
-/* Convolution and pooling against naive loops in float64. */
+/* Convolution, pooling and their gradients against naive loops in float64. */
 #include "heavy.h"
 
 static const tsm_sliding_axis missing_axis = {1, 1, 1, 1, 1, 1, 0};
@@ -88,6 +88,15 @@ static void allow_for_winograd(const tsm_convolution_problem *problem, expectati
     }
 }
 
+/* As a model keeps a filter, or as the gradient of the input reads that. */
+static void put_taps_last(uint64_t *seed, const int64_t extents[5], int64_t strides[5]) {
+    bool is_turned = one_in(seed, 2);
+    int64_t taps = 1;
+    for (int axis = 3; axis > 0; taps *= extents[axis--]) strides[axis] = is_turned ? -taps : taps;
+    strides[0] = is_turned ? taps : taps * extents[4];
+    strides[4] = is_turned ? taps * extents[0] : taps;
+}
+
 /* Chooses the types and the weights' strides. */
 static bool check_convolution(uint64_t *seed, tsm_convolution_problem problem) {
     const tsm_sliding_axis *axes = problem.axes;
@@ -98,6 +107,7 @@ static bool check_convolution(uint64_t *seed, tsm_convolution_problem problem) {
     int64_t extents[] = {problem.features, axes[0].size, axes[1].size, axes[2].size,
                          problem.channels / problem.groups};
     random_strides(seed, 5, extents, problem.weight_strides);
+    if (one_in(seed, 3)) put_taps_last(seed, extents, problem.weight_strides);
     operand weights =
         random_operand(seed, problem.weight_dtype, 5, extents, problem.weight_strides);
     operand x = random_array(seed, problem.dtype,
@@ -214,11 +224,138 @@ static bool check_pool(uint64_t *seed) {
     return holds;
 }
 
+/* ---- Gradients ---- */
+
+static expectation *expect_filter_gradient(const tsm_filter_gradient_problem *problem,
+                                           const operand *x, const operand *dy) {
+    int64_t taps = PRODUCT_OF(problem->axes, size), pixels = PRODUCT_OF(problem->axes, output);
+    int64_t depth = problem->channels / problem->groups, features = problem->features;
+    expectation *sums = calloc((size_t)(problem->parts * features * depth * taps), sizeof *sums);
+    REQUIRE(sums);
+    for (int64_t pixel = 0, part = 0; pixel < problem->batch * pixels; pixel++) {
+        part += pixel == (part + 1) * problem->batch / problem->parts * pixels;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t seen = pixel_seen(problem->axes, pixel, tap);
+            for (int64_t feature = 0; seen >= 0 && feature < features; feature++) {
+                int64_t first = feature / (features / problem->groups) * depth;
+                for (int64_t c = 0; c < depth; c++) {
+                    add_product(&sums[((part * features + feature) * depth + c) * taps + tap],
+                                element(x, seen * problem->channels + first + c),
+                                element(dy, pixel * features + feature));
+                }
+            }
+        }
+    }
+    return sums;
+}
+
+static bool check_filter_gradient(uint64_t *seed, tsm_filter_gradient_problem problem) {
+    const tsm_sliding_axis *axes = problem.axes;
+    problem.dtype = one_in(seed, 4) ? TSM_FLOAT64 : TSM_FLOAT32;
+    problem.parts = random_between(seed, 1, problem.batch);
+    operand x = random_array(seed, problem.dtype,
+                             problem.batch * PRODUCT_OF(axes, input) * problem.channels);
+    operand dy = random_array(seed, problem.dtype,
+                              problem.batch * PRODUCT_OF(axes, output) * problem.features);
+    if (one_in(seed, 6)) sprinkle_specials(seed, &x);
+    if (one_in(seed, 6)) sprinkle_specials(seed, &dy);
+    trial test = {.kernel = offsetof(tsm_heavy_kernels, filter_gradient),
+                  .problem = &problem,
+                  .call = {{x.memory, dy.memory}},
+                  .dtype = problem.dtype,
+                  .rows = problem.parts * problem.features,
+                  .columns = problem.channels / problem.groups * PRODUCT_OF(axes, size)};
+    expectation *expected = expect_filter_gradient(&problem, &x, &dy);
+    tsm_convolution_problem forward = {problem.dtype, .channels = problem.channels,
+                                       .groups = problem.groups,
+                                       .axes = {axes[0], axes[1], axes[2]}};
+    allow_for_winograd(&forward, expected, test.rows * test.columns);
+    test.expected[0] = expected;
+    bool holds = check_trial(&test, seed);
+    free(expected);
+    free_operand(x);
+    free_operand(dy);
+    return holds;
+}
+
+static bool check_any_filter(uint64_t *seed) {
+    tsm_filter_gradient_problem problem = {.batch = random_between(seed, 1, 3)};
+    problem.groups = PICK(seed, 1, 1, 2, 3);
+    problem.channels = problem.groups * PICK(seed, 1, 2, 3, 9);
+    problem.features = problem.groups * PICK(seed, 1, 2, 8, 19, 24, 70);
+    if (one_in(seed, 3)) {
+        problem.groups = problem.channels = problem.features = random_between(seed, 1, 90);
+    }
+    random_axes(seed, problem.axes);
+    return check_filter_gradient(seed, problem);
+}
+
+static bool check_large_filter(uint64_t *seed) {
+    /* Batch, height, width, channels, features, size and stride. */
+    static const int64_t layers[][7] = {{1, 37, 30, 32, 32, 3, 1}, {3, 7, 8, 144, 32, 3, 1},
+                                        {2, 12, 7, 32, 144, 3, 1}, {2, 45, 38, 3, 20, 7, 2},
+                                        {1, 3, 700, 5, 7, 2, 1},   {2, 5, 5, 300, 9, 1, 2}};
+    const int64_t *layer = layers[random_between(seed, 1, TSM_COUNT_OF(layers)) - 1];
+    tsm_filter_gradient_problem problem = {
+        .batch = layer[0], .channels = layer[3], .features = layer[4], .groups = 1};
+    square_axes(problem.axes, layer[1], layer[2], layer[5], layer[6], PICK(seed, 1, 1, 0, 3, -1));
+    return check_filter_gradient(seed, problem);
+}
+
+/* The element that is the first maximum of a window, or -1. */
+static int64_t find_winner(const tsm_unpool_problem *problem, const operand *x, int64_t index) {
+    int64_t winner = -1;
+    for (int64_t tap = 0; tap < PRODUCT_OF(problem->axes, size); tap++) {
+        int64_t seen = pixel_seen(problem->axes, index / problem->channels, tap);
+        if (seen < 0 || (winner >= 0 && isnan(element(x, winner)))) continue;
+        seen = seen * problem->channels + index % problem->channels;
+        if (winner < 0 || !(element(x, seen) <= element(x, winner))) winner = seen;
+    }
+    return winner;
+}
+
+static bool check_unpool(uint64_t *seed) {
+    tsm_unpool_problem problem = {.dtype = one_in(seed, 3) ? TSM_FLOAT64 : TSM_FLOAT32};
+    problem.batch = random_between(seed, 1, 3);
+    problem.channels = random_between(seed, 1, 40);
+    random_axes(seed, problem.axes);
+    for (int i = 0; i < 3; i++) problem.axes[i].input_dilation = 1;
+    if (one_in(seed, 20)) square_axes(problem.axes, 60, 30, 3, 2, 1);
+    int64_t pixels = problem.batch * PRODUCT_OF(problem.axes, input);
+    operand x = random_array(seed, problem.dtype, pixels * problem.channels);
+    operand dy = random_array(seed, problem.dtype,
+                              problem.batch * PRODUCT_OF(problem.axes, output) * problem.channels);
+    for (int64_t i = 0; i < x.count; i++) set_element(&x, i, round(3 * x.values[i])); /* Ties. */
+    if (one_in(seed, 2)) sprinkle_specials(seed, &x);
+    if (one_in(seed, 4)) sprinkle_specials(seed, &dy);
+    expectation *expected = calloc((size_t)x.count, sizeof *expected);
+    REQUIRE(expected);
+    for (int64_t i = 0; i < dy.count; i++) {
+        int64_t winner = find_winner(&problem, &x, i);
+        if (winner >= 0) add_product(&expected[winner], element(&dy, i), 1);
+    }
+    trial test = {.kernel = offsetof(tsm_heavy_kernels, unpool),
+                  .problem = &problem,
+                  .call = {{x.memory, dy.memory}},
+                  .dtype = problem.dtype,
+                  .rows = pixels,
+                  .columns = problem.channels,
+                  .expected = {expected}};
+    bool holds = check_trial(&test, seed);
+    free(expected);
+    free_operand(x);
+    free_operand(dy);
+    return holds;
+}
+
 static void dense_and_grouped_convolutions(void) { sweep(check_grouped, 400); }
 static void depthwise_convolutions(void) { sweep(check_depthwise, 300); }
 static void layers_that_need_several_tasks(void) { sweep(check_layer, 50); }
 static void layers_that_suit_winograd(void) { sweep(check_3_by_3, 36); }
 static void pools(void) { sweep(check_pool, 300); }
+static void gradients_of_any_filter(void) { sweep(check_any_filter, 400); }
+static void gradients_of_filters_in_blocks(void) { sweep(check_large_filter, 24); }
+static void gradients_of_maximum_pools(void) { sweep(check_unpool, 200); }
 
 int main(void) {
     RUN(dense_and_grouped_convolutions);
@@ -226,5 +363,8 @@ int main(void) {
     RUN(layers_that_need_several_tasks);
     RUN(layers_that_suit_winograd);
     RUN(pools);
+    RUN(gradients_of_any_filter);
+    RUN(gradients_of_filters_in_blocks);
+    RUN(gradients_of_maximum_pools);
     return finish();
 }

@@ -2,11 +2,12 @@
  * sums them in scratch, as a matrix whose rows are the channels and, within each, the taps.
  *
  * The outputs at which a tap falls on real input form a box, so a tap's channels are a patch for
- * the microkernels, whose terms are those pixels. Padding and the holes of a dilated input are never
- * read. Pixels are taken in blocks that the shapes alone decide, and each block is summed apart. */
+ * the microkernels, whose terms are those pixels. Padding and the holes of a dilated input are
+ * never read. Pixels are taken in blocks that the shapes alone decide, and each block is summed
+ * apart. */
 #include "kernels/heavy/entries.h"
 #include "kernels/heavy/packing.h"
-#include "kernels/heavy/tasks.h"
+#include "kernels/heavy/winograd_gradient.h"
 
 #define AXES 4 /* The batch, and the three that slide. */
 #define MAX_PATCHES 32
@@ -21,15 +22,34 @@ static int64_t count_taps(const tsm_filter_gradient_problem *problem) {
     return problem->axes[0].size * problem->axes[1].size * problem->axes[2].size;
 }
 
-/* Of the sums in scratch. The extra line keeps the rows out of each other's cache sets. */
 static int64_t sum_row_step(const tsm_filter_gradient_problem *problem) {
-    int64_t bytes = tsm_largest_piece(problem->plan.features) * tsm_element_bytes(problem->dtype);
-    return tsm_round_up(bytes, TSM_ALIGNMENT) | TSM_ALIGNMENT;
+    int64_t features = tsm_largest_piece(problem->plan.features);
+    return tsm_staggered(features * tsm_element_bytes(problem->dtype));
+}
+
+static int64_t sum_bytes(const tsm_filter_gradient_problem *problem) {
+    return tsm_largest_piece(problem->plan.channels) * count_taps(problem) * sum_row_step(problem);
+}
+
+/* Each task repeats a transform, and falls back on sliding the window as a whole. So that this
+ * changes no bit from one machine to another, the shapes alone decide the tasks. */
+static void plan_winograd(tsm_filter_gradient_problem *problem, tsm_work *work) {
+    tsm_filter_gradient_plan *plan = &problem->plan;
+    plan->groups = (tsm_cut){1, 1, 1};
+    plan->channels = tsm_cut_within(problem->channels, TSM_LANES, 128);
+    plan->features = tsm_cut_within(problem->features, TSM_PANEL_BYTES / 4, 128);
+    int64_t bytes = TSM_KERNEL(winograd_gradient_scratch)(tsm_largest_piece(plan->channels));
+    *work = (tsm_work){.tasks = problem->parts * plan->channels.pieces * plan->features.pieces,
+                       .scratch_bytes = sum_bytes(problem) + bytes};
 }
 
 void TSM_KERNEL(prepare_filter_gradient)(void *untyped, const tsm_machine *machine,
                                          tsm_work *work) {
     tsm_filter_gradient_problem *problem = untyped;
+    if (TSM_KERNEL(suits_winograd_gradient)(problem)) {
+        plan_winograd(problem, work);
+        return;
+    }
     tsm_filter_gradient_plan *plan = &problem->plan;
     const tsm_sliding_axis *axes = problem->axes;
     int64_t groups = is_depthwise(problem) ? 1 : problem->groups, taps = count_taps(problem);
@@ -45,9 +65,8 @@ void TSM_KERNEL(prepare_filter_gradient)(void *untyped, const tsm_machine *machi
     plan->groups = (tsm_cut){groups, 1, tsm_min(groups, tsm_divide_up(wanted, problem->parts))};
     int64_t copies = problem->parts * plan->groups.pieces;
     tsm_balance(machine, wanted, copies, &plan->channels, taps, &plan->features);
-    *work = (tsm_work){
-        .tasks = copies * plan->channels.pieces * plan->features.pieces,
-        .scratch_bytes = tsm_largest_piece(plan->channels) * taps * sum_row_step(problem)};
+    *work = (tsm_work){.tasks = copies * plan->channels.pieces * plan->features.pieces,
+                       .scratch_bytes = sum_bytes(problem)};
 }
 
 /* ---- Patches ---- */
@@ -127,7 +146,8 @@ static void add_meetings(gathering *task, const meeting along[AXES], int64_t tap
         input += along[axis].input * task->input_bytes[axis];
         terms.b_offset += along[axis].output * task->output_bytes[axis];
         tsm_add_sweep(&terms, &count,
-                      (tsm_sweep){along[axis].count, along[axis].input_step * task->input_bytes[axis],
+                      (tsm_sweep){along[axis].count,
+                                  along[axis].input_step * task->input_bytes[axis],
                                   along[axis].output_step * task->output_bytes[axis]});
     }
     add_tap(task, &terms, input, tap);
@@ -196,6 +216,7 @@ void TSM_KERNEL(run_filter_gradient)(const void *untyped, const tsm_call *call, 
     int64_t size = tsm_element_bytes(problem->dtype), row_step = sum_row_step(problem);
     int64_t taps = count_taps(problem), depth = plan->channels.extent;
     int64_t rows = share.channels.count * taps;
+    const tsm_filter_sums owned = {images, share.channels, features, call->scratch, row_step};
     for (int64_t group = groups.first; group < groups.first + groups.count; group++) {
         int64_t feature = group * plan->features.extent + features.first;
         int64_t channel = is_depthwise(problem) ? feature : group * depth + share.channels.first;
@@ -209,8 +230,15 @@ void TSM_KERNEL(run_filter_gradient)(const void *untyped, const tsm_call *call, 
             .columns = features.count,
             .accumulates = true};
         memset(call->scratch, 0, (size_t)(rows * row_step));
-        add_images(&share, images);
-        int64_t first = ((task * problem->features + feature) * depth + share.channels.first) * taps;
+        if (!TSM_KERNEL(suits_winograd_gradient)(problem)) {
+            add_images(&share, images);
+        } else if (!TSM_KERNEL(add_winograd_gradient)(problem, call, &owned,
+                                                      owned.sums + sum_bytes(problem))) {
+            memset(call->scratch, 0, (size_t)(rows * row_step));
+            add_images(&share, images);
+        }
+        int64_t first =
+            ((task * problem->features + feature) * depth + share.channels.first) * taps;
         tsm_matrix sums = {call->scratch, size, features.count, rows, 1, row_step / size};
         TSM_KERNEL(copy_matrix)((char *)call->results[0] + first * size, depth * taps * size, sums);
     }

@@ -132,10 +132,9 @@ static void share_among_threads(tsm_matmul_problem *problem, const tsm_machine *
     tsm_balance(machine, wanted, matrices->pieces, &plan->rows, 1, &plan->columns);
 }
 
-/* Of a block of `a` in scratch. The extra line keeps the rows out of each other's cache sets. */
+/* Of a block of `a` in scratch. */
 static int64_t copied_row_step(const tsm_matmul_problem *problem) {
-    int64_t bytes = problem->plan.depth_block * tsm_element_bytes(problem->dtype);
-    return tsm_round_up(bytes, TSM_ALIGNMENT) | TSM_ALIGNMENT;
+    return tsm_staggered(problem->plan.depth_block * tsm_element_bytes(problem->dtype));
 }
 
 void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work) {

@@ -183,7 +183,11 @@ static void pack_taps(const tsm_packing *packing, const char *source, char *to, 
     int64_t band = packing->column_stride > packing->row_strides[3] ? TSM_ALIGNMENT / 4 : columns;
     for (int64_t first = 0; first < columns; first += band) {
         for (int64_t row = 0; row < depth; row++) {
-            tsm_matrix whole = {source + 4 * row * packing->row_strides[3], 4, taps, columns, 1,
+            tsm_matrix whole = {source + 4 * row * packing->row_strides[3],
+                                4,
+                                taps,
+                                columns,
+                                1,
                                 packing->column_stride};
             transpose(to + row * row_step + 4 * first, direction * tap_step,
                       part_of(whole, 0, taps, first, band));

@@ -17,6 +17,11 @@ static inline int64_t tsm_common_divisor(int64_t a, int64_t b) {
     return b == 1 ? 1 : a;
 }
 
+/* An odd number of cache lines, so that rows or arrays this far apart fall in different sets. */
+static inline int64_t tsm_staggered(int64_t bytes) {
+    return tsm_round_up(bytes, TSM_ALIGNMENT) | TSM_ALIGNMENT;
+}
+
 static inline bool tsm_can_cut(tsm_cut cut) { return cut.pieces * cut.unit < cut.extent; }
 
 /* The fewest pieces of at most `limit`, or of one unit if that is more. */

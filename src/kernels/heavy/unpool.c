@@ -1,5 +1,5 @@
-/* The gradient of a maximum pool. A task owns some lines of the result, and visits every window that
- * touches them, in order. So no two tasks write one element, and the cut changes no bit. */
+/* The gradient of a maximum pool. A task owns some lines of the result, and visits every window
+ * that touches them, in order. So no two tasks write one element, and the cut changes no bit. */
 #include "kernels/heavy/entries.h"
 #include "kernels/heavy/tasks.h"
 #include "kernels/simd.h"

@@ -1,6 +1,5 @@
-/* Along one axis, filtering is the transpose of multiplying polynomials, which can be done at six
- * points: 0, NEAR, -NEAR, FAR, -FAR and infinity. Along two that makes 36 points, and at each a
- * matrix product of transformed inputs [tile, channel] with transformed weights [channel, feature].
+/* At each of points.h's points there is a matrix product of transformed inputs [tile, channel] with
+ * transformed weights [channel, feature].
  * A task transforms its tiles' inputs once, and then takes the features a panel at a time.
  *
  * The transforms turn an infinity into NaN and spread that over the tile, so a tile's panel that
@@ -8,66 +7,23 @@
 #include "kernels/heavy/winograd.h"
 
 #include "kernels/heavy/packing.h"
-
-#define TILE 4 /* Outputs along a side. */
-#define SIDE 6 /* Inputs, and points. */
-#define POINTS (SIDE * SIDE)
-
-/* Near 1 and far from each other, which keeps rounding errors small, and with exact powers. */
-#define NEAR 0.625F
-#define FAR 1.5F
+#include "kernels/heavy/points.h"
 
 #define MAX_TILES 60 /* In a task. */
 #define DEPTH_BLOCK 64
 #define PANEL (TSM_PANEL_BYTES / 4)
 
-/* ---- The transforms, along one axis ---- */
-
-/* factor * x + y */
-TSM_SIMD tsm_vector mix(float factor, tsm_vector x, tsm_vector y) {
-    return tsm_vector_multiply_add(TSM_FLOAT32, tsm_vector_splat(factor), x, y);
-}
-
 /* The filter, as a polynomial, at one of the points. */
 TSM_SIMD tsm_vector evaluate(int point, const tsm_vector g[3]) {
-    if (point == 0 || point == SIDE - 1) return g[point ? 2 : 0];
-    float x = point <= 2 ? NEAR : FAR;
-    return mix(point % 2 ? x : -x, g[1], mix(x * x, g[2], g[0]));
-}
-
-/* Each result weighs `d` by the coefficients of the polynomial whose roots are the other points. */
-TSM_SIMD void spread(tsm_vector out[SIDE], const tsm_vector d[SIDE]) {
-    const float near2 = NEAR * NEAR, far2 = FAR * FAR;
-    tsm_vector near_even = mix(-far2, d[2], d[4]), near_odd = mix(-far2, d[1], d[3]);
-    tsm_vector far_even = mix(-near2, d[2], d[4]), far_odd = mix(-near2, d[1], d[3]);
-    out[0] = mix(near2 * far2, d[0], mix(-near2 - far2, d[2], d[4]));
-    out[1] = mix(NEAR, near_odd, near_even);
-    out[2] = mix(-NEAR, near_odd, near_even);
-    out[3] = mix(FAR, far_odd, far_even);
-    out[4] = mix(-FAR, far_odd, far_even);
-    out[5] = mix(near2 * far2, d[1], mix(-near2 - far2, d[3], d[5]));
-}
-
-/* Output i weighs each product by its point to the power i, over that polynomial's value there. */
-TSM_SIMD void gather(tsm_vector out[TILE], const tsm_vector m[SIDE]) {
-    const double near2 = NEAR * NEAR, far2 = FAR * FAR;
-    const double near = 1 / (2 * near2 * (near2 - far2)), far = 1 / (2 * far2 * (far2 - near2));
-    tsm_vector near_even = m[1] + m[2], near_odd = m[1] - m[2];
-    tsm_vector far_even = m[3] + m[4], far_odd = m[3] - m[4];
-    out[0] = mix(near, near_even, mix(far, far_even, m[0] * (float)(1 / (near2 * far2))));
-    out[1] = mix(near * NEAR, near_odd, far_odd * (float)(far * FAR));
-    out[2] = mix(near * near2, near_even, far_even * (float)(far * far2));
-    out[3] = mix(near * near2 * NEAR, near_odd, mix(far * far2 * FAR, far_odd, m[5]));
+    if (point == 0 || point == TSM_PLOT_SIDE - 1) return g[point ? 2 : 0];
+    float x = point <= 2 ? TSM_NEAR : TSM_FAR;
+    return tsm_mix(point % 2 ? x : -x, g[1], tsm_mix(x * x, g[2], g[0]));
 }
 
 /* ---- Planning ---- */
 
-static int64_t tiles_along(const tsm_windows *windows, int axis) {
-    return tsm_divide_up(windows->axes[axis].output, TILE);
-}
-
 static int64_t count_tiles(const tsm_windows *windows) {
-    return windows->batch * tiles_along(windows, 1) * tiles_along(windows, 2);
+    return windows->batch * tsm_plots_in_image(windows->axes);
 }
 
 /* In multiply-adds of vectors, with the transforms as measured in those. */
@@ -76,18 +32,14 @@ static double estimate_cost(const tsm_windows *windows) {
     double channels = (double)windows->channels, features = (double)windows->features;
     /* Fewer than four tiles take as long as four, and so does transforming the weights. */
     double products = ((tiles < 4 ? 4 : tiles) * 17 / 16 + 4) * channels * features;
-    return POINTS * (products + 8 * tiles * (channels + features)) / TSM_LANES;
+    return TSM_POINTS * (products + 8 * tiles * (channels + features)) / TSM_LANES;
 }
 
 bool TSM_KERNEL(suits_winograd)(const tsm_windows *windows) {
     const tsm_sliding_axis *axes = windows->axes;
     if (windows->dtype != TSM_FLOAT32 || windows->depth != windows->channels) return false;
     if (windows->channels % TSM_LANES != 0 || windows->features % TSM_LANES != 0) return false;
-    if (axes[0].input * axes[0].output * axes[0].size != 1 || axes[0].before != 0) return false;
-    for (int i = 1; i < 3; i++) {
-        if (axes[i].size != 3 || axes[i].stride != 1) return false;
-        if (axes[i].dilation != 1 || axes[i].input_dilation != 1) return false;
-    }
+    if (!tsm_has_plots(axes)) return false;
     double pixels = (double)(windows->batch * axes[1].output * axes[2].output);
     double sliding = 9 * pixels * (double)(windows->channels * windows->features) / TSM_LANES;
     return estimate_cost(windows) < 0.75 * sliding;
@@ -104,27 +56,22 @@ typedef struct {
     int64_t end;
 } scratch_layout;
 
-/* An odd number of cache lines, so that the points fall in different sets. */
-static int64_t staggered(int64_t bytes) {
-    return tsm_round_up(bytes, TSM_ALIGNMENT) | TSM_ALIGNMENT;
-}
-
 static scratch_layout lay_out_scratch(int64_t channels, int64_t tiles) {
-    scratch_layout layout = {staggered(tiles * DEPTH_BLOCK * 4),
-                             staggered(DEPTH_BLOCK * TSM_PANEL_BYTES),
-                             staggered(tiles * TSM_PANEL_BYTES)};
-    layout.weights = tsm_divide_up(channels, DEPTH_BLOCK) * POINTS * layout.input_step;
-    layout.sums = layout.weights + POINTS * layout.weight_step;
-    layout.zeros = layout.sums + POINTS * layout.sum_step;
+    scratch_layout layout = {tsm_staggered(tiles * DEPTH_BLOCK * 4),
+                             tsm_staggered(DEPTH_BLOCK * TSM_PANEL_BYTES),
+                             tsm_staggered(tiles * TSM_PANEL_BYTES)};
+    layout.weights = tsm_divide_up(channels, DEPTH_BLOCK) * TSM_POINTS * layout.input_step;
+    layout.sums = layout.weights + TSM_POINTS * layout.weight_step;
+    layout.zeros = layout.sums + TSM_POINTS * layout.sum_step;
     layout.offsets = layout.zeros + channels * 4;
-    layout.end = layout.offsets + 2 * POINTS * tiles * (int64_t)sizeof(int64_t);
+    layout.end = layout.offsets + 2 * TSM_POINTS * tiles * (int64_t)sizeof(int64_t);
     return layout;
 }
 
 void TSM_KERNEL(plan_winograd)(const tsm_windows *windows, const tsm_machine *machine,
                                tsm_window_plan *plan, tsm_work *work) {
     /* The transformed inputs are read in one slow stream, so they may overflow the cache a bit. */
-    int64_t limit = 2 * machine->level2_bytes / (POINTS * 4 * windows->channels);
+    int64_t limit = 2 * machine->level2_bytes / (TSM_POINTS * 4 * windows->channels);
     plan->panel_columns = tsm_panel_columns(TSM_FLOAT32, windows->features);
     plan->pixels = tsm_cut_within(count_tiles(windows), 1, tsm_clamp(limit, 24, MAX_TILES));
     plan->columns = (tsm_cut){windows->features, plan->panel_columns, 1};
@@ -137,12 +84,6 @@ void TSM_KERNEL(plan_winograd)(const tsm_windows *windows, const tsm_machine *ma
 
 /* ---- Running ---- */
 
-/* Where a tile's first output is, and how many it has that exist. */
-typedef struct {
-    int64_t image;
-    tsm_span lines, pixels;
-} place;
-
 typedef struct {
     const tsm_windows *windows;
     const tsm_window_plan *plan;
@@ -151,60 +92,25 @@ typedef struct {
     scratch_layout layout;
     tsm_span columns;
     int64_t tile_count;
-    place tiles[MAX_TILES];
+    tsm_plot tiles[MAX_TILES];
 } share;
 
-static place locate(const tsm_windows *windows, int64_t tile) {
-    int64_t across = tiles_along(windows, 2), down = tiles_along(windows, 1);
-    int64_t y = tile / across % down * TILE, x = tile % across * TILE;
-    return (place){tile / across / down,
-                   {y, tsm_min(TILE, windows->axes[1].output - y)},
-                   {x, tsm_min(TILE, windows->axes[2].output - x)}};
-}
-
-static int64_t first_pixel(const tsm_windows *windows, const place *tile) {
-    const tsm_sliding_axis *axes = windows->axes;
-    return (tile->image * axes[1].output + tile->lines.first) * axes[2].output + tile->pixels.first;
-}
-
-static void find_inputs(const share *task, const place *tile, const float *pixels[SIDE][SIDE]) {
-    const tsm_sliding_axis *axes = task->windows->axes;
-    for (int i = 0; i < SIDE; i++) {
-        for (int j = 0; j < SIDE; j++) {
-            int64_t y = tile->lines.first + i - axes[1].before;
-            int64_t x = tile->pixels.first + j - axes[2].before;
-            pixels[i][j] = (const float *)(task->scratch + task->layout.zeros);
-            if (y < 0 || y >= axes[1].input || x < 0 || x >= axes[2].input) continue;
-            int64_t pixel = (tile->image * axes[1].input + y) * axes[2].input + x;
-            pixels[i][j] = (const float *)task->call->operands[0] + pixel * task->windows->channels;
-        }
-    }
-}
-
 static void transform_inputs(const share *task, int64_t tile) {
-    const float *pixels[SIDE][SIDE];
-    find_inputs(task, &task->tiles[tile], pixels);
+    tsm_plot_inputs pixels;
+    tsm_find_inputs(pixels, task->windows->axes, &task->tiles[tile], task->call->operands[0],
+                    task->windows->channels, (const float *)(task->scratch + task->layout.zeros));
     int64_t step = task->layout.input_step;
     for (int64_t c = 0; c < task->windows->channels; c += TSM_LANES) {
-        char *to = task->scratch + task->layout.inputs + c / DEPTH_BLOCK * POINTS * step +
+        char *to = task->scratch + task->layout.inputs + c / DEPTH_BLOCK * TSM_POINTS * step +
                    (tile * DEPTH_BLOCK + c % DEPTH_BLOCK) * 4;
-        tsm_vector half[SIDE][SIDE], in[SIDE], out[SIDE];
-        TSM_ROLLED for (int i = 0; i < SIDE; i++) {
-            TSM_UNROLLED for (int j = 0; j < SIDE; j++) in[j] = tsm_vector_load(pixels[i][j] + c);
-            spread(half[i], in);
-        }
-        TSM_ROLLED for (int j = 0; j < SIDE; j++, to += step) {
-            TSM_UNROLLED for (int i = 0; i < SIDE; i++) in[i] = half[i][j];
-            spread(out, in);
-            TSM_UNROLLED for (int i = 0; i < SIDE; i++)
-                tsm_vector_store(to + i * SIDE * step, out[i]);
-        }
+        tsm_spread_inputs(to, step, pixels, c);
     }
 }
 
 TSM_SIMD void transform_weights_of(tsm_dtype dtype, const share *task, const char *panel,
                                    int64_t columns, tsm_span depth) {
-    const int64_t size = tsm_element_bytes(dtype), step = staggered(DEPTH_BLOCK * TSM_PANEL_BYTES);
+    const int64_t size = tsm_element_bytes(dtype),
+                  step = tsm_staggered(DEPTH_BLOCK * TSM_PANEL_BYTES);
     int64_t row_step = task->plan->panel_columns * size;
     int64_t tap_step = task->windows->channels * row_step;
     char *weights = task->scratch + task->layout.weights;
@@ -216,10 +122,10 @@ TSM_SIMD void transform_weights_of(tsm_dtype dtype, const share *task, const cha
             TSM_UNROLLED for (int i = 0; i < 9; i++) {
                 taps[i % 3][i / 3] = tsm_vector_load_widened(dtype, from + i * tap_step);
             }
-            TSM_UNROLLED for (int i = 0; i < SIDE; i++) {
+            TSM_UNROLLED for (int i = 0; i < TSM_PLOT_SIDE; i++) {
                 TSM_UNROLLED for (int j = 0; j < 3; j++) line[j] = evaluate(i, taps[j]);
-                TSM_UNROLLED for (int j = 0; j < SIDE; j++) {
-                    tsm_vector_store(to + (i * SIDE + j) * step, evaluate(j, line));
+                TSM_UNROLLED for (int j = 0; j < TSM_PLOT_SIDE; j++) {
+                    tsm_vector_store(to + (i * TSM_PLOT_SIDE + j) * step, evaluate(j, line));
                 }
             }
         }
@@ -237,26 +143,26 @@ static void transform_weights(const share *task, const char *panel, int64_t colu
 
 /* Gives whether the results are all finite. */
 static bool transform_sums(const share *task, int64_t index, tsm_span columns) {
-    place tile = task->tiles[index];
+    tsm_plot tile = task->tiles[index];
     int64_t features = task->windows->features, step = task->layout.sum_step;
     int64_t line_stride = task->windows->axes[2].output * features;
     tsm_vector total = {0};
     float *result = task->call->results[0];
-    result += first_pixel(task->windows, &tile) * features + columns.first;
+    result += tsm_first_pixel(task->windows->axes, &tile) * features + columns.first;
     for (int64_t column = 0; column < columns.count; column += TSM_LANES) {
         const char *from = task->scratch + task->layout.sums + index * TSM_PANEL_BYTES + column * 4;
-        tsm_vector half[SIDE][TILE], in[SIDE], out[TILE];
-        TSM_ROLLED for (int j = 0; j < SIDE; j++, from += step) {
-            TSM_UNROLLED for (int i = 0; i < SIDE; i++) in[i] =
-                tsm_vector_load(from + i * SIDE * step);
-            gather(half[j], in);
+        tsm_vector half[TSM_PLOT_SIDE][TSM_PLOT], in[TSM_PLOT_SIDE], out[TSM_PLOT];
+        TSM_ROLLED for (int j = 0; j < TSM_PLOT_SIDE; j++, from += step) {
+            TSM_UNROLLED for (int i = 0; i < TSM_PLOT_SIDE; i++) in[i] =
+                tsm_vector_load(from + i * TSM_PLOT_SIDE * step);
+            tsm_gather_line(TSM_PLOT, half[j], in);
         }
         TSM_ROLLED for (int64_t i = 0; i < tile.lines.count; i++) {
-            TSM_UNROLLED for (int j = 0; j < SIDE; j++) in[j] = half[j][i];
-            gather(out, in);
+            TSM_UNROLLED for (int j = 0; j < TSM_PLOT_SIDE; j++) in[j] = half[j][i];
+            tsm_gather_line(TSM_PLOT, out, in);
             total += (out[0] + out[1]) + (out[2] + out[3]);
             float *line = result + i * line_stride + column;
-            TSM_UNROLLED for (int j = 0; j < TILE; j++) {
+            TSM_UNROLLED for (int j = 0; j < TSM_PLOT; j++) {
                 if (j < tile.pixels.count) tsm_vector_store(line + j * features, out[j]);
             }
         }
@@ -265,10 +171,10 @@ static bool transform_sums(const share *task, int64_t index, tsm_span columns) {
 }
 
 /* Each point's product is a patch. */
-static void describe_products(const share *task, tsm_patch patches[POINTS]) {
+static void describe_products(const share *task, tsm_patch patches[TSM_POINTS]) {
     const scratch_layout *layout = &task->layout;
     int64_t *offsets = (int64_t *)(task->scratch + layout->offsets), tiles = task->tile_count;
-    for (int point = 0; point < POINTS; point++, offsets += 2 * tiles) {
+    for (int point = 0; point < TSM_POINTS; point++, offsets += 2 * tiles) {
         patches[point] = (tsm_patch){tiles,
                                      offsets,
                                      offsets + tiles,
@@ -281,7 +187,7 @@ static void describe_products(const share *task, tsm_patch patches[POINTS]) {
     }
 }
 
-static void convolve_panel(const share *task, tsm_patch patches[POINTS], tsm_span columns) {
+static void convolve_panel(const share *task, tsm_patch patches[TSM_POINTS], tsm_span columns) {
     const scratch_layout *layout = &task->layout;
     int64_t channels = task->windows->channels;
     int64_t column_bytes = 9 * channels * tsm_element_bytes(task->windows->weight_dtype);
@@ -298,16 +204,17 @@ static void convolve_panel(const share *task, tsm_patch patches[POINTS], tsm_spa
     for (int64_t first = 0; first < channels; first += DEPTH_BLOCK) {
         tsm_span depth = {first, tsm_min(DEPTH_BLOCK, channels - first)};
         transform_weights(task, panel, columns.count, depth);
-        for (int point = 0; point < POINTS; point++) patches[point].sweeps[0].count = depth.count;
+        for (int point = 0; point < TSM_POINTS; point++)
+            patches[point].sweeps[0].count = depth.count;
         tiling.upcoming_bytes = panel_bytes / channels * depth.count;
-        TSM_KERNEL(run_patches)(&tiling, patches, POINTS);
+        TSM_KERNEL(run_patches)(&tiling, patches, TSM_POINTS);
         tiling.accumulates = true;
-        tiling.a += POINTS * layout->input_step;
+        tiling.a += TSM_POINTS * layout->input_step;
         tiling.upcoming += (uintptr_t)tiling.upcoming_bytes;
     }
     for (int64_t i = 0; i < task->tile_count; i++) {
         if (transform_sums(task, i, columns)) continue;
-        const place *tile = &task->tiles[i];
+        const tsm_plot *tile = &task->tiles[i];
         tsm_span box[] = {{tile->image, 1}, {0, 1}, tile->lines, tile->pixels};
         TSM_KERNEL(slide_windows)(task->windows, task->plan, task->call, box, columns);
     }
@@ -316,8 +223,8 @@ static void convolve_panel(const share *task, tsm_patch patches[POINTS], tsm_spa
 /* A whole row of tiles is one block. Part of one is a block for each line of pixels. */
 static void consume(const share *task) {
     int64_t width = task->windows->axes[2].output;
-    for (const place *tile = task->tiles, *end = tile + task->tile_count; tile < end;) {
-        tsm_block block = {first_pixel(task->windows, tile), 0, task->columns.first,
+    for (const tsm_plot *tile = task->tiles, *end = tile + task->tile_count; tile < end;) {
+        tsm_block block = {tsm_first_pixel(task->windows->axes, tile), 0, task->columns.first,
                            task->columns.count};
         int64_t lines = tile->lines.count;
         do {
@@ -341,10 +248,10 @@ void TSM_KERNEL(run_winograd)(const tsm_windows *windows, const tsm_window_plan 
     part.layout = lay_out_scratch(windows->channels, tiles.count);
     memset(part.scratch + part.layout.zeros, 0, (size_t)windows->channels * 4);
     for (int64_t i = 0; i < tiles.count; i++) {
-        part.tiles[i] = locate(windows, tiles.first + i);
+        part.tiles[i] = tsm_locate_plot(windows->axes, tiles.first + i);
         transform_inputs(&part, i);
     }
-    tsm_patch patches[POINTS];
+    tsm_patch patches[TSM_POINTS];
     describe_products(&part, patches);
     int64_t end = part.columns.first + part.columns.count;
     for (int64_t first = part.columns.first; first < end; first += PANEL) {

@@ -1,5 +1,4 @@
-/* Winograd's minimal filtering for 3 by 3 convolutions in float32. It gives 4 by 4 pixels for 36
- * products of each channel and feature, where sliding the window takes 144.
+/* Winograd's minimal filtering for 3 by 3 convolutions in float32.
  *
  * The weights are transformed as they are used, from the same packing that windows.h reads. That
  * costs about as much as four more tiles, but needs no more memory, and where the weights outweigh
