@@ -13,11 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tensmith
-from bench import chart, engines, exported, inference, loops, new_shapes, startup
+from bench import chart, engines, exported, inference, loops, new_shapes, startup, training
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, startup, loops, new_shapes, exported]
+SUITES = [inference, startup, loops, new_shapes, exported, training]
 
 
 def parse() -> argparse.Namespace:
@@ -35,7 +35,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--torch-python",
         default=os.environ.get("TENSMITH_TORCH_PYTHON"),
-        help="an interpreter with timm and onnx, to export the vision models "
+        help="an interpreter with PyTorch, timm, transformers and onnx "
         "(default: $TENSMITH_TORCH_PYTHON, or one that micromamba installs in build/torch)",
     )
     parser.add_argument(

@@ -13,7 +13,7 @@ import onnx.parser
 from bench.settings import BenchmarkError, Settings
 
 _TORCH_ENVIRONMENT = Path("build/torch")
-_TORCH_PACKAGES = ("python=3.11", "pytorch-cpu", "timm", "onnx")
+_TORCH_PACKAGES = ("python=3.11", "pytorch-cpu", "timm", "transformers", "onnx")
 _MLP_WIDTHS = (64, 128, 64, 10)
 _MLP = f"""
 <ir_version: 8, opset_import: ["": 17]>
@@ -41,22 +41,24 @@ def _minilm() -> bytes:
     return Path(path).read_bytes()
 
 
-def _install_torch() -> Path:
+def torch_python(settings: Settings) -> str | Path:
     """conda-forge has a build of PyTorch without the gigabytes of CUDA that PyPI's brings."""
-    python = _TORCH_ENVIRONMENT / "bin/python"
+    if settings.torch_python:
+        return settings.torch_python
+    python = _TORCH_ENVIRONMENT.resolve() / "bin/python"
     if python.exists():
         return python
     if not shutil.which("micromamba"):
         raise BenchmarkError(
-            "exporting the vision models needs PyTorch: install micromamba, or name an "
-            "interpreter that has timm and onnx with --torch-python"
+            "this workload needs PyTorch: install micromamba, or name an interpreter that has "
+            "timm, transformers and onnx with --torch-python"
         )
     create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
-    _execute(*create, "--prefix", _TORCH_ENVIRONMENT.resolve(), *_TORCH_PACKAGES)
+    execute(*create, "--prefix", _TORCH_ENVIRONMENT.resolve(), *_TORCH_PACKAGES)
     return python
 
 
-def _execute(*command: str | Path) -> None:
+def execute(*command: str | Path) -> None:
     try:
         subprocess.run(command, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
@@ -73,8 +75,7 @@ def find(name: str, settings: Settings) -> Path:
         partial = path.with_suffix(".partial")
         partial.write_bytes(make())
         return partial.replace(path)
-    python = settings.torch_python or _install_torch()
-    _execute(python, Path(__file__).with_name("export.py"), path.parent, name)
+    execute(torch_python(settings), Path(__file__).with_name("export.py"), path.parent, name)
     return path
 
 

@@ -6,6 +6,7 @@ ratios repeats far better than the ratio of two long measurements.
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import median
 
 _TURN_SECONDS = 0.25
@@ -14,7 +15,7 @@ _SAMPLE_SECONDS = 1e-3  # Shorter calls are timed in batches, or the clock would
 _FEWEST_SAMPLES = 3
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """The last engine's threads spin for a while, and would take cores from the next."""
     for _ in range(100):
         used = time.process_time()
@@ -34,21 +35,27 @@ def _sample(call: Callable[[], object], batch: int, fewest: int, seconds: float)
     return median(samples)
 
 
-def _take_turn(call: Callable[[], object]) -> float:
-    _wait_until_idle()
+def take_turn(call: Callable[[], object]) -> float:
+    """The median time of the call, over one turn."""
+    wait_until_idle()
     estimate = _sample(call, 1, 1, _WARM_UP_SECONDS)
     return _sample(call, int(_SAMPLE_SECONDS / estimate) + 1, _FEWEST_SAMPLES, _TURN_SECONDS)
 
 
-def take_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """Each call's median time in each round. They go first in turn."""
-    names = list(calls)
+def alternate(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    """The time that each turn reports in each round. They go first in turn."""
+    names = list(turns)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(rounds):
         for name in names:
-            seconds[name].append(_take_turn(calls[name]))
+            seconds[name].append(turns[name]())
         names.append(names.pop(0))
     return seconds
+
+
+def take_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """Each call's median time in each round."""
+    return alternate({name: partial(take_turn, call) for name, call in calls.items()}, rounds)
 
 
 def speed_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:

@@ -1,0 +1,75 @@
+"""One engine's side of training.py.
+
+    python -m bench.training_worker JOB
+
+JOB is JSON. Each line of input is a request, which gets a line of JSON. Only the engine that the
+job names is imported, since the other may not be installed.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import timing
+
+# Given a batch, makes the call that takes a step on it and gives the loss.
+Stepper = Callable[[dict[str, np.ndarray]], Callable[[], float]]
+
+
+def _open_tensmith(job: dict[str, Any]) -> Stepper:
+    import tensmith
+
+    trainer = tensmith.Trainer(
+        job["file"],
+        loss=lambda outputs, batch: tensmith.nn.cross_entropy(outputs["logits"], batch["labels"]),
+        optimizer=tensmith.optim.AdamW(lr=job["learning_rate"]),
+        threads=job["threads"],
+    )
+    return lambda batch: partial(trainer.step, batch)
+
+
+def _open_torch(job: dict[str, Any]) -> Stepper:
+    from bench import training_torch
+
+    return training_torch.open_trainer(job["model"], job["learning_rate"], job["threads"])
+
+
+def _peak_bytes() -> int:
+    """getrusage() would count the memory of the process that started this one."""
+    match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert match is not None
+    return 1024 * int(match[1])
+
+
+def main() -> None:
+    job = json.loads(sys.argv[1])
+    answers, sys.stdout = sys.stdout, sys.stderr
+    stepper = {"tensmith": _open_tensmith, "PyTorch": _open_torch}[job["engine"]](job)
+    steps = [stepper(dict(np.load(path))) for path in job["batches"]]
+    taken = 0
+
+    def step() -> float:
+        """Batches change, or the loss would vanish and the gradients become subnormal."""
+        nonlocal taken
+        taken += 1
+        return steps[(taken - 1) % len(steps)]()
+
+    requests: dict[str, Callable[[], object]] = {
+        "losses": lambda: [step() for _ in steps],
+        "time": partial(timing.take_turn, step),
+        "memory": _peak_bytes,
+    }
+    for line in sys.stdin:
+        answer = requests[line.strip()]()
+        timing.wait_until_idle()
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
