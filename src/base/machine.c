@@ -27,8 +27,18 @@ static tsm_isa detect_isa(void) {
     bool wide = has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
     return wide && has_all(saved, SAVES_ZMM) ? TSM_ISA_AVX512 : TSM_ISA_AVX2;
 }
+
+/* A bit for each instruction set. */
+static unsigned detect_vnni(void) {
+    unsigned a, b, c, d;
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
+    unsigned wide = c >> 11 & 1;
+    unsigned narrow = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+    return wide << TSM_ISA_AVX512 | narrow << TSM_ISA_AVX2;
+}
 #else
 static tsm_isa detect_isa(void) { return TSM_ISA_BASELINE; }
+static unsigned detect_vnni(void) { return 0; }
 #endif
 
 tsm_isa tsm_best_isa(void) {
@@ -36,6 +46,12 @@ tsm_isa tsm_best_isa(void) {
     static _Atomic tsm_isa best;
     if (best == TSM_ISA_BEST) best = detect_isa();
     return best;
+}
+
+bool tsm_has_vnni(tsm_isa isa) {
+    static atomic_uint sets; /* Bit 0 says that they are known. */
+    if (!sets) sets = detect_vnni() | 1;
+    return sets >> isa & 1;
 }
 
 int tsm_isa_available(tsm_isa isa) { return (unsigned)isa <= (unsigned)tsm_best_isa(); }

@@ -8,6 +8,9 @@
 
 tsm_isa tsm_best_isa(void);
 
+/* Whether the CPU has VNNI's integer dot products on the vectors of `isa`, which it can run. */
+bool tsm_has_vnni(tsm_isa isa);
+
 /* Bytes of data cache that one core has at level 1 or 2, or a usual figure if it cannot be found.
  */
 int64_t tsm_cache_bytes(int level);

@@ -55,7 +55,8 @@ static void kernel_task(void *context, int64_t task, int worker) {
 static void run_kernel(const tsm_cpu_step *step, const tsm_frame *frame) {
     const tsm_problem *problem = step->details;
     const tsm_run *run = frame->run;
-    kernel_job job = {step, frame, {.consume = step->nest ? consume : NULL}};
+    kernel_job job = {
+        step, frame, {.consume = step->nest ? consume : NULL, .has_vnni = run->cpu->has_vnni}};
     for (int i = 0; i < step->operand_count; i++) {
         job.call.operands[i] = tsm_locate(frame, &step->operands[i]);
     }

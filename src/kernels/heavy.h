@@ -58,6 +58,7 @@ typedef struct {
      * never call it. */
     void (*consume)(void *context, tsm_block block);
     void *context;
+    bool has_vnni; /* The CPU has it, for vectors of these kernels' width. It changes no result. */
 } tsm_call;
 
 /* An extent cut into pieces that are as equal as they can be while each starts at a whole unit. */

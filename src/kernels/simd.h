@@ -303,6 +303,23 @@ TSM_SIMD tsm_vector tsm_vector_add_pair_products(tsm_vector a, tsm_vector b, tsm
     return (tsm_vector)(sums + (tsm_vector_u32)c);
 }
 
+/* The same in one instruction, on a CPU that has VNNI at this width. As assembly it needs no build
+ * of the kernels of its own. Older toolchains lack the encoding for AVX2. */
+#if defined(TSM_SIMD_AVX512)
+#define TSM_VNNI "vpdpwssd"
+#elif defined(TSM_SIMD_AVX2) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define TSM_VNNI "%{vex%} vpdpwssd"
+#endif
+
+TSM_SIMD tsm_vector tsm_vector_add_pair_products_vnni(tsm_vector a, tsm_vector b, tsm_vector c) {
+#ifdef TSM_VNNI
+    __asm__(TSM_VNNI " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    return tsm_vector_add_pair_products(a, b, c);
+#endif
+}
+
 TSM_SIMD tsm_vector tsm_vector_add(tsm_dtype dtype, tsm_vector a, tsm_vector b) {
     switch (dtype) {
     case TSM_FLOAT32: return a + b;

@@ -4,6 +4,7 @@
 #define TSM_TESTS_HEAVY_H
 
 #include "base/dtype.h"
+#include "base/machine.h"
 #include "check.h"
 #include "kernels/heavy.h"
 
@@ -197,6 +198,8 @@ static inline outcome run_trial(const tsm_heavy_kernels *build, const trial *tes
     call.results[1] = test->expected[1] ? allocate(test->rows * size) : NULL;
     call.scratch = allocate(work.scratch_bytes);
     consumer state = {test, call.results[0], consumes ? allocate(count * size) : NULL, 0};
+    /* Each trial also runs without its consumer, and so without VNNI. */
+    call.has_vnni = consumes && tsm_has_vnni(TSM_ISA_AVX2) && tsm_has_vnni(tsm_best_isa());
     call.consume = consumes ? consume_block : NULL;
     call.context = &state;
     for (int64_t task = work.tasks - 1; task >= 0; task--) kernel->run(test->problem, &call, task);

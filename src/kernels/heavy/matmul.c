@@ -228,7 +228,8 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .b = b,
                          .result = (char *)part->call->results[0] + offset * size,
                          .columns = part->columns.count,
-                         .accumulates = depth.first > 0};
+                         .accumulates = depth.first > 0,
+                         .has_vnni = part->call->has_vnni};
     if (plan->method == PACKED && rows.count > 2) { /* Fewer read panels side by side. */
         tiling.upcoming = (uintptr_t)b.data + (uintptr_t)b.panel_step;
         tiling.upcoming_bytes = depth.count * b.row_step;

@@ -23,7 +23,7 @@ typedef struct {
     tsm_tile_operation operation;
     tsm_dtype dtype, b_dtype;
     int rows, vectors;
-    bool is_partial;
+    bool is_partial, uses_vnni;
 } variant;
 
 typedef tsm_vector tile[TSM_TILE_ROWS][MAX_VECTORS];
@@ -58,7 +58,9 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
             tsm_vector x = kernel.operation == TSM_TILE_PRODUCT
                                ? tsm_vector_load_splat(kernel.dtype, a[r] + a_offset)
                                : load_columns(kernel, columns, a[r] + a_offset, v);
-            if (kernel.b_dtype == TSM_INT8) {
+            if (kernel.uses_vnni) {
+                sums[r][v] = tsm_vector_add_pair_products_vnni(x, weights[v], sums[r][v]);
+            } else if (kernel.b_dtype == TSM_INT8) {
                 sums[r][v] = tsm_vector_add_pair_products(x, weights[v], sums[r][v]);
             } else if (has_b(kernel)) {
                 sums[r][v] = tsm_vector_multiply_add(kernel.dtype, x, weights[v], sums[r][v]);
@@ -217,9 +219,27 @@ FAMILIES(AS_VARIANT)
 FAMILIES(AS_MICROKERNELS)
 FAMILIES(AS_FAMILY)
 
+#ifdef TSM_VNNI
+TSM_SIMD variant product_vnni(int width, int height) {
+    variant kernel = product_i8(width, height);
+    kernel.uses_vnni = true;
+    return kernel;
+}
+AS_MICROKERNELS(product_vnni, MORE_SHAPES, )
+AS_FAMILY(product_vnni, MORE_SHAPES, )
+#endif
+
 static family *const families[TSM_TILE_MAXIMUM + 1][TSM_BFLOAT16 + 1] = {FAMILIES(AS_INDEX)};
 
 /* ---- Covering a block ---- */
+
+static family *family_for(const tsm_tiling *tiling) {
+#ifdef TSM_VNNI
+    if (TSM_TILE_DTYPES >> TSM_INT8 & 1 && tiling->b_dtype == TSM_INT8 && tiling->has_vnni)
+        return &product_vnni_family;
+#endif
+    return families[tiling->operation][tiling->b_dtype];
+}
 
 static int tallest(microkernel *const *heights) {
     int height = TSM_TILE_ROWS;
@@ -272,7 +292,7 @@ static void run_patch(microkernel *const *heights, int64_t height, strip *column
 }
 
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count) {
-    family *shapes = families[tiling->operation][tiling->b_dtype];
+    family *shapes = family_for(tiling);
     int64_t rows = 0, terms = 0;
     for (const tsm_patch *patch = patches; patch < patches + count; patch++) {
         const tsm_sweep *sweeps = patch->sweeps;

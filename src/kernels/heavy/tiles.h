@@ -74,6 +74,7 @@ typedef struct {
      * panels. It need not be a valid address. */
     uintptr_t upcoming;
     int64_t upcoming_bytes;
+    bool has_vnni; /* As in tsm_call. */
 } tsm_tiling;
 
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count);

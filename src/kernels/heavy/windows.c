@@ -167,7 +167,8 @@ static void run_gathered(gathering *task) {
                                    task->weight_row_step, panel_step},
                              .result = (char *)task->call->results[0] + column * size,
                              .columns = tsm_min(width, end - column),
-                             .upcoming_bytes = is_product ? panel_step : 0};
+                             .upcoming_bytes = is_product ? panel_step : 0,
+                             .has_vnni = task->call->has_vnni};
         tiling.upcoming = (uintptr_t)(tiling.b.data + panel_step);
         TSM_KERNEL(run_patches)(&tiling, task->patches, task->patch_count);
         column += tiling.columns;
