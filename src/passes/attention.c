@@ -210,6 +210,26 @@ static void add_steps(tsm_graph *graph, formula *scores, const match *found) {
     if (!scores->fill) scores->fill = tsm_full(graph, TSM_FLOAT32, &scores->shape, 0);
 }
 
+/* `x` without a scaling that the scores' own can take over. PyTorch scales the query and the key by
+ * the root of it, which in a decoder would be a pass over the whole cache for each token. Only mild
+ * factors move, so that the product overflows hardly any sooner. */
+static tsm_value unscaled(tsm_graph *graph, tsm_value x, formula *scores) {
+    if (tsm_is(x, TSM_MOVEMENT)) {
+        tsm_value operand = x->operands[0];
+        if (!tsm_is(operand, TSM_MOVEMENT) || !tsm_is(operand->operands[0], TSM_MOVEMENT))
+            operand = unscaled(graph, operand, scores);
+        return tsm_emit_like(graph, x, &operand);
+    }
+    bool scales = x->primitive == TSM_OP_MULTIPLY || x->primitive == TSM_OP_DIVIDE;
+    for (int i = 0; scales && x->dtype == TSM_FLOAT32 && i < 2; i++) {
+        double factor = is_step((step){x, i}) ? factor_of((step){x, i}) : 0;
+        if (factor < 0.125 || factor > 1) continue;
+        scores->scale *= factor;
+        return x->operands[i];
+    }
+    return x;
+}
+
 /* A product's operand as [batch, heads, rows, columns] in float32, and then transposed. */
 static tsm_value split_heads(tsm_graph *graph, tsm_value x, const formula *scores,
                              tsm_permutation permutation) {
@@ -230,8 +250,9 @@ static tsm_value recognize_attention(tsm_graph *graph, tsm_value node, const int
     const tsm_permutation rows_first = {{0, 2, 1, 3}}, columns_first = {{0, 3, 1, 2}};
     tsm_value operands[TSM_ATTENTION_OPERANDS] = {
         [TSM_BIAS] = scores.bias, [TSM_KEEP] = scores.keep, [TSM_FILL] = scores.fill};
+    tsm_value key = unscaled(graph, found.first->operands[1], &scores);
     operands[TSM_QUERY] = split_heads(graph, found.first->operands[0], &scores, rows_first);
-    operands[TSM_KEY] = split_heads(graph, found.first->operands[1], &scores, columns_first);
+    operands[TSM_KEY] = split_heads(graph, key, &scores, columns_first);
     operands[TSM_VALUE] = split_heads(graph, node->operands[1], &scores, rows_first);
     tsm_attention_options options = {scores.scale, found.zero_undefined_rows};
     tsm_value result = tsm_project(graph, tsm_attention(graph, operands, options), 0);

@@ -37,6 +37,16 @@ static void the_transposes_around_it_cancel(void) {
     CHECK_CONTAINS(printed(), "scale=0.25\n");
 }
 
+static void a_scaled_key_costs_no_pass(void) {
+    start_graph();
+    tsm_value query = TRANSPOSE(INPUT(BATCH, M, HEADS, DEPTH), 0, 2, 1, 3);
+    tsm_value key = tsm_multiply(graph, INPUT(BATCH, N, HEADS, DEPTH), number(0.5));
+    tsm_value scores = tsm_matmul(graph, query, TRANSPOSE(key, 0, 2, 3, 1));
+    scores = tsm_divide(graph, tsm_add(graph, scores, INPUT(N)), number(4));
+    CHECK(is_recognized(softmax_of_rows(scores)));
+    CHECK_CONTAINS(printed(), "scale=0.125\n");
+}
+
 enum { STEP_KINDS = 7 };
 
 static tsm_value add_step(tsm_value scores, int kind) {
@@ -163,6 +173,7 @@ static void both_passes_survive_running_out_of_memory(void) {
 
 int main(void) {
     RUN(the_transposes_around_it_cancel);
+    RUN(a_scaled_key_costs_no_pass);
     RUN(steps_come_in_any_order);
     RUN(undefined_rows_may_be_zeroed);
     RUN(merged_heads_are_split_again);
