@@ -1,4 +1,4 @@
-"""Run a script or a module that was written for CINN, Paddle or ONNX Runtime."""
+"""Run a script or a module that was written for PopART, CINN, Paddle or ONNX Runtime."""
 
 import argparse
 import importlib.util

@@ -17,7 +17,7 @@ from tensmith.errors import Error, UnsupportedError
 
 __all__ = ["PACKAGES", "MissingModuleError", "MissingNameError", "install"]
 
-PACKAGES = ("cinn", "onnxruntime", "paddle")
+PACKAGES = ("cinn", "onnxruntime", "paddle", "popart", "popart_core")
 
 _PREFIX = f"{__name__}."
 
