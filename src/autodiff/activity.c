@@ -27,6 +27,13 @@ bool tsm_is_active_operand(const tsm_activity *activity, tsm_value node, int ope
     return tsm_is_active(activity, node->operands[operand]) && carries(node, operand);
 }
 
+bool tsm_has_active_operand(const tsm_activity *activity, tsm_value node) {
+    for (int i = 0; i < node->operand_count; i++) {
+        if (tsm_is_active_operand(activity, node, i)) return true;
+    }
+    return false;
+}
+
 static void spread(tsm_graph *graph, const tsm_graph *source, const tsm_activity *activity);
 
 /* Raises the flag of each output that varies with the flagged inputs. True if any was down. */
@@ -82,10 +89,7 @@ static void spread(tsm_graph *graph, const tsm_graph *source, const tsm_activity
     const bool **results = TSM_GRAPH_NEW(graph, const bool *, count);
     for (int place = 0; place < count && !tsm_failed(graph); place++) {
         tsm_value node = source->nodes.items[activity->first + place];
-        bool is_active = false;
-        for (int i = 0; i < node->operand_count && !is_active; i++) {
-            is_active = tsm_is_active_operand(activity, node, i);
-        }
+        bool is_active = tsm_has_active_operand(activity, node);
         if (is_active && node->primitive == TSM_OP_PROJECT) {
             is_active = results[node->operands[0]->id - activity->first][node->index];
         } else if (is_active && tsm_is(node, TSM_TUPLE)) {
@@ -96,7 +100,9 @@ static void spread(tsm_graph *graph, const tsm_graph *source, const tsm_activity
 }
 
 tsm_activity tsm_find_activity(tsm_graph *graph, tsm_values xs, tsm_values ys) {
-    int first = graph->nodes.count, end = 0;
+    if (!xs.count || tsm_failed(graph)) return (tsm_activity){0};
+    const tsm_graph *source = xs.items[0]->graph;
+    int first = source->nodes.count, end = 0;
     for (int i = 0; i < xs.count; i++) first = (int)tsm_min(first, xs.items[i]->id);
     for (int i = 0; i < ys.count; i++) end = (int)tsm_max(end, ys.items[i]->id + 1);
     tsm_activity activity = {first, (int)tsm_max(first, end)};
@@ -104,6 +110,6 @@ tsm_activity tsm_find_activity(tsm_graph *graph, tsm_values xs, tsm_values ys) {
     for (int i = 0; i < xs.count && !tsm_failed(graph); i++) {
         if (xs.items[i]->id < end) activity.flags[xs.items[i]->id - first] = true;
     }
-    spread(graph, graph, &activity);
+    spread(graph, source, &activity);
     return tsm_failed(graph) ? (tsm_activity){0} : activity;
 }

@@ -12,7 +12,8 @@ typedef struct {
     bool *flags; /* By id, less `first`. */
 } tsm_activity;
 
-/* From the first of `xs` to the last of `ys`. It covers nothing after failing the graph. */
+/* From the first of `xs` to the last of `ys`, which all belong to one graph, not necessarily
+ * `graph`. It covers nothing after failing that. */
 tsm_activity tsm_find_activity(tsm_graph *graph, tsm_values xs, tsm_values ys);
 
 static inline bool tsm_is_active(const tsm_activity *activity, tsm_value x) {
@@ -22,6 +23,8 @@ static inline bool tsm_is_active(const tsm_activity *activity, tsm_value x) {
 
 /* Whether `node` is active on account of that operand. */
 bool tsm_is_active_operand(const tsm_activity *activity, tsm_value node, int operand);
+
+bool tsm_has_active_operand(const tsm_activity *activity, tsm_value node);
 
 /* `inputs` has a flag for each input of a loop's body. Adds the states that become active later. */
 void tsm_spread_to_states(tsm_graph *graph, const tsm_graph *body, bool *inputs);

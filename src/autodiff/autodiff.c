@@ -1,7 +1,10 @@
-/* Prepares the forward graph for the backward pass. Both steps copy nodes, so an x is known by its
- * tag: every watch that has the tag stands for it, and its gradient is the sum of theirs. */
+/* Finds the xs, and runs the backward pass on each graph from the innermost out.
+ *
+ * Recognising attention and recomputing both copy nodes, so an x is known by its tag: every watch
+ * that has the tag stands for it, and its gradient is the sum of theirs. */
 #include "autodiff/autodiff.h"
 
+#include "autodiff/activity.h"
 #include "autodiff/backward.h"
 #include "autodiff/rules.h"
 #include "autodiff/sum.h"
@@ -15,6 +18,8 @@ typedef struct {
 typedef struct {
     int64_t first_tag, end_tag;
     variable *by_tag;
+    bool are_local; /* All are in the graph that the gradients are built in, */
+    int first_id;   /* and none comes before this node. */
 } variables;
 
 static variable *variable_of(const variables *all, tsm_value node) {
@@ -30,11 +35,13 @@ static bool is_wanted(const variables *all, tsm_value node) {
 
 /* An x with no elements is a literal, even when it is watched. */
 static variables list_variables(tsm_graph *graph, tsm_values xs) {
-    variables all = {INT64_MAX};
+    variables all = {INT64_MAX, .are_local = true, .first_id = graph->nodes.count};
     for (int i = 0; i < xs.count; i++) {
         if (!tsm_is_watch(xs.items[i])) continue;
         all.first_tag = tsm_min(all.first_tag, xs.items[i]->mark->tag);
         all.end_tag = tsm_max(all.end_tag, xs.items[i]->mark->tag + 1);
+        all.are_local &= xs.items[i]->graph == graph;
+        all.first_id = (int)tsm_min(all.first_id, xs.items[i]->id);
     }
     all.by_tag = TSM_GRAPH_NEW(graph, variable, tsm_max(all.end_tag - all.first_tag, 0));
     for (int i = 0; i < xs.count && all.by_tag; i++) {
@@ -43,52 +50,51 @@ static variables list_variables(tsm_graph *graph, tsm_values xs) {
     return all;
 }
 
-/* ---- A gradient inside a body, of an x outside it ---- */
-
-/* By id, a copy in `graph` of each node of `source` that depends on an x, and else the node itself.
- * `source` is `graph`, or encloses it. NULL after failing `graph`. */
-static const tsm_value *bring_in(tsm_graph *graph, const tsm_graph *source, const variables *all) {
-    int count = source->nodes.count, parameters = source->inputs.count - source->captures.count;
-    const tsm_value *outer = source->parent ? bring_in(graph, source->parent, all) : NULL;
-    tsm_value *copies = TSM_GRAPH_NEW(graph, tsm_value, count);
-    for (int id = 0; id < count && !tsm_failed(graph); id++) {
-        tsm_value node = copies[id] = source->nodes.items[id];
-        bool depends = is_wanted(all, node);
-        for (int i = 0; i < node->operand_count; i++) {
-            depends |= copies[node->operands[i]->id] != node->operands[i];
-        }
-        if (depends) copies[id] = tsm_emit_copy(graph, node, copies);
-        if (outer && node->primitive == TSM_OP_INPUT && node->index >= parameters) {
-            tsm_value captured = source->captures.items[node->index - parameters];
-            if (outer[captured->id] != captured) copies[id] = outer[captured->id];
-        }
-    }
-    return tsm_failed(graph) ? NULL : copies;
+static tsm_value captured_by(tsm_value input) {
+    const tsm_graph *body = input->graph;
+    return body->captures.items[input->index - (body->inputs.count - body->captures.count)];
 }
 
-/* Makes `ys` values of `graph`, with the whole way from the xs in it. Returns an id that no x comes
- * before. */
-static int localize(tsm_graph *graph, tsm_values ys, tsm_values xs, const variables *all) {
-    int first = graph->nodes.count;
-    bool is_local = true;
-    for (int i = 0; i < xs.count; i++) {
-        is_local &= xs.items[i]->graph == graph;
-        first = (int)tsm_min(first, xs.items[i]->id);
+/* Where the xs enter `source`: as their watches, or through what it captures. */
+static tsm_values find_entries(tsm_graph *graph, const tsm_graph *source, const variables *all) {
+    tsm_values entries = {0};
+    for (int id = all->are_local ? all->first_id : 0; id < source->nodes.count; id++) {
+        tsm_value node = source->nodes.items[id];
+        if (is_wanted(all, node)) tsm_append_value(graph, &entries, node);
     }
-    for (int i = 0; i < ys.count; i++) ys.items[i] = tsm_capture(graph, ys.items[i]);
-    if (is_local) return first;
-    const tsm_value *copies = bring_in(graph, graph, all);
-    for (int i = 0; copies && i < ys.count; i++) ys.items[i] = copies[ys.items[i]->id];
-    return 0;
+    if (all->are_local || !source->parent) return entries;
+    tsm_values outer = find_entries(graph, source->parent, all);
+    tsm_activity activity = tsm_find_activity(graph, outer, source->captures);
+    for (int i = source->inputs.count - source->captures.count; i < source->inputs.count; i++) {
+        tsm_value input = source->inputs.items[i];
+        if (tsm_is_active(&activity, captured_by(input))) tsm_append_value(graph, &entries, input);
+    }
+    return entries;
 }
 
-/* ---- Attention ---- */
+/* Adds to the gradients of the xs in `source`. Returns what is left for the graph around it. */
+static tsm_objective pull_back_level(tsm_graph *graph, const tsm_graph *source, tsm_objective level,
+                                     const variables *all, bool recompute) {
+    level.xs = find_entries(graph, source, all);
+    const tsm_value *parts = (recompute ? tsm_pull_back_recomputing : tsm_pull_back)(graph, level);
+    tsm_values ys = {0}, seeds = {0};
+    for (int i = 0; parts && i < level.xs.count; i++) {
+        variable *owner = variable_of(all, level.xs.items[i]);
+        if (owner) {
+            owner->gradient = tsm_add_gradients(graph, owner->gradient, parts[i]);
+        } else if (parts[i]) {
+            tsm_append_value(graph, &ys, captured_by(level.xs.items[i]));
+            tsm_append_value(graph, &seeds, parts[i]);
+        }
+    }
+    return (tsm_objective){ys, seeds.items};
+}
 
 /* Attention has a gradient that never holds the scores, so it is recognised first. The values that
  * lowering holds stay spelt out. When they are recognised in their turn, before planning, they
  * become the very nodes that are made here, so the forward pass is computed once. Counting the
- * values in use as outputs makes both rounds decide alike. */
-static void recognize_attention(tsm_graph *graph, tsm_values ys, tsm_values in_use) {
+ * values in use as outputs makes both rounds decide alike. Returns the new ys. */
+static tsm_values recognize_attention(tsm_graph *graph, tsm_values ys, tsm_values in_use) {
     static const tsm_rule *const tables[] = {tsm_attention_rules, NULL};
     tsm_values outputs = graph->outputs;
     graph->outputs = (tsm_values){0};
@@ -97,32 +103,22 @@ static void recognize_attention(tsm_graph *graph, tsm_values ys, tsm_values in_u
         if (in_use.items[i]->graph == graph) tsm_add_output(graph, in_use.items[i]);
     }
     if (!tsm_failed(graph)) tsm_rewrite(graph, tables, NULL);
-    for (int i = 0; i < ys.count && !tsm_failed(graph); i++) ys.items[i] = graph->outputs.items[i];
+    ys.items = graph->outputs.items;
     graph->outputs = outputs;
+    return ys;
 }
 
 const tsm_value *tsm_differentiate(tsm_graph *graph, tsm_objective objective,
                                    tsm_gradient_options options) {
     variables all = list_variables(graph, objective.xs);
-    tsm_objective local = {.seeds = objective.seeds};
-    for (int i = 0; i < objective.ys.count; i++) {
-        tsm_append_value(graph, &local.ys, objective.ys.items[i]);
+    tsm_objective level = {.seeds = objective.seeds};
+    level.ys = recognize_attention(graph, objective.ys, options.in_use);
+    for (const tsm_graph *source = graph; level.ys.count && !tsm_failed(graph);
+         source = source->parent) {
+        level = pull_back_level(graph, source, level, &all, options.recompute && source == graph);
     }
-    if (tsm_failed(graph)) return NULL;
-    int first = localize(graph, local.ys, objective.xs, &all);
-    recognize_attention(graph, local.ys, options.in_use);
-    for (int id = first; id < graph->nodes.count; id++) {
-        tsm_value node = graph->nodes.items[id];
-        if (is_wanted(&all, node)) tsm_append_value(graph, &local.xs, node);
-    }
-    const tsm_value *parts =
-        (options.recompute ? tsm_pull_back_recomputing : tsm_pull_back)(graph, local);
     tsm_value *gradients = TSM_GRAPH_NEW(graph, tsm_value, objective.xs.count);
     if (tsm_failed(graph)) return NULL;
-    for (int i = 0; i < local.xs.count; i++) {
-        variable *owner = variable_of(&all, local.xs.items[i]);
-        owner->gradient = tsm_add_gradients(graph, owner->gradient, parts[i]);
-    }
     for (int i = 0; i < objective.xs.count; i++) {
         tsm_value x = objective.xs.items[i];
         tsm_value total = tsm_is_watch(x) ? variable_of(&all, x)->gradient : NULL;

@@ -108,7 +108,6 @@ static void apply_joint_rule(const sweep *run, tsm_value node, const tsm_value *
 static void apply_rule(const sweep *run, tsm_value node, const tsm_value *dys) {
     tsm_graph *graph = run->graph;
     tsm_derivative derivative = derivative_of(node);
-    if (!derivative.rule && !derivative.joint_rule) refuse(graph, node);
     for (int i = 0; i < node->operand_count && !tsm_failed(graph); i++) {
         if (!tsm_is_active_operand(&run->activity, node, i)) continue;
         if (!tsm_is_float(node->operands[i])) {
@@ -118,13 +117,7 @@ static void apply_rule(const sweep *run, tsm_value node, const tsm_value *dys) {
         }
     }
     if (derivative.joint_rule) apply_joint_rule(run, node, dys);
-}
-
-static bool has_active_operand(const sweep *run, tsm_value node) {
-    for (int i = 0; i < node->operand_count; i++) {
-        if (tsm_is_active_operand(&run->activity, node, i)) return true;
-    }
-    return false;
+    if (!derivative.rule && !derivative.joint_rule) refuse(graph, node);
 }
 
 static void visit(const sweep *run, tsm_value node) {
@@ -132,7 +125,7 @@ static void visit(const sweep *run, tsm_value node) {
     adjoint *own = adjoint_of(run, node);
     graph->origin = node->origin;
     tsm_value dy = tsm_total(graph, &own->sum);
-    if ((!dy && !own->results) || !has_active_operand(run, node)) return;
+    if ((!dy && !own->results) || !tsm_has_active_operand(&run->activity, node)) return;
     if (node->primitive != TSM_OP_PROJECT) {
         apply_rule(run, node, dy ? &dy : own->results);
         return;
@@ -156,7 +149,7 @@ const tsm_value *tsm_pull_back(tsm_graph *graph, tsm_objective objective) {
     }
     const tsm_origin *origin = graph->origin;
     for (int id = run.activity.end - 1; id >= run.activity.first && !tsm_failed(graph); id--) {
-        visit(&run, graph->nodes.items[id]);
+        visit(&run, objective.xs.items[0]->graph->nodes.items[id]);
     }
     graph->origin = origin;
     if (tsm_failed(graph)) return NULL;

@@ -68,13 +68,6 @@ static tsm_value gradient_cast(tsm_graph *graph, tsm_value y, tsm_value dy, int 
     return tsm_cast(graph, dy, tsm_working_dtype(y->operands[operand]->dtype));
 }
 
-/* To its own type, a bitcast is a copy: see recompute.c. */
-static tsm_value gradient_bitcast(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
-    if (y->dtype == y->operands[operand]->dtype) return dy;
-    return tsm_fail(graph, TSM_UNSUPPORTED,
-                    "it reads one type's bits as another's, and so has no gradient");
-}
-
 static tsm_value gradient_mark(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
     return tsm_is_watch(y) ? dy : y->mark->rule(graph, y, dy, operand);
 }
@@ -180,6 +173,5 @@ const tsm_derivatives tsm_elementwise_derivatives = {
     [TSM_OP_MINIMUM] = {gradient_extreme, .flags = TSM_PICKS},
     [TSM_OP_SELECT] = {gradient_select, .flags = TSM_PICKS},
     [TSM_OP_CAST] = {gradient_cast},
-    [TSM_OP_BITCAST] = {gradient_bitcast},
     [TSM_OP_MARK] = {gradient_mark, .flags = TSM_SCALES},
 };

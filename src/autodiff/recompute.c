@@ -3,14 +3,14 @@
  * computed again from that, and its copy is differentiated. With n values in about sqrt(n)
  * segments, about sqrt(n) of them are in memory at once, for one more forward pass.
  *
- * Equal nodes are one node, so a segment has to start from something other than what the forward
- * pass read. A bitcast to a value's own type serves: it is exact, and free inside a nest. */
+ * A segment's copy starts from barriers, which hold the values that were kept. They stop it from
+ * being merged with the forward pass, as equal nodes are, and from running before its turn. */
 #include <math.h>
 
 #include "autodiff/activity.h"
 #include "autodiff/backward.h"
 #include "autodiff/sum.h"
-#include "graph/build.h"
+#include "graph/shorthand.h"
 
 typedef struct {
     int last_use;   /* The place of its last consumer on the way; 0 if it has none. */
@@ -59,7 +59,7 @@ static void trace_back(const plan *self) {
 }
 
 static bool is_source(const plan *self, tsm_value node) {
-    return tsm_is_watch(node) && !tsm_is_active(&self->activity, node->operands[0]);
+    return entry_of(self, node)->is_x && !tsm_has_active_operand(&self->activity, node);
 }
 
 static double work_at(const plan *self, int place) {
@@ -67,7 +67,7 @@ static double work_at(const plan *self, int place) {
     return self->entries[place].is_needed && !is_view(node) ? (double)tsm_bytes(node) : 0;
 }
 
-/* A tuple is not to be parted from its projections, so it outweighs all else. */
+/* Only floats have gradients to hand across a cut, so a tuple, say, outweighs all else. */
 static void weigh_cuts(const plan *self, double all_work) {
     for (int place = 0; place < self->count; place++) {
         tsm_value node = node_at(self, place);
@@ -78,7 +78,7 @@ static void weigh_cuts(const plan *self, double all_work) {
                        (is_view(node) && tsm_is_active(&self->activity, node->operands[0]) &&
                         entry_of(self, node->operands[0])->is_free);
         if (own->is_free || !own->last_use) continue;
-        double bytes = tsm_is(node, TSM_TUPLE) ? all_work : (double)tsm_bytes(node);
+        double bytes = tsm_is_float(node) ? (double)tsm_bytes(node) : all_work;
         own[1].crossing += bytes;
         self->entries[own->last_use + 1].crossing -= bytes;
     }
@@ -111,14 +111,30 @@ static const int *choose_cuts(const plan *self, int *count) {
 
 typedef struct {
     int start, end;
-    bool is_recomputed; /* The last is not: its values are needed again at once. */
+    tsm_value is_due; /* NULL for the last, whose values are needed again at once, and kept. */
     tsm_objective objective;
     tsm_values seeds, originals; /* For each y, and for each x. */
 } segment;
 
-static tsm_value distinct(tsm_graph *graph, tsm_value x) {
-    return tsm_emit(graph,
-                    (tsm_node){TSM_OP_BITCAST, x->dtype, .operands = &x, .operand_count = 1});
+/* A scalar that is true, but not known to be before the segment's gradients have arrived. */
+static tsm_value await_gradients(const plan *self, int start, int end) {
+    tsm_graph *graph = self->graph;
+    tsm_value latest = NULL;
+    for (int place = start; place < end; place++) {
+        tsm_value gradient = self->entries[place].gradient;
+        if (!gradient || self->entries[place].is_free) continue;
+        if (!latest || gradient->id > latest->id) latest = gradient;
+    }
+    if (!latest) return NULL;
+    for (int axis = 0; axis < tsm_rank(latest); axis++) {
+        latest = tsm_slice_axis(graph, latest, axis, 0, 1, 1);
+    }
+    tsm_value is_nan = tsm_is_nan(graph, tsm_reshape(graph, latest, TSM_SCALAR_SHAPE));
+    return tsm_or(graph, is_nan, tsm_not(graph, is_nan));
+}
+
+static tsm_value barrier(tsm_graph *graph, const segment *part, tsm_value x) {
+    return tsm_select(graph, part->is_due, x, tsm_like(graph, x, 0));
 }
 
 static tsm_value as_x(const plan *self, segment *part, tsm_value original, tsm_value copy) {
@@ -133,8 +149,8 @@ static const entry *fetch(const plan *self, segment *part, tsm_value node) {
     entry *own = entry_of(self, node);
     if (own->copy && own->segment == part->start) return own;
     own->segment = part->start;
-    own->is_distinct = part->is_recomputed && !own->is_free && tsm_is_float(node);
-    own->copy = as_x(self, part, node, own->is_distinct ? distinct(self->graph, node) : node);
+    own->is_distinct = part->is_due && !own->is_free;
+    own->copy = as_x(self, part, node, own->is_distinct ? barrier(self->graph, part, node) : node);
     return own;
 }
 
@@ -154,8 +170,8 @@ static void recompute_node(const plan *self, segment *part, tsm_value node) {
     own->segment = part->start;
     own->copy = tsm_emit_like(graph, node, operands);
     /* What comes straight from the model's inputs and weights is kept. */
-    if (part->is_recomputed && !own->is_distinct && !is_view(node) && tsm_is_float(node)) {
-        own->copy = distinct(graph, own->copy);
+    if (part->is_due && !own->is_distinct && !is_view(node) && tsm_is_float(node)) {
+        own->copy = barrier(graph, part, own->copy);
         own->is_distinct = true;
     }
     if (own->is_x) own->copy = as_x(self, part, node, own->copy);
@@ -204,7 +220,8 @@ const tsm_value *tsm_pull_back_recomputing(tsm_graph *graph, tsm_objective objec
     const int *cuts = choose_cuts(&self, &count);
     for (int i = count - 1; i >= 0 && !tsm_failed(graph); i--) {
         if (cuts[i] < 0) continue;
-        pull_back_segment(&self, (segment){cuts[i], end, .is_recomputed = end < self.count});
+        tsm_value is_due = end < self.count ? await_gradients(&self, cuts[i], end) : NULL;
+        pull_back_segment(&self, (segment){cuts[i], end, is_due});
         end = cuts[i];
     }
     for (int i = 0; i < objective.xs.count; i++) {

@@ -1,7 +1,8 @@
 /* The rules: how each primitive passes a gradient on to its operands.
  *
  * A rule is asked only for float operands that depend on an x. Gradients are never 16-bit floats:
- * see tsm_gradient_rule. A rule builds in the graph that `y` belongs to, and may fail it. */
+ * see tsm_gradient_rule. A rule builds in `graph`, and may fail it. `y` may be from one that
+ * encloses it. */
 #ifndef TSM_AUTODIFF_RULES_H
 #define TSM_AUTODIFF_RULES_H
 

@@ -92,6 +92,10 @@ tsm_value tsm_loop(tsm_graph *graph, tsm_value limit, tsm_value condition, const
 }
 
 tsm_value tsm_project(tsm_graph *graph, tsm_value tuple, int index) {
+    if (tuple->graph && tuple->graph != graph) { /* Only a tensor can be captured. */
+        tsm_value result = tsm_project(tuple->graph, tuple, index);
+        return tsm_failed(tuple->graph) ? tsm_fail_as(graph, tuple->graph) : result;
+    }
     return tsm_emit(
         graph, (tsm_node){TSM_OP_PROJECT, .operands = &tuple, .operand_count = 1, .index = index});
 }

@@ -40,6 +40,12 @@ tsm_value tsm_with_gradient(tsm_graph *graph, tsm_gradient_rule *rule, tsm_axes 
 /* `value`, with the gradient that `model` would have. */
 tsm_value tsm_with_gradient_of(tsm_graph *graph, tsm_value value, tsm_value model);
 
+/* `value`, which holds `source` in a code or was decoded from it. One of the two is no float, so a
+ * gradient that gets here is an error, where rounding alone would silently make it zero. */
+static inline tsm_value tsm_without_gradient(tsm_graph *graph, tsm_value value, tsm_value source) {
+    return tsm_with_gradient_of(graph, value, source);
+}
+
 /* Replaces the graph's outputs by ones that need no mark. Bodies are copied and not changed, since
  * the graph that this one is a stage of may have yet to differentiate them. */
 void tsm_unmark(tsm_graph *graph);

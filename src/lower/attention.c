@@ -51,18 +51,22 @@ static void mask_by_position(tsm_graph *graph, const tsm_onnx_node *node, tsm_va
     tsm_restrict_to_window(graph, mask, queries, tsm_extent(scores, 3), left, right);
 }
 
-/* Zeroes the rows of `x` whose query sees no key. Judging by the masks, and not by the softmax's
- * NaN, lets a NaN in the inputs through. A causal mask alone always leaves the first key. */
-static tsm_value clear_blind_rows(tsm_graph *graph, const tsm_onnx_node *node, tsm_masks mask,
-                                  tsm_value x) {
+/* The rows whose query sees no key, or NULL if there can be none. Judging by the masks, and not by
+ * the softmax's NaN, lets a NaN in the inputs through. A causal mask alone leaves the first key. */
+static tsm_value find_blind_rows(tsm_graph *graph, const tsm_onnx_node *node, tsm_masks mask,
+                                 tsm_dtype dtype) {
     if (!tsm_onnx_optional_input(node, MASK) && !tsm_onnx_optional_input(node, KEY_COUNTS) &&
         tsm_onnx_integer(node, "left_window_size", -1) < 0) {
-        return x;
+        return NULL;
     }
-    tsm_value bias = tsm_apply_masks(graph, mask, tsm_full(graph, x->dtype, TSM_SHAPE(1), 0));
+    tsm_value bias = tsm_apply_masks(graph, mask, tsm_full(graph, dtype, TSM_SHAPE(1), 0));
     if (tsm_failed(graph)) return TSM_POISON;
     tsm_value best = tsm_reduce(graph, TSM_OP_MAXIMUM, bias, tsm_axis_bit(tsm_rank(bias) - 1));
-    return tsm_fill_where(graph, tsm_is_exactly(graph, best, -INFINITY), x, 0);
+    return tsm_is_exactly(graph, best, -INFINITY);
+}
+
+static tsm_value clear_rows(tsm_graph *graph, tsm_value rows, tsm_value x) {
+    return rows ? tsm_fill_where(graph, rows, x, 0) : x;
 }
 
 static bool check_caches(tsm_graph *graph, const tsm_onnx_node *node) {
@@ -87,11 +91,14 @@ static void lower_attention(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_masks mask = given_masks(graph, node, steps[RAW]);
     mask_by_position(graph, node, steps[RAW], &mask);
     steps[MASKED] = tsm_apply_masks(graph, mask, steps[CAPPED]);
-    tsm_value weights = tsm_softmax(graph, steps[MASKED], tsm_axis_bit(3));
+    tsm_value blind = find_blind_rows(graph, node, mask, query->dtype), scores = steps[MASKED];
+    /* A blind row's weights are NaN. They reach no output, but would reach the values' gradient. */
+    if (tsm_keeps_marks(graph)) scores = clear_rows(graph, blind, scores);
+    tsm_value weights = tsm_softmax(graph, scores, tsm_axis_bit(3));
     tsm_value y = tsm_weigh_values(graph, weights, values);
-    tsm_onnx_set_heads(graph, node, clear_blind_rows(graph, node, mask, y));
+    tsm_onnx_set_heads(graph, node, clear_rows(graph, blind, y));
     if (!tsm_onnx_has_output(node, 3)) return;
-    steps[WEIGHTS] = clear_blind_rows(graph, node, mask, weights);
+    steps[WEIGHTS] = clear_rows(graph, blind, weights);
     int64_t shown = tsm_onnx_bounded(graph, node, "qk_matmul_output_mode", RAW, RAW, WEIGHTS);
     tsm_onnx_set_rounded(graph, node, 3, steps[shown]);
 }

@@ -83,7 +83,7 @@ static void lower_grouped_matmul(tsm_graph *graph, tsm_onnx_node *node) {
 
 /* Clears this turn's column, with the largest pivot among the rows that are still free. Rows stay
  * where they are: each free one that the pivot's would pass on its way up changes the sign. */
-static void eliminate(tsm_repetition *loop) {
+static void eliminate(tsm_repetition *loop, double least_pivot) {
     enum { MATRICES, PRODUCTS, FREE };
     const tsm_axes down = tsm_axis_bit(1);
     tsm_graph *body = loop->body;
@@ -94,6 +94,10 @@ static void eliminate(tsm_repetition *loop) {
     tsm_value chosen = tsm_find_peak(body, TSM_OP_MAXIMUM, sizes, 1, false);
     tsm_value is_other = tsm_not(body, tsm_equal(body, rows, chosen));
     tsm_value pivot = tsm_sum(body, tsm_fill_where(body, is_other, column, 0), down);
+    if (least_pivot != 0) {
+        tsm_value raised = tsm_plus(body, pivot, least_pivot);
+        pivot = tsm_select(body, tsm_is_exactly(body, pivot, 0), raised, pivot);
+    }
     tsm_value row = tsm_sum(body, tsm_fill_where(body, is_other, a, 0), down);
     tsm_value factors = tsm_divide(body, column, pivot);
     factors = tsm_fill_where(body, tsm_is_exactly(body, pivot, 0), factors, 0);
@@ -106,7 +110,21 @@ static void eliminate(tsm_repetition *loop) {
     loop->states[FREE] = tsm_and(body, is_free, is_other);
 }
 
-/* Gaussian elimination, in float64 so that no product on the way overflows a narrower type. */
+/* Gaussian elimination, on float64[count, size, size]. */
+static tsm_value multiply_pivots(tsm_graph *graph, tsm_value x, double least_pivot) {
+    int64_t count = tsm_extent(x, 0), size = tsm_extent(x, 1);
+    tsm_repetition loop = {{x}};
+    loop.states[1] = tsm_full(graph, TSM_FLOAT64, TSM_SHAPE(count, 1, 1), 1);
+    loop.states[2] = tsm_full(graph, TSM_BOOL, TSM_SHAPE(count, size, 1), true);
+    if (x->count && tsm_open_loop(graph, &loop)) {
+        eliminate(&loop, least_pivot);
+        tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, size));
+    }
+    return loop.states[1];
+}
+
+/* In float64, so that no product on the way overflows a narrower type. A singular matrix has a
+ * gradient too, which a pivot of 0 would lose; that of a matrix right beside it serves. */
 static void lower_determinant(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_FLOAT);
     int64_t size = tsm_extent(x, -1);
@@ -116,15 +134,11 @@ static void lower_determinant(tsm_graph *graph, tsm_onnx_node *node) {
     }
     tsm_shape batch = tsm_shape_of(tsm_rank(x) - 2, x->shape->extents);
     int64_t count = tsm_shape_product(&batch, 0, batch.rank);
-    x = tsm_cast(graph, x, TSM_FLOAT64);
-    tsm_repetition loop = {{tsm_reshape(graph, x, TSM_SHAPE(count, size, size))}};
-    loop.states[1] = tsm_full(graph, TSM_FLOAT64, TSM_SHAPE(count, 1, 1), 1);
-    loop.states[2] = tsm_full(graph, TSM_BOOL, TSM_SHAPE(count, size, 1), true);
-    if (x->count && tsm_open_loop(graph, &loop)) {
-        eliminate(&loop);
-        tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, size));
-    }
-    tsm_onnx_set_rounded(graph, node, 0, tsm_reshape(graph, loop.states[1], &batch));
+    x = tsm_reshape(graph, tsm_cast(graph, x, TSM_FLOAT64), TSM_SHAPE(count, size, size));
+    tsm_value y = multiply_pivots(graph, x, 0);
+    if (tsm_keeps_marks(graph))
+        y = tsm_with_gradient_of(graph, y, multiply_pivots(graph, x, 0x1p-200));
+    tsm_onnx_set_rounded(graph, node, 0, tsm_reshape(graph, y, &batch));
 }
 
 const tsm_operator tsm_product_operators[] = {

@@ -46,8 +46,9 @@ static tsm_value quantize(tsm_graph *graph, tsm_value steps, tsm_value zero, tsm
         shift = tsm_broadcast(graph, shift, y->shape);
         if (!is_absent(shift)) y = tsm_add(graph, y, shift);
     }
-    if (tsm_dtype_is(dtype, TSM_SMALL_INTEGER)) return tsm_saturate_small(graph, y, dtype);
-    return tsm_convert(graph, y, dtype, rounding);
+    y = tsm_dtype_is(dtype, TSM_SMALL_INTEGER) ? tsm_saturate_small(graph, y, dtype)
+                                               : tsm_convert(graph, y, dtype, rounding);
+    return tsm_without_gradient(graph, y, steps);
 }
 
 tsm_value tsm_quantize_steps(tsm_graph *graph, tsm_value steps, tsm_value zero, tsm_dtype dtype) {

@@ -54,7 +54,8 @@ static tsm_value decode_float(tsm_graph *graph, tsm_value x) {
     }
     tsm_value table = tsm_literal(graph, TSM_BFLOAT16, TSM_SHAPE(1 << bits), values);
     tsm_value codes = low_bits(graph, tsm_bitcast(graph, x, TSM_UINT8), bits);
-    return tsm_gather(graph, table, tsm_cast(graph, codes, TSM_INT64), 0);
+    tsm_value y = tsm_gather(graph, table, tsm_cast(graph, codes, TSM_INT64), 0);
+    return tsm_without_gradient(graph, y, x);
 }
 
 tsm_value tsm_decode(tsm_graph *graph, tsm_value x) {

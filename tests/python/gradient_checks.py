@@ -56,8 +56,9 @@ def is_real(array):
     return isinstance(array, np.ndarray) and array.dtype == np.float64
 
 
-def check_gradients(model, feeds, *, xs=None, ys=None, order=2, recompute=0):
+def check_gradients(model, feeds, *, xs=None, ys=None, order=2, recompute=0, coarseness=1):
     """Compares the slope along a random direction of each x, and then that of the gradients."""
+    step, tolerance = coarseness * STEP, coarseness * TOLERANCE
     generator = np.random.default_rng(order)
     session = tensmith.Session(model, compile="never")
     xs = xs or [name for name, array in feeds.items() if is_real(array)]
@@ -73,12 +74,20 @@ def check_gradients(model, feeds, *, xs=None, ys=None, order=2, recompute=0):
     for x, gradient in zip(xs, found.values(), strict=True):
         assert (gradient.dtype, gradient.shape) == (feeds[x].dtype, feeds[x].shape)
         direction = generator.uniform(-1, 1, gradient.shape)
-        above, below = objective(x, STEP * direction), objective(x, -STEP * direction)
-        slopes = (above - below) / (2 * STEP)
+        above, below = objective(x, step * direction), objective(x, -step * direction)
+        slopes = (above - below) / (2 * step)
         actual = np.sum(gradient * direction)
-        margin = TOLERANCE * (np.linalg.norm(slopes) + 1e-3 * np.linalg.norm(above)) + 1e-9
+        margin = tolerance * (np.linalg.norm(slopes) + 1e-3 * np.linalg.norm(above)) + 1e-9
         assert abs(actual - slopes.sum()) <= margin, (
             f"with {order} orders to go, the slope along {x} is {slopes.sum()}, not {actual}"
         )
     if order > 1:
-        check_gradients(extended, feeds, xs=xs, ys=names, order=order - 1, recompute=recompute)
+        check_gradients(
+            extended,
+            feeds,
+            xs=xs,
+            ys=names,
+            order=order - 1,
+            recompute=recompute,
+            coarseness=coarseness,
+        )
