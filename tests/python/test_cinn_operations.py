@@ -525,3 +525,80 @@ def test_softmax_and_dropout(dtype):
     check(run("softmax", x, axes=[0, 1]), weights / weights.sum((0, 1)), dtype)
     check(run("dropout_infer", x, dropout_prob=0.25), wide(x) * 0.75, dtype)
     check(run("dropout_infer", x, 0.25, dropout_implementation="upscale_in_train"), x)
+
+
+# ---- Gradients ----
+
+
+@pytest.mark.parametrize("dtype", ["float16", *REALS])
+def test_relu_grad(dtype):
+    dout, x = values((3, 5), dtype, salt=1), np.round(values((3, 5), dtype, -2, 2))
+    check(run("relu_grad", dout, x), np.where(x > 0, dout, 0))
+
+
+@pytest.mark.parametrize(("shape", "axis", "summed"), [((3,), 1, (0, 2)), ((3, 1), -1, (0, 2))])
+def test_elementwise_add_grad(shape, axis, summed):
+    dout = values((2, 3, 4), salt=1)
+    dx, dy = run("elementwise_add_grad", dout, values((2, 3, 4)), values(shape), axis=axis)
+    check(dx, dout)
+    check(dy, wide(dout).sum(summed).reshape(shape), "float32", scale=5)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_batch_norm_grad_uses_the_saved_statistics(layout):
+    dy, x = (values((3, 4, 2, 5), "float64", salt=salt) for salt in (1, 2))
+    scale, mean, variance = (values((4,), "float64", 1, 2, salt) for salt in (3, 4, 5))
+    order = (0, 1, 2, 3) if layout == "NCHW" else (0, 2, 3, 1)
+    images = dy.transpose(order), x.transpose(order)
+    found = run("batch_norm_grad", *images, scale, mean, variance, 0.1, layout)
+    inverse = (variance[:, None, None] + 0.1) ** -0.5
+    standard = (x - mean[:, None, None]) * inverse
+    dscale, dbias = (dy * standard).sum((0, 2, 3)), dy.sum((0, 2, 3))
+    dx = dy - (dbias[:, None, None] + standard * dscale[:, None, None]) / 30
+    dx *= scale[:, None, None] * inverse
+    for array, expected in zip(found, [dx.transpose(order), dscale, dbias], strict=True):
+        check(array, expected, scale=100)
+
+
+def assert_adjoint(forward, x, dy, dx):
+    """For a function that is linear near `x`, and so is its own derivative there."""
+    assert dx.shape == x.shape
+    change = 1e-5 * values(x.shape, "float64", salt=9)
+    moved = forward(x + change) - forward(x)
+    np.testing.assert_allclose(np.vdot(dx, change), np.vdot(dy, moved), rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": [2, 1], "padding": [1, 0], "ceil_mode": True},
+        {"data_format": "NHWC", "exclusive": False, "padding": [1, 1]},
+        {"adaptive": True},
+        {"global_pooling": True},
+    ],
+)
+def test_pool2d_grad(kind, options):
+    def pool(x):
+        return run("pool2d", x, kind, [3, 2], **options)
+
+    x = values((2, 4, 7, 5), "float64")
+    y = pool(x)
+    dy = values(y.shape, "float64", salt=1)
+    assert_adjoint(pool, x, dy, run("pool2d_grad", x, y, dy, kind, [3, 2], **options))
+
+
+@pytest.mark.parametrize(
+    ("layout", "image", "kernel"),
+    [("NCHW", (2, 4, 8, 5), (6, 2, 3, 2)), ("NHWC", (2, 8, 5, 4), (6, 3, 3, 2))],
+)
+def test_conv_backwards(layout, image, kernel):
+    conv = functools.partial(
+        run, "conv", strides=[2, 1], paddings=[1, 0], groups=2, data_format=layout
+    )
+    x, w = values(image, "float64"), values(kernel, "float64")
+    dy = values(conv(x, w).shape, "float64", salt=1)
+    dx = conv(w, dy, conv_type="backward_data", output_shape=image)
+    dw = conv(x, dy, conv_type="backward_filter", output_shape=kernel)
+    assert_adjoint(lambda x: conv(x, w), x, dy, dx)
+    assert_adjoint(lambda w: conv(x, w), w, dy, dw)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tensmith._convert import is_float
 from tensmith.errors import ArgumentError
-from tensmith.tensor import Tensor, apply
+from tensmith.tensor import Tensor, apply, apply_several
 
 Operations: TypeAlias = dict[str, Callable[..., Any]]
 Integers: TypeAlias = int | Sequence[int]
@@ -80,3 +80,12 @@ def as_real(x: Tensor) -> Tensor:
 
 def where(condition: Tensor, if_true: Tensor | float, if_false: Tensor) -> Tensor:
     return apply("Where", condition, Tensor(if_true, if_false.dtype), if_false)
+
+
+def gradients(function: Callable[..., Tensor], dy: Tensor, *xs: Tensor) -> list[Tensor]:
+    """The gradient of each argument of `function`, even where two are the same tensor."""
+    arguments = [apply("Identity", as_real(x)) for x in xs]
+    y = function(*arguments)
+    require(dy.shape == y.shape, f"the gradient is {dy.shape}, but the result would be {y.shape}")
+    found = apply_several("ai.tensmith:Gradient", len(xs), y, dy.astype(y.dtype), *arguments)
+    return [dx.astype(x.dtype) for dx, x in zip(found, xs, strict=True)]

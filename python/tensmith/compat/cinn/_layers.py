@@ -11,13 +11,13 @@ from tensmith.compat.cinn._formulas import (
     at_least_1d,
     by_name,
     choice,
+    gradients,
     integers,
     move_axis,
     require,
     reshape_exactly,
     where,
 )
-from tensmith.errors import UnsupportedError
 from tensmith.tensor import Attribute, Tensor, apply
 
 
@@ -102,10 +102,17 @@ def conv(
     padding_algorithm: str = "EXPLICIT",
     output_shape: Sequence[int] = (),
 ) -> Tensor:
-    kinds = ["forward", "backward_data", "backward_filter"]
-    if choice("conv_type", conv_type, kinds) != "forward":
-        raise UnsupportedError(f'tensmith does not offer conv with conv_type="{conv_type}"')
-    return conv2d(x, w, strides, paddings, dilations, groups, data_format, padding_algorithm)
+    """Backwards, `x` is the weights or the images, `w` is the result's gradient, and the gradient
+    of the other of those two has `output_shape`."""
+    options = strides, paddings, dilations, groups, data_format, padding_algorithm
+    if choice("conv_type", conv_type, ["forward", "backward_data", "backward_filter"]) == "forward":
+        return conv2d(x, w, *options)
+    require(len(output_shape) == 4, f"output_shape is {output_shape}, but it must have 4 extents")
+    # A product's gradient does not depend on the factor that it is for, so any value will do.
+    unknown = apply("Expand", apply("ReduceSum", w, keepdims=0), integers(output_shape))
+    if conv_type == "backward_data":
+        return gradients(lambda images: conv2d(images, as_real(x), *options), w, unknown)[0]
+    return gradients(lambda weights: conv2d(as_real(x), weights, *options), w, unknown)[0]
 
 
 # ---- Pooling and resizing ----
@@ -168,6 +175,11 @@ def resize(x: Tensor, out_shape: Sequence[int], mode: str = "bilinear") -> Tenso
 # ---- The rest ----
 
 
+def channel_axis(x: Tensor, layout: str) -> int:
+    require(x.ndim >= 2, f"x is {x.shape}, but it must have a batch axis and a channel axis")
+    return x.ndim - 1 if _is_channels_last(layout) else 1
+
+
 def batchnorm(
     x: Tensor,
     scale: Tensor,
@@ -180,8 +192,7 @@ def batchnorm(
     is_test: bool = True,
 ) -> list[Tensor]:
     """The variance that training saves and averages is the batch's own, with no correction."""
-    require(x.ndim >= 2, f"x is {x.shape}, but it must have a batch axis and a channel axis")
-    channel = x.ndim - 1 if _is_channels_last(data_layout) else 1
+    channel = channel_axis(x, data_layout)
     others = integers([axis for axis in range(x.ndim) if axis != channel])
     wide, shape = as_real(x), [x.shape[channel]] + [1] * (x.ndim - 1 - channel)
     factor, term, center, spread = (

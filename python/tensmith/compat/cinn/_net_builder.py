@@ -1,20 +1,18 @@
 """NetBuilder. Its operations are functions on recorded Tensors, which become methods here."""
 
-import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from tensmith.compat import MissingNameError
-from tensmith.compat.cinn import _arithmetic, _creation, _layers, _movement
+from tensmith.compat.cinn import _arithmetic, _creation, _gradients, _layers, _movement
 from tensmith.compat.cinn._program import Placeholder, Program, Variable
 from tensmith.compat.cinn.common import Type
-from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.errors import ArgumentError
 from tensmith.tensor import Tensor
 
 # Where an instruction is not named after its method.
 _OP_TYPES = {"add": "elementwise_add", "multiply": "elementwise_mul", "flip": "reverse"}
-_GRADIENTS = "relu_grad", "elementwise_add_grad", "pool2d_grad", "batch_norm_grad"
 
 
 class NetBuilder:
@@ -74,12 +72,6 @@ def _as_method(name: str, operation: Callable[..., Any], *, creates: bool) -> Ca
     return method
 
 
-def _refuse_gradient(name: str, *arguments: object, **options: object) -> NoReturn:
-    raise UnsupportedError(f"tensmith does not offer NetBuilder.{name}")
-
-
-for _module in _arithmetic, _creation, _layers, _movement:
+for _module in _arithmetic, _creation, _gradients, _layers, _movement:
     for _name, _operation in _module.OPERATIONS.items():
         setattr(NetBuilder, _name, _as_method(_name, _operation, creates=_module is _creation))
-for _name in _GRADIENTS:
-    setattr(NetBuilder, _name, functools.partial(_refuse_gradient, _name))
