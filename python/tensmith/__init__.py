@@ -4,7 +4,7 @@
 >>> outputs = session.run({"x": x})
 """
 
-from tensmith import _core, compat, random
+from tensmith import _core, compat, jit, random
 from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
@@ -19,6 +19,7 @@ from tensmith.errors import (
     UnsupportedError,
 )
 from tensmith.exporter import export
+from tensmith.jit import explain
 from tensmith.model import Model
 from tensmith.session import (
     ContainerInfo,
@@ -51,8 +52,10 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "compat",
+    "explain",
     "export",
     "instruction_sets",
+    "jit",
     "operators",
     "random",
 ]

@@ -1,5 +1,6 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
+from types import FunctionType
 from typing import Any, Self, TypeAlias, final
 
 import numpy as np
@@ -101,3 +102,29 @@ class Session:
     def set_seed(self, seed: int, /) -> None: ...
     def get_variable(self, name: str, /) -> NDArray[Any]: ...
     def set_variable(self, name: str, value: object, dtype: np.dtype[Any], /) -> None: ...
+
+@final
+class Translation:
+    """Flat records that guard and run a piece of a function: see tensmith/jit/records.py."""
+
+    def __new__(
+        cls, rows: tuple[Any, ...], commit: int, ending: int, exit: object, missing: object, /
+    ) -> Translation: ...
+    @property
+    def exit(self) -> Any: ...
+    @staticmethod
+    def run_first(
+        translations: list[Translation], function: FunctionType, state: tuple[Any, ...], /
+    ) -> tuple[Translation | None, Any]: ...
+    def first_failure(self, function: FunctionType, state: tuple[Any, ...], /) -> int: ...
+
+@final
+class Jitted:
+    """What tensmith.jit makes of a function."""
+
+    def __new__(
+        cls, function: FunctionType, locate: Callable[[FunctionType], tuple[object, ...]], /
+    ) -> Jitted: ...
+    @property
+    def _function(self) -> FunctionType: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...

@@ -121,6 +121,11 @@ void *tsm_py_borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_byt
 /* Reads a tuple of str or None into such memory. It borrows their text. */
 bool tsm_py_to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count);
 
+/* ---- translation.c and jitted.c ------------------------------------------------------------- */
+
+extern PyTypeObject tsm_py_translation_type;
+extern PyTypeObject tsm_py_jitted_type;
+
 /* ---- session.c and run.c -------------------------------------------------------------------- */
 
 /* Immutable once made, and closed only by its last reference, so calls need no lock. */

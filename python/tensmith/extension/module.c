@@ -46,8 +46,13 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyTypeObject *const types[] = {&tsm_py_memory_type, &tsm_py_model_type, &tsm_py_builder_type,
-                                      &tsm_py_session_type, NULL};
+static PyTypeObject *const types[] = {&tsm_py_memory_type,
+                                      &tsm_py_model_type,
+                                      &tsm_py_builder_type,
+                                      &tsm_py_session_type,
+                                      &tsm_py_translation_type,
+                                      &tsm_py_jitted_type,
+                                      NULL};
 
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,

@@ -1,0 +1,151 @@
+"""Decides what becomes of a loop. In order of preference:
+
+- a short one is unrolled;
+- a long one over a range is recorded once, as one loop in the graph;
+- any other is unrolled as far as the limits allow;
+- failing that, its body is a translation of its own that runs on each turn;
+- but if a turn saves less than that would cost, CPython runs the whole loop.
+"""
+
+from tensmith.jit import policy
+from tensmith.jit.routine import Loop
+from tensmith.jit.symbolic import arrays, attributes, folding, interpreter, iteration
+from tensmith.jit.symbolic.context import Break, Context, Raised
+from tensmith.jit.symbolic.frames import Frame, Turns
+from tensmith.jit.symbolic.values import MISSING, Array, Constant, Value
+from tensmith.jit.trace import Decline
+
+
+class LongLoop(Break):
+    """A loop cannot be unrolled any further."""
+
+    def __init__(self, frame: Frame, loop: Loop, second_turn: int, is_cheap: bool) -> None:
+        super().__init__(
+            "a turn of this loop does too little array work to gain from compiling"
+            if is_cheap
+            else "this loop is too long to unroll, so its body is compiled on its own"
+        )
+        self.loop, self.is_cheap = loop, is_cheap
+        self.second_turn = second_turn  # The clock just before that.
+        if frame.is_users:
+            self.location = frame.routine.location(loop.header)
+
+
+def go_round(context: Context, frame: Frame) -> None:
+    """Called on each jump back to a loop's header."""
+    loop = frame.routine.loops[frame.pc]
+    for inner in [header for header in frame.turns if header in loop.body and header != frame.pc]:
+        del frame.turns[inner]
+    turns = frame.turns.get(loop.header)
+    if turns is None:
+        frame.turns[loop.header] = Turns(context)
+        return
+    turns.count += 1
+    limits, trace = context.limits, context.trace
+    operations = trace.operations - turns.operations
+    gain = policy.gain(operations, trace.elements - turns.elements)
+    is_large = operations > limits.unrolled_operations or (
+        context.clock - turns.clock > limits.idle_steps * (4 if gain else 1)
+    )
+    # Layers and lists of weights make loops that are large, but do not have many turns.
+    is_long = turns.count > (8 if gain else 2) * limits.short_loop
+    if loop.header in frame.not_unrolled or (is_large and is_long):
+        is_cheap = gain < turns.count * policy.BREAK_COST
+        raise LongLoop(frame, loop, turns.clock, is_cheap)
+
+
+def record_whole(context: Context, frame: Frame) -> bool:
+    """At the header of a `for`: record all its turns as one loop, if it is long and that works."""
+    counter, loop = frame.stack[-1], frame.routine.loops.get(frame.pc - 1)
+    if not isinstance(counter, iteration.Counting) or counter.has_begun or loop is None:
+        return False
+    frame.not_unrolled.discard(loop.header)
+    count = _turn_count(context, counter)
+    is_fixed = all(isinstance(x, Constant) and not x.varies for x in (counter.start, counter.stop))
+    is_short = count is not None and count <= context.limits.short_loop
+    if is_short and (is_fixed or context.is_patient):
+        return False
+    before, moment = frame.snapshot(), context.now()
+    trace, frozen_before = context.trace, context.frozen_before
+    operations, elements = trace.operations, trace.elements
+    context.frozen_before = context.clock
+    try:
+        is_scalar = _record(context, frame, loop, counter)
+    except LongLoop as inner:
+        is_scalar = inner.is_cheap and trace.operations - operations == trace.elements - elements
+    except (Break, Decline, Raised):
+        is_scalar = False
+    else:
+        if not is_scalar:
+            return True
+    finally:
+        context.frozen_before = frozen_before
+    context.roll_back(moment, keep_guards=False)
+    frame.restore(before)
+    is_many = count is None or count > 16 * context.limits.short_loop
+    if is_scalar and is_many:
+        raise LongLoop(frame, loop, context.clock, is_cheap=True)
+    if count is not None and is_many and not context.needs_one_graph:
+        frame.not_unrolled.add(loop.header)
+    return False
+
+
+def _turn_count(context: Context, counter: iteration.Counting) -> int | None:
+    """As it is on this call. Only choices that are always safe depend on it, so it has no guard."""
+    moment = context.now()
+    try:
+        ends = [folding.reveal(context, end) for end in (counter.start, counter.stop)]
+        return len(range(ends[0], ends[1], counter.step))
+    except (Break, OverflowError):
+        return None
+    finally:
+        context.roll_back(moment, keep_guards=False)
+
+
+def _record(context: Context, frame: Frame, loop: Loop, counter: iteration.Counting) -> bool:
+    """Gives True, having left the loop unfinished, if all its work is on scalars."""
+    routine, trace = frame.routine, context.trace
+    written = sorted(routine.written_in(loop))
+    carried = [index for index in written if routine.is_live(index, loop.header)]
+    carried = [index for index in carried if not _is_only_set_aside(frame, loop, index)]
+    first = [_state(context, frame.variable(context, index)) for index in carried]
+    start, stop = (arrays.to_nest(context, end) for end in (counter.start, counter.stop))
+    recording = trace.begin_loop(start, stop, counter.step, first)
+    for index, initial, state in zip(carried, first, recording.states, strict=True):
+        frame.variables[index] = MISSING if initial is None else Array(state)
+    frame.stack.append(Array(recording.index))
+
+    operations, elements = trace.operations, trace.elements
+    if interpreter.run(context, frame, within=loop) is not None:
+        raise Break("the loop may return")
+    is_scalar = not policy.gain(trace.operations - operations, trace.elements - elements)
+    if is_scalar and not context.needs_one_graph:
+        return True
+
+    last = [_state(context, frame.variable(context, index)) for index in carried]
+    if any(state is None for state in last):
+        raise Break("a variable is unbound at the end of a turn")
+    finals = trace.end_loop(recording, last)
+    for index in written:
+        if not routine.is_live(index, loop.header):
+            frame.variables[index] = MISSING
+    for index, final in zip(carried, finals, strict=True):
+        frame.variables[index] = arrays.from_nest(context, final)
+    return False
+
+
+def _is_only_set_aside(frame: Frame, loop: Loop, index: int) -> bool:
+    """Whether it is a comprehension's variable, which is put back as it was found."""
+    steps = (frame.routine.steps[pc] for pc in loop.body)
+    is_set_aside = any(
+        x.name == "LOAD_FAST_AND_CLEAR" and x.operations[0][1] == index for x in steps
+    )
+    return is_set_aside and frame.variables[index] is MISSING
+
+
+def _state(context: Context, value: Value) -> object:
+    if value is MISSING:
+        return None
+    if not isinstance(value, Array) and not arrays.is_number(value.example):
+        raise Break(f"a {attributes.type_of(context, value).__name__} is carried round the loop")
+    return arrays.to_nest(context, value)
