@@ -372,7 +372,8 @@ typedef struct {
     const tsm_variable *variables;
     size_t variable_count;
     tsm_watcher watcher;
-    uint64_t seed; /* As for tsm_session_set_seed(). */
+    uint64_t seed;               /* As for tsm_session_set_seed(). */
+    size_t kept_workspace_bytes; /* The most working memory that outlasts a run. 0: no limit. */
 } tsm_options;
 
 #define TSM_OPTIONS_INIT \

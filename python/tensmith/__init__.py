@@ -4,17 +4,20 @@
 >>> outputs = session.run({"x": x})
 """
 
-from tensmith import _core, compat, jit, random
+from tensmith import _core, compat, jit, nn, random
 from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
     CancelledError,
     Error,
     FileError,
+    GradientError,
+    IndexingError,
     InputError,
     MissingFileError,
     ModelError,
     NotFiniteError,
+    OperandError,
     OutOfMemoryError,
     UnsupportedError,
 )
@@ -29,7 +32,7 @@ from tensmith.session import (
     instruction_sets,
     operators,
 )
-from tensmith.tensor import Tensor
+from tensmith.tensor import Tensor, no_grad
 
 __version__ = _core.version
 
@@ -40,11 +43,14 @@ __all__ = [
     "ContainerInfo",
     "Error",
     "FileError",
+    "GradientError",
+    "IndexingError",
     "InputError",
     "MissingFileError",
     "Model",
     "ModelError",
     "NotFiniteError",
+    "OperandError",
     "OutOfMemoryError",
     "Session",
     "Statistics",
@@ -56,6 +62,8 @@ __all__ = [
     "export",
     "instruction_sets",
     "jit",
+    "nn",
+    "no_grad",
     "operators",
     "random",
 ]

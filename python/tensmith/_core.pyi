@@ -1,4 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from os import PathLike
 from types import FunctionType
 from typing import Any, Self, TypeAlias, final
@@ -6,17 +7,22 @@ from typing import Any, Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from tensmith.recording import Recording
+
 _Path: TypeAlias = str | PathLike[str]
 _Shape: TypeAlias = tuple[int | str | None, ...] | None
 _Info: TypeAlias = tuple[str, np.dtype[Any] | None, _Shape]
 _Tensors: TypeAlias = tuple[tuple[str, object, np.dtype[Any] | None], ...]
 
 version: str
+programs: dict[bytes, Program]
+active_recording: ContextVar[Recording | None]
 
 def operators() -> list[tuple[str, int]]: ...
 def instruction_sets() -> list[tuple[str, bool]]: ...  # In tsm_isa's order; which can run.
 def describe_cache() -> dict[str, Any]: ...
 def clear_cache() -> None: ...
+def label_bfloat16(capsule: object, /) -> bool: ...
 def relabel_bfloat16(capsule: object, /) -> bool: ...
 
 @final
@@ -84,6 +90,7 @@ class Session:
         isa: int,
         engine: int,
         variables: tuple[tuple[str, str | None], ...],
+        kept_workspace_bytes: int = 0,
     ) -> Self: ...
     def run(
         self,
@@ -128,3 +135,34 @@ class Jitted:
     @property
     def _function(self) -> FunctionType: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+class Tensor:
+    _value: Any  # A dense ndarray, or a recording.Recorded.
+    _requires_grad: bool
+
+class Program:
+    def __init__(
+        self,
+        session: Session,
+        outputs: tuple[str, ...] | None,
+        packing: type | None,
+        draw_seed: Callable[[], int] | None,
+        /,
+    ) -> None: ...
+    def __call__(self, *inputs: object) -> Any: ...
+    def replay(self, inputs: tuple[object, ...], seed: int | None, /) -> Any: ...
+    @property
+    def last_used(self) -> int: ...
+
+@final
+class Operation:
+    def __new__(
+        cls,
+        definition: object,
+        operand_names: frozenset[str],
+        operand_positions: int,
+        is_operator: bool,
+        overwrites: bool,
+        /,
+    ) -> Self: ...
+    def __call__(self, *arguments: Any, **options: Any) -> Any: ...

@@ -33,6 +33,18 @@ class NotFiniteError(Error, FloatingPointError):
     """A training step met a loss or a gradient that is NaN or infinite, and changed nothing."""
 
 
+class OperandError(Error, TypeError):
+    """An operation on Tensors cannot take an argument of this type."""
+
+
+class IndexingError(InputError, IndexError):
+    """A subscript does not fit its Tensor."""
+
+
+class GradientError(Error, RuntimeError):
+    """The tape cannot give this gradient."""
+
+
 class CancelledError(Error):
     """Session.cancel() stopped the run. The session is still usable."""
 

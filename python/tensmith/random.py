@@ -1,57 +1,88 @@
 """Random Tensors. Those that are computed at once share one generator; recorded ones draw from the
 session that runs them."""
 
-import random
-import threading
-from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from tensmith._convert import is_float
-from tensmith.errors import ArgumentError
-from tensmith.tensor import DEFAULT_FLOAT, Operand, Tensor, apply, as_dtype, run, session_for
-
-_seeds = random.Random()  # One for each draw.
-_lock = threading.Lock()  # Seeding a shared session and running it must be one step.
+from tensmith._convert import DType
+from tensmith.tensor import Tensor, program
+from tensmith.tensor.elementwise import cast
+from tensmith.tensor.operation import Operand, apply, integers, operation, require
+from tensmith.tensor.shapes import Shape
+from tensmith.tensor.types import FLOAT64, FLOATS, INT64, or_default
 
 
 def seed(seed: int) -> None:
     """Make the draws that follow reproducible. Until then they differ in each process."""
-    _seeds.seed(int(seed))
+    program.seeds.seed(int(seed))
+
+
+def get_state() -> tuple[Any, ...]:
+    """The generator's state, for set_state()."""
+    return program.seeds.getstate()
+
+
+def set_state(state: tuple[Any, ...]) -> None:
+    program.seeds.setstate(state)
 
 
 def normal(
-    shape: Sequence[int],
+    shape: Shape,
     mean: Operand = 0.0,
     std: Operand = 1.0,
-    dtype: DTypeLike = DEFAULT_FLOAT,
+    dtype: DTypeLike | None = None,
     *,
     seed: int | None = None,
 ) -> Tensor:
     """Normal draws. `mean` and `std` broadcast to `shape`. `seed` is for this operation alone."""
-    if not is_float(as_dtype(dtype)):
-        raise ArgumentError(f"the type is {as_dtype(dtype)}, but normal draws are floats")
-    return _draw("ai.tensmith:Normal", shape, Tensor(mean, dtype), Tensor(std, dtype), seed)
+    chosen = or_default(dtype)
+    require(chosen in FLOATS, f"the type is {chosen}, but normal draws are floats")
+    return _draw("ai.tensmith:Normal", shape, mean, std, chosen, _as_int64(seed))
 
 
 def uniform(
-    shape: Sequence[int],
+    shape: Shape,
     low: Operand = 0.0,
     high: Operand = 1.0,
-    dtype: DTypeLike = DEFAULT_FLOAT,
+    dtype: DTypeLike | None = None,
     *,
     seed: int | None = None,
 ) -> Tensor:
     """Floats or integers in [low, high), or `low` where they are equal. Otherwise as normal()."""
-    return _draw("ai.tensmith:Uniform", shape, Tensor(low, dtype), Tensor(high, dtype), seed)
+    return _draw("ai.tensmith:Uniform", shape, low, high, or_default(dtype), _as_int64(seed))
 
 
-def _draw(operator: str, shape: Sequence[int], a: Tensor, b: Tensor, seed: int | None) -> Tensor:
-    extents = np.array(shape, np.int64)
-    if a.is_recorded or b.is_recorded:
-        return apply(operator, extents, a, b, **({} if seed is None else {"seed": seed}))
-    with _lock:
-        session = session_for(operator, 1, (extents.dtype, a.dtype, b.dtype), ())
-        session.set_seed(_seeds.getrandbits(64) if seed is None else int(seed) % 2**64)
-        return run(session, [extents, np.asarray(a), np.asarray(b)])[0]
+def _as_int64(seed: int | None) -> int | None:
+    return None if seed is None else (int(seed) + 2**63) % 2**64 - 2**63
+
+
+@operation("a", "b")
+def _draw(operator: str, shape: Shape, a: Any, b: Any, dtype: DType, seed: int | None) -> Tensor:
+    options = {} if seed is None else {"seed": seed}
+    return apply(operator, integers(shape), cast(a, dtype), cast(b, dtype), **options)
+
+
+@operation("x")
+def bernoulli(x: Tensor) -> Tensor:
+    """1 with the chance `x`, and otherwise 0."""
+    return apply("Bernoulli", x.detach())
+
+
+@operation()
+def permutation(n: int, dtype: DTypeLike = "int64") -> Tensor:
+    """0 to n - 1, in a random order."""
+    return cast(uniform([n], dtype=FLOAT64).argsort(), dtype)
+
+
+@operation("x")
+def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False) -> Tensor:
+    """Positions on the last axis of `x`, drawn with chances in proportion to its elements."""
+    require(x.ndim in (1, 2), f"the chances must have 1 or 2 axes, not {x.ndim}")
+    logits = cast(x.detach(), FLOAT64).log()
+    if not replacement:  # The largest of the logits with Gumbel's noise are such a draw.
+        noise = -(-uniform(x.shape, dtype=FLOAT64).log()).log()
+        return (logits + noise).topk(num_samples)[1]
+    rows = logits.reshape([-1, x.shape[-1]])
+    drawn = cast(apply("Multinomial", rows, sample_size=num_samples), INT64)
+    return drawn if x.ndim == 2 else drawn.reshape([-1])

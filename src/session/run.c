@@ -29,6 +29,11 @@ tsm_runner *tsm_take_runner(tsm_session *session, tsm_run_context *context, tsm_
 
 void tsm_return_runner(tsm_runner *runner) {
     tsm_session *session = runner->session;
+    if (session->kept_workspace_bytes && runner->workspace_bytes > session->kept_workspace_bytes) {
+        tsm_free(runner->workspace);
+        runner->workspace = NULL;
+        runner->workspace_bytes = 0;
+    }
     pthread_mutex_lock(&session->cache_lock);
     runner->next = session->idle_runners;
     session->idle_runners = runner;

@@ -68,6 +68,7 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
         .planning_lock = PTHREAD_MUTEX_INITIALIZER,
         .cache_lock = PTHREAD_MUTEX_INITIALIZER,
         .seed = chosen.seed,
+        .kept_workspace_bytes = chosen.kept_workspace_bytes,
     };
     status = open_program(fresh, &chosen, error);
     if (status == TSM_OK) {

@@ -35,6 +35,7 @@ struct tsm_session {
     tsm_engine engine;
     size_t capacity;
     tsm_watcher watcher;
+    size_t kept_workspace_bytes; /* By each idle runner. 0: no limit. */
     atomic_uint cancellations;
 
     pthread_mutex_t variables_lock;

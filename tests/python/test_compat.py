@@ -64,7 +64,7 @@ def test_what_is_not_offered_says_so(python):
         import cinn.frontend, paddle, tensmith.compat.cinn.frontend as own
         assert cinn.frontend is own and not hasattr(paddle, "real") and cinn.Bool().is_bool()
         for statement in [
-            "paddle.fft", "cinn.common.Complex", "import cinn.poly", "import paddle.vision.models",
+            "paddle.fft", "cinn.common.Complex", "import cinn.poly", "import paddle.text.datasets",
             "from paddle import static", "from cinn.frontend import Nothing",
         ]:
             try:
@@ -73,6 +73,6 @@ def test_what_is_not_offered_says_so(python):
                 print(isinstance(error, ImportError), error)"""
     result = python(script, "script.py")
     assert result.stdout.replace("tensmith does not offer ", "").splitlines() == [
-        *("False paddle.fft", "False cinn.common.Complex", "True cinn.poly", "True paddle.vision"),
+        *("False paddle.fft", "False cinn.common.Complex", "True cinn.poly", "True paddle.text"),
         *("True paddle.static", "True cinn.frontend.Nothing"),
     ], result.stderr

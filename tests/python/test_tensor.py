@@ -35,7 +35,7 @@ def test_operators_compute_and_record_alike(name, dtype):
     assert_holds(function(a, Tensor(b)), function(a, b))
     builder = tensmith.Builder()
     y = function(Tensor.of(builder, builder.input("a", dtype, ["rows", 3])), b)
-    assert (y.dtype, y.shape) == (function(a, b).dtype, [-1, *function(a, b).shape[1:]])
+    assert (y.dtype, y.static_shape) == (function(a, b).dtype, (None, *function(a, b).shape[1:]))
     builder.output(y.name_in(builder))
     (found,) = tensmith.Session(builder.finish()).run({"a": a}).values()
     np.testing.assert_array_equal(found, function(a, b), strict=True)

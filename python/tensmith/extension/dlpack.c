@@ -1,5 +1,6 @@
 /* NumPy imports DLPack tensors of every type that tensmith has but bfloat16. Such a tensor is
- * relabelled as uint16 on its way to NumPy, and viewed as bfloat16 afterwards. */
+ * relabelled as uint16 on its way to NumPy, and viewed as bfloat16 afterwards. An export goes
+ * the other way. */
 #include "extension.h"
 
 enum { CODE_UNSIGNED = 1, CODE_BFLOAT = 4 };
@@ -31,5 +32,12 @@ PyObject *tsm_py_relabel_bfloat16(PyObject *Py_UNUSED(module), PyObject *capsule
     tensor_start *tensor = find_tensor(capsule);
     if (!tensor || tensor->code != CODE_BFLOAT || tensor->bits != 16) Py_RETURN_FALSE;
     tensor->code = CODE_UNSIGNED;
+    Py_RETURN_TRUE;
+}
+
+PyObject *tsm_py_label_bfloat16(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    tensor_start *tensor = find_tensor(capsule);
+    if (!tensor || tensor->code != CODE_UNSIGNED || tensor->bits != 16) Py_RETURN_FALSE;
+    tensor->code = CODE_BFLOAT;
     Py_RETURN_TRUE;
 }

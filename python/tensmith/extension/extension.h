@@ -89,6 +89,7 @@ PyObject *tsm_py_from_strings(const tsm_tensor *tensor);
 
 /* ---- dlpack.c ------------------------------------------------------------------------------- */
 
+PyObject *tsm_py_label_bfloat16(PyObject *module, PyObject *capsule);
 PyObject *tsm_py_relabel_bfloat16(PyObject *module, PyObject *capsule);
 
 /* ---- model.c -------------------------------------------------------------------------------- */

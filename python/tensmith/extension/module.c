@@ -1,6 +1,6 @@
 /* The module tensmith._core: its functions and the list of its types. _core.pyi describes it. */
 #define TSM_PY_IMPORTS_NUMPY
-#include "extension.h"
+#include "tensor.h"
 
 static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     PyObject *sets = PyList_New(0);
@@ -42,17 +42,16 @@ static PyMethodDef functions[] = {
     {"clear_cache", clear_cache, METH_NOARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"operators", operators, METH_NOARGS, NULL},
+    {"label_bfloat16", tsm_py_label_bfloat16, METH_O, NULL},
     {"relabel_bfloat16", tsm_py_relabel_bfloat16, METH_O, NULL},
     {0},
 };
 
-static PyTypeObject *const types[] = {&tsm_py_memory_type,
-                                      &tsm_py_model_type,
-                                      &tsm_py_builder_type,
-                                      &tsm_py_session_type,
-                                      &tsm_py_translation_type,
-                                      &tsm_py_jitted_type,
-                                      NULL};
+static PyTypeObject *const types[] = {&tsm_py_memory_type,      &tsm_py_model_type,
+                                      &tsm_py_builder_type,     &tsm_py_session_type,
+                                      &tsm_py_translation_type, &tsm_py_jitted_type,
+                                      &tsm_py_tensor_type,      &tsm_py_program_type,
+                                      &tsm_py_operation_type,   NULL};
 
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,
@@ -73,5 +72,6 @@ PyMODINIT_FUNC PyInit__core(void) {
     for (PyTypeObject *const *type = types; module && *type; type++) {
         if (PyModule_AddType(module, *type) < 0) Py_CLEAR(module);
     }
+    if (module && !tsm_py_add_operation_state(module)) Py_CLEAR(module);
     return module;
 }

@@ -84,15 +84,16 @@ static int handle_signals(void *Py_UNUSED(context)) {
 
 static PyObject *open_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments,
                               PyObject *keywords) {
-    static char *names[] = {"model", "threads", "plan_cache_capacity", "compile",
-                            "isa",   "engine",  "variables",           NULL};
+    static char *names[] = {"model",  "threads",   "plan_cache_capacity",  "compile", "isa",
+                            "engine", "variables", "kept_workspace_bytes", NULL};
     tsm_py_model *model = NULL;
     PyObject *pairs = NULL;
     tsm_options options = TSM_OPTIONS_INIT;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!iiiiiO!", names, &tsm_py_model_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!iiiiiO!|n", names, &tsm_py_model_type,
                                      &model, &options.threads, &options.plan_cache_capacity,
                                      (int *)&options.compile, (int *)&options.isa,
-                                     (int *)&options.engine, &PyTuple_Type, &pairs)) {
+                                     (int *)&options.engine, &PyTuple_Type, &pairs,
+                                     (Py_ssize_t *)&options.kept_workspace_bytes)) {
         return NULL;
     }
     tsm_variable *variables = read_variables(pairs);

@@ -1,26 +1,31 @@
 """paddle.tensor.random. A `seed` of 0 draws from paddle.seed()'s generator."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from __future__ import annotations
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensmith import random as _random
 from tensmith.errors import ArgumentError
-from tensmith.tensor import DEFAULT_FLOAT, Tensor
+from tensmith.random import bernoulli, multinomial
+from tensmith.random import permutation as randperm
+from tensmith.tensor import Tensor, broadcast_tensors
+from tensmith.tensor.shapes import Shape
 
-__all__ = ["gaussian", "normal", "rand", "randint", "randn", "uniform"]
-
-Shape: TypeAlias = Sequence[int] | Tensor
-
-
-def _extents(shape: Shape) -> list[int]:
-    return [int(extent) for extent in (shape.numpy() if isinstance(shape, Tensor) else shape)]
-
-
-def _or_default(dtype: DTypeLike | None) -> DTypeLike:
-    return DEFAULT_FLOAT if dtype is None else dtype
+__all__ = [
+    "bernoulli",
+    "gaussian",
+    "multinomial",
+    "normal",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "randperm",
+    "standard_normal",
+    "uniform",
+]
 
 
 def gaussian(
@@ -31,11 +36,18 @@ def gaussian(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    return _random.normal(_extents(shape), mean, std, _or_default(dtype), seed=seed or None)
+    return _random.normal(shape, mean, std, dtype, seed=seed or None)
 
 
 def randn(shape: Shape, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return gaussian(shape, dtype=dtype)
+
+
+standard_normal = randn
+
+
+def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    return randn(x.shape, x.dtype if dtype is None else dtype)
 
 
 def normal(
@@ -46,11 +58,11 @@ def normal(
 ) -> Tensor:
     """A parameter that is a Tensor decides the shape and the type."""
     if tensors := [x for x in (mean, std) if isinstance(x, Tensor)]:
-        extents = np.broadcast_shapes(*(x.shape for x in tensors))
+        extents = broadcast_tensors(tensors)[0].shape
         return _random.normal(extents, mean, std, tensors[0].dtype)
     if shape is None:
         raise ArgumentError("shape must be given unless mean or std is a Tensor")
-    return _random.normal(_extents(shape), mean, std)
+    return _random.normal(shape, mean, std)
 
 
 def uniform(
@@ -61,11 +73,15 @@ def uniform(
     seed: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    return _random.uniform(_extents(shape), min, max, _or_default(dtype), seed=seed or None)
+    return _random.uniform(shape, min, max, dtype, seed=seed or None)
 
 
 def rand(shape: Shape, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return uniform(shape, dtype, 0.0, 1.0)
+
+
+def rand_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    return rand(x.shape, x.dtype if dtype is None else dtype)
 
 
 def randint(
@@ -80,4 +96,4 @@ def randint(
         low, high = 0, low
     if low >= high:
         raise ArgumentError(f"the range [{low}, {high}) is empty")
-    return _random.uniform(_extents(shape), low, high, np.int64 if dtype is None else dtype)
+    return _random.uniform(shape, low, high, np.int64 if dtype is None else dtype)

@@ -1,0 +1,80 @@
+"""Products with weights, lookups, dropout and attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tensmith import random
+from tensmith.tensor import Tensor, apply, matmul, softmax, where
+from tensmith.tensor.elementwise import cast, widened
+from tensmith.tensor.operation import axes_of, choice, operation, require
+from tensmith.tensor.shapes import iota
+from tensmith.tensor.types import BOOL, FLOATS, INT64
+
+
+@operation("x", "weight", "bias")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight + bias. The weight is [in, out]."""
+    y = matmul(x, weight)
+    return y if bias is None else y + bias
+
+
+@operation("x", "weight")
+def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` at `x`. That at `padding_idx` reads as zeros, and gets no gradient."""
+    require(x.dtype not in FLOATS, f"the indices are {x.dtype}, but must be integers")
+    x, count = cast(x, INT64), weight.shape[0]
+    rows = apply("Gather", weight, where(x < 0, x - count, x))  # A negative one must not wrap.
+    return rows if padding_idx is None else where((x == padding_idx % count).unsqueeze(-1), 0, rows)
+
+
+@operation("x")
+def dropout(
+    x: Tensor,
+    p: float = 0.5,
+    axis: int | Sequence[int] | None = None,
+    training: bool = True,
+    mode: str = "upscale_in_train",
+) -> Tensor:
+    """Zeroes each element with the chance `p`; or each slice, where `axis` names the axes that
+    tell slices apart. The rest grow to keep the mean, unless `mode` is "downscale_in_infer"."""
+    require(0 <= p <= 1, f"p is {p}; it must be between 0 and 1")
+    choice("mode", mode, ["upscale_in_train", "downscale_in_infer"])
+    if not training or p == 0:
+        return x._alias() if mode == "upscale_in_train" else x * (1 - p)
+    axes = range(x.ndim) if axis is None else axes_of(axis, x.ndim)
+    shape = [extent if i in axes else 1 for i, extent in enumerate(x.shape)]
+    is_kept = random.uniform(shape, dtype="float32") >= p
+    return where(is_kept, x * (1 / (1 - p)) if mode == "upscale_in_train" and p < 1 else x, 0)
+
+
+@operation("x")
+def dropout2d(
+    x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW"
+) -> Tensor:
+    """Zeroes whole channels."""
+    return dropout(x, p, [0, 1 if data_format.startswith("NC") else -1], training)
+
+
+@operation("query", "key", "value", "attn_mask")
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+) -> Tensor:
+    """Scaled dot products on [..., length, width]. A mask of bools says what may be attended to,
+    and one of floats is added to the scores."""
+    width: Any = query.shape[-1]
+    scores = matmul(widened(query), widened(key), transpose_y=True) * width**-0.5
+    if is_causal:
+        scores = where(iota(query.shape[-2]).unsqueeze(1) >= iota(key.shape[-2]), scores, -math.inf)
+    if attn_mask is not None and attn_mask.dtype == BOOL:
+        scores = where(attn_mask, scores, -math.inf)
+    elif attn_mask is not None:
+        scores += cast(attn_mask, scores.dtype)
+    weights = dropout(softmax(scores), dropout_p, training=training)
+    return cast(matmul(weights, widened(value)), query.dtype)
