@@ -110,21 +110,32 @@ static PyObject *call_original(const jitted *self, const call_arguments *call) {
                                call->keywords);
 }
 
-/* The driver answers with itself when the function's own code should run. */
+/* A request is a function and its arguments, or None for the original call. */
+static PyObject *serve(const jitted *self, PyObject *request, const call_arguments *call) {
+    if (request == Py_None) return call_original(self, call);
+    PyObject *function, *arguments;
+    if (!PyArg_ParseTuple(request, "OO!", &function, &PyTuple_Type, &arguments)) return NULL;
+    return PyObject_Call(function, arguments, NULL);
+}
+
+/* The driver is a generator of requests. If one raises, the driver is just dropped. */
 static PyObject *drive(const jitted *self, PyObject *driver, const call_arguments *call,
                        const tsm_py_frame *frame, tsm_py_outcome *outcome) {
     PyObject *pair = tsm_py_take_outcome(outcome);
-    PyObject *state = pair ? PyTuple_New(frame->count) : NULL;
-    for (Py_ssize_t i = 0; state && i < frame->count; i++) {
-        PyTuple_SET_ITEM(state, i, Py_NewRef(frame->values[i]));
-    }
-    PyObject *result =
+    PyObject *state = pair ? tsm_py_tuple_of(frame->values, frame->count) : NULL;
+    PyObject *requests =
         state ? PyObject_CallFunctionObjArgs(driver, self->function, state, pair, NULL) : NULL;
     Py_XDECREF(state);
     Py_XDECREF(pair);
-    if (result != driver) return result;
-    Py_DECREF(result);
-    return call_original(self, call);
+    PyObject *answer = requests ? Py_NewRef(Py_None) : NULL;
+    for (PySendResult step = PYGEN_NEXT; answer && step == PYGEN_NEXT;) {
+        PyObject *given = NULL;
+        step = PyIter_Send(requests, answer, &given);
+        Py_SETREF(answer, given);
+        if (step == PYGEN_NEXT) Py_SETREF(answer, serve(self, answer, call));
+    }
+    Py_XDECREF(requests);
+    return answer;
 }
 
 static PyObject *run(const jitted *self, PyObject *site, const call_arguments *call,

@@ -123,7 +123,7 @@ static bool at_most(PyObject *value, Py_ssize_t bound) {
     return PyLong_Check(value) && PyNumber_AsSsize_t(value, NULL) <= bound;
 }
 
-static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
+PyObject *tsm_py_tuple_of(PyObject *const *items, Py_ssize_t count) {
     PyObject *tuple = PyTuple_New(count);
     for (Py_ssize_t i = 0; tuple && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
     return tuple;
@@ -154,7 +154,7 @@ static PyObject *evaluate(const record *r, PyObject *const *x, const tsm_py_fram
     case LOOKUP: return lookup(x[0], x[1], missing);
     case CONTENTS: return contents(x[0], missing);
     case ITEM: return PyObject_GetItem(x[0], r->constant);
-    case TUPLE: return tuple_of(x, r->operand_count);
+    case TUPLE: return tsm_py_tuple_of(x, r->operand_count);
     case CALL: return PyObject_Vectorcall(r->constant, x, (size_t)r->operand_count, NULL);
     case RUN: return run_segment(r->constant, x, r->operand_count);
     case IS: return verdict(x[0] == x[1]);

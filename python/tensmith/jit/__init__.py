@@ -20,7 +20,7 @@ from tensmith.errors import ArgumentError
 from tensmith.jit.errors import FallbackError, InnerError, JitError
 
 if TYPE_CHECKING:
-    from tensmith.jit.driver import Cache
+    from tensmith.jit.cache import Cache
     from tensmith.jit.report import Report
 
 __all__ = ["FallbackError", "InnerError", "JitError", "capture", "explain", "jit"]
@@ -47,7 +47,7 @@ def is_available() -> bool:
 
 @functools.cache
 def _cache(strict: bool) -> "Cache":
-    from tensmith.jit.driver import Cache
+    from tensmith.jit.cache import Cache
     from tensmith.jit.policy import Settings
 
     return Cache(functools.partial(Settings, strict=strict))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
-from tensmith.jit.records import NULL
+from tensmith.jit.records import MISSING, NULL
 
 VERSION = sys.version_info[:2]
 NULL_FOLLOWS_CALLABLE = VERSION >= (3, 13)
@@ -35,6 +35,7 @@ class Op(enum.Enum):
     STORE_CELL = enum.auto()
     LOAD_GLOBAL = enum.auto()
     STORE_GLOBAL = enum.auto()
+    DELETE_GLOBAL = enum.auto()
     APPLY = enum.auto()  # (function, for each of its arguments the place among the top n)
     CALL = enum.auto()  # (how many arguments, whether a tuple of keywords is on top)
     CALL_SPREAD = enum.auto()  # Under a sequence, and a mapping or NULL.
@@ -268,6 +269,8 @@ _RULES: dict[str, Callable[[int, Any], list[Operation]]] = {
     "LOAD_GLOBAL": lambda n, name: (
         _callable((Op.LOAD_GLOBAL, name)) if n & 1 else [(Op.LOAD_GLOBAL, name)]
     ),
+    "DELETE_DEREF": lambda n, _: [(Op.LOAD_CELL, n), _POP, _constant(MISSING), (Op.STORE_CELL, n)],
+    "DELETE_GLOBAL": lambda _, name: [(Op.DELETE_GLOBAL, name)],
     "STORE_GLOBAL": lambda _, name: [(Op.STORE_GLOBAL, name)],
     "LOAD_ATTR": _load_attribute,
     "LOAD_METHOD": lambda _, name: _callable(*_attribute(name)),

@@ -43,6 +43,10 @@ class Settings(NamedTuple):
     sizes_may_vary: bool = True
     log: Callable[[str], None] | None = None  # Told of each miss and each break.
 
+    def note(self, location: object, message: str) -> None:
+        if self.log:
+            self.log(f"{location}: {message}")
+
 
 def gain(operations: int, elements: int) -> int:
     """About how many nanoseconds a graph saves. NumPy is quick enough at scalars."""
@@ -89,8 +93,8 @@ def _distribution(file: str) -> str | None:
     return None
 
 
-def author_of(code: CodeType, root: CodeType) -> Author:
-    """`root` is what the user asked to have translated, so its package counts as the user's."""
+def author_of(code: CodeType, home: str) -> Author:
+    """`home` is the file of what is being translated, so its package counts as the user's."""
     file = code.co_filename
     if Mark.SKIP in marks[code]:
         return Author.LIBRARY
@@ -98,7 +102,7 @@ def author_of(code: CodeType, root: CodeType) -> Author:
         is_layer = file.startswith(f"{_PACKAGE}nn{os.sep}") and code.co_name in _LAYER_CALLS
         return Author.LAYERS if is_layer else Author.HELPER
     if distribution := _distribution(file):
-        return Author.USER if distribution == _distribution(root.co_filename) else Author.LIBRARY
+        return Author.USER if distribution == _distribution(home) else Author.LIBRARY
     if file.startswith((_STANDARD_LIBRARY, "<frozen ")):
         module = file.removeprefix(_STANDARD_LIBRARY).removeprefix("<frozen ")
         return Author.HELPER if module.startswith(_STANDARD_HELPERS) else Author.LIBRARY

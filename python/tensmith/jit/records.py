@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from tensmith import _core
 
 Slot: TypeAlias = int
@@ -148,6 +150,21 @@ class Records:
         if not self._is_fixed(slot):
             self.add(Kind.EQUALS, slot, constant=value)
 
+    def guard_magnitude(self, slot: Slot, value: object) -> None:
+        """That an array or an int is not much larger than `value`."""
+        size = value.size if type(value) is np.ndarray else value
+        if type(size) is int and size < 2**56:
+            self.add(Kind.AT_MOST, slot, constant=max(8 * size, 256))
+
+    def waive(self, start: Slot, kept: Iterable[Slot]) -> None:
+        """Drop the guards from `start` on, but for those on the way to the `kept` slots."""
+        needed = self._needed_by(kept)
+        for key, slot in list(self._slots.items()):
+            kind, operands, _ = self.rows[slot]
+            if slot >= start and kind >= Kind.IS and operands[0] not in needed:
+                self.rows[slot] = Record(Kind.CONSTANT, (), None)
+                del self._slots[key]
+
     def _is_fixed(self, slot: Slot) -> bool:
         return self.rows[slot].kind is Kind.CONSTANT
 
@@ -166,15 +183,18 @@ class Records:
     def guards(self) -> list[Slot]:
         return [slot for slot, row in enumerate(self.rows) if row.kind >= Kind.IS]
 
-    def select(self, wanted: Iterable[Slot]) -> "Records":
-        """Only the `wanted` records and those that they need, in the same order."""
-        needed = set(wanted)
+    def _needed_by(self, slots: Iterable[Slot]) -> set[Slot]:
+        needed = set(slots)
         for slot in range(len(self.rows) - 1, -1, -1):
             if slot in needed:
                 needed.update(self.rows[slot].operands)
+        return needed
+
+    def select(self, wanted: Iterable[Slot]) -> "Records":
+        """Only the `wanted` records and those that they need, in the same order."""
         kept = Records()
         moved: dict[Slot, Slot] = {}
-        for slot in sorted(needed):
+        for slot in sorted(self._needed_by(wanted)):
             kind, operands, constant = self.rows[slot]
             renumbered = (moved[operand] for operand in operands)
             moved[slot] = kept.append(kind, *renumbered, constant=constant, path=self.paths[slot])

@@ -7,10 +7,10 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from tensmith.jit import decorate, is_available, is_layer
-from tensmith.jit.driver import Cache, Observer, State, inputs_of
+from tensmith.jit.cache import Cache
+from tensmith.jit.exits import Exit, Observer, State, Then
 from tensmith.jit.policy import Settings
 from tensmith.jit.routine import Location
-from tensmith.jit.translator import Exit, Then
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Reporter(Observer):
         if (segment := exit.segment) is None or not segment.operations:
             return
         guards = [*map(exit.records.describe, exit.records.guards()), *segment.guards]
-        kernels = segment.kernels(*inputs_of(exit, function, state))
+        kernels = segment.kernels(*exit.inputs(function, state))
         graph = Graph(
             *exit.start, segment.operations, segment.inputs, segment.graph(), kernels, guards
         )

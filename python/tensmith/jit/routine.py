@@ -107,6 +107,7 @@ class Routine:
         texts = (x for x in code.co_consts if isinstance(x, str))
         words = {word for text in texts if "\n" not in text for word in re.findall(r"\w+", text)}
         bits = sum(1 << index for index, name in enumerate(self.variables) if name in words)
+        bits |= sum(1 << self.variables.index(name) for name in code.co_cellvars)
         return bits | ("super" in code.co_names)  # It finds `self` in the frame.
 
     @functools.cached_property

@@ -1,18 +1,16 @@
 """Makes one translation: interprets a frame from a given state, as far as that can go."""
 
-import enum
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
-from tensmith import _core
 from tensmith.errors import UnsupportedError
 from tensmith.jit import policy, records
 from tensmith.jit.errors import InnerError
+from tensmith.jit.exits import Exit, Then
 from tensmith.jit.instructions import Op
-from tensmith.jit.records import Ending, Kind, Records
-from tensmith.jit.routine import Location, routines
+from tensmith.jit.records import Kind
+from tensmith.jit.routine import routines
 from tensmith.jit.symbolic import arrays, calls, interpreter, library, outside  # noqa: F401
 from tensmith.jit.symbolic.context import Break, Context, Declined, Fallback, History, Raised
 from tensmith.jit.symbolic.frames import Checkpoint, Frame, Snapshot
@@ -20,45 +18,7 @@ from tensmith.jit.symbolic.loops import LongLoop
 from tensmith.jit.symbolic.operators import DataBranch
 from tensmith.jit.symbolic.rebuild import CannotRebuild, Rebuilder
 from tensmith.jit.symbolic.values import MISSING, Unread, Value
-from tensmith.jit.trace import Segment, Trace
-
-
-class Then(enum.Enum):
-    """What the driver does with a translation's value."""
-
-    RETURN = enum.auto()
-    DECLINE = enum.auto()  # Run the original code from where the translation started.
-    RESUME = enum.auto()  # Look for a translation at `pc`.
-    BRANCH = enum.auto()  # The same, after taking the branch at `pc`.
-    STEP = enum.auto()  # The same, after CPython has run from `pc` until it is out of `region`.
-
-
-@dataclass
-class Exit:
-    """What the driver and explain() need to know of a translation. It holds no value of a call."""
-
-    then: Then
-    start: Location
-    records: Records = field(default_factory=Records)
-    commit: int = 0
-    segment: Segment | None = None
-    gain: int = 0
-    is_required: bool = False  # The original code is no substitute for it.
-    pc: int = 0
-    region: Collection[int] | None = ()
-    reason: str = ""
-    location: Location | None = None
-    is_fallback: bool = False
-    translates_callees: bool = False  # Those that the original code calls.
-    was_declined: bool = False  # By the trace, perhaps because NumPy is about to raise.
-    stretches: dict[object, CodeType] = field(default_factory=dict)  # The driver's, by region.
-
-    def seal(self) -> _core.Translation:
-        endings = {Then.RETURN: Ending.RETURNS, Then.DECLINE: Ending.DECLINES}
-        ending = endings.get(self.then, Ending.CONTINUES)
-        return self.records.seal(
-            self.commit, Ending.CONTINUES if self.translates_callees else ending, self
-        )
+from tensmith.jit.trace import Trace
 
 
 class Translator:
@@ -72,7 +32,7 @@ class Translator:
     ) -> None:
         self._function, self._pc, self._adopt = function, pc, adopt
         self._routine = routines[function.__code__]
-        self._context = Context(function.__code__, settings, history, Trace())
+        self._context = Context(function.__code__.co_filename, settings, history, Trace())
         self._checkpoints: list[Checkpoint] = []
 
     def translate(self, state: tuple[object, ...]) -> Exit:
@@ -128,49 +88,54 @@ class Translator:
         return trace.operations < self._context.settings.fewest_operations and not trace.is_required
 
     def _declining(self, error: Break, is_fallback: bool = False) -> Exit:
-        guards = self._context.records
-        nothing = guards.append(Kind.CONSTANT)
-        kept = guards.select([*guards.guards(), nothing])
-        return Exit(
-            Then.DECLINE,
-            self._routine.location(self._pc),
-            kept,
-            commit=len(kept.rows),
-            reason=error.reason,
-            location=error.location or self._routine.location(self._pc),
-            is_fallback=is_fallback,
-            translates_callees=is_fallback and error.translates_callee,
-        )
+        start = self._routine.location(self._pc)
+        exit = Exit.declining(start, self._context.records, error.reason)
+        exit.location, exit.is_fallback = error.location or start, is_fallback
+        as_paddle = self._context.settings.as_paddle
+        exit.translates_callees = as_paddle and is_fallback and error.translates_callee
+        return exit
 
     def _breaking(self, frame: Frame, error: Break, born: int | None = None) -> Exit:
         """End at the last checkpoint from which CPython can go on, and that is not after `born`."""
         if isinstance(error, Fallback) and not error.is_inlined:
             return self._declining(error, is_fallback=True)
-        index, then, region = len(self._checkpoints) - 1, Then.STEP, ()
-        callee_depth = frame.callee_depth if error.is_inlined and error.translates_callee else None
+        index, then, region = len(self._checkpoints) - 1, Then.STEP, frozenset[int]()
+        is_own_loop = isinstance(error, LongLoop) and not error.is_inlined
+        follows_callee = error.translates_callee or isinstance(error, Fallback)
+        callee_depth = frame.callee_depth if error.is_inlined and follows_callee else None
         if born is not None:
             index = self._index_at(born)
-        elif isinstance(error, LongLoop) and not error.is_inlined:
+        elif isinstance(error, LongLoop) and is_own_loop:
             index, then = self._before_loop(error)
-            region = error.loop.body  # type: ignore[assignment]
+            region = error.loop.body
         elif isinstance(error, DataBranch) and not error.is_inlined and self._is_branch(index):
             then = Then.BRANCH
+        if isinstance(error, LongLoop) or not error.translates_callee:
+            self._loosen_guards(self._checkpoints[index], error)
         while True:
             checkpoint = self._checkpoints[index]
-            self._context.roll_back(checkpoint.moment, keep_guards=not isinstance(error, LongLoop))
+            self._context.roll_back(checkpoint.moment, keep_guards=True)
             try:
                 exit = self._stop_at(checkpoint.frame, then, callee_depth)
                 break
             except CannotRebuild as obstacle:
                 index = min(index - 1, self._index_at(obstacle.born))
-                then, region, callee_depth = Then.STEP, (), None
+                then, region, callee_depth = Then.STEP, frozenset(), None
         exit.region, exit.reason = region, error.reason
         exit.location = error.location or self._routine.location(exit.pc)
-        exit.is_fallback = isinstance(error, LongLoop) and error.is_cheap and not error.is_inlined
+        exit.is_fallback = isinstance(error, LongLoop) and is_own_loop and error.is_cheap
         exit.was_declined = isinstance(error, Declined)
         if not isinstance(error, DataBranch | LongLoop):
             self._check_may_break(exit)
         return exit
+
+    def _loosen_guards(self, checkpoint: Checkpoint, error: Break) -> None:
+        """Following a loop leaves guards on every turn, when all that mattered was the sizes."""
+        guards = self._context.records
+        arrays = error.arrays if isinstance(error, LongLoop) else []
+        guards.waive(checkpoint.moment.record_count, [slot for slot, _ in arrays])
+        for slot, example in arrays:
+            guards.guard_magnitude(slot, example)
 
     def _index_at(self, clock: int) -> int:
         return max(i for i, checkpoint in enumerate(self._checkpoints) if checkpoint.clock <= clock)
@@ -214,8 +179,13 @@ class Translator:
         trace = self._context.trace
         is_needed = trace.inputs or rebuilder.outputs or trace.operations
         segment = trace.finish(rebuilder.outputs) if is_needed else None
-        kept, commit = rebuilder.finish(segment, result)
         gain = policy.gain(trace.operations, trace.elements)
+        is_whole = then is Then.RETURN and self._pc == 0
+        if gain < 4 * policy.BREAK_COST and not (is_whole or self._context.is_patient):
+            for value in self._context.inputs.values():  # On larger inputs, guess the gain again.
+                assert value.slot is not None
+                self._context.records.guard_magnitude(value.slot, value.example)
+        kept, commit = rebuilder.finish(segment, result)
         start = self._routine.location(self._pc)
         return Exit(then, start, kept, commit, segment, gain, trace.is_required)
 
@@ -227,7 +197,9 @@ def capture(
     trace: Trace,
 ) -> Any:
     """See tensmith.jit.capture(). The records are thrown away, since nothing is to be reused."""
-    context = Context(function.__code__, policy.Settings(sizes_may_vary=False), History(), trace)
+    context = Context(
+        function.__code__.co_filename, policy.Settings(sizes_may_vary=False), History(), trace
+    )
     context.may_break = False
 
     def read(name: str, real: object) -> Value:

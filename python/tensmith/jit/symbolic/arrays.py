@@ -31,7 +31,7 @@ def _add_input(context: Context, value: Value, varying: Any) -> Proxy:
     assert value.slot is not None
     name = context.records.paths[value.slot]
     proxy: Proxy = _ask(context.trace.input, value.example, name, varying)
-    context.enter(context.inputs, proxy, value.slot)
+    context.enter(context.inputs, proxy, value)
     return proxy
 
 

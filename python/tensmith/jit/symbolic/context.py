@@ -1,7 +1,6 @@
 """The state of one translation: its records, its trace, and the log that undoes changes."""
 
 from collections.abc import Callable
-from types import CodeType
 from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from tensmith.jit import policy
@@ -64,9 +63,9 @@ class History:
 
 class Context:
     def __init__(
-        self, root: CodeType, settings: policy.Settings, history: History, trace: Trace
+        self, home: str, settings: policy.Settings, history: History, trace: Trace
     ) -> None:
-        self.root, self.settings, self.history, self.trace = root, settings, history, trace
+        self.home, self.settings, self.history, self.trace = home, settings, history, trace
         self.records = Records()
         self.may_break = True
         self.clock = 0  # Counts steps, and never goes back.
@@ -79,7 +78,7 @@ class Context:
 
         # All of these are rolled back.
         self.seen: dict[int, Value] = {}  # Mutable objects from outside, by id.
-        self.inputs: dict[object, Slot] = {}  # For each of the trace's inputs.
+        self.inputs: dict[object, Value] = {}  # By the proxy that the trace has for each.
         self.numbers: dict[Slot, object] = {}  # Those of them that are varying scalars.
         self.modified: dict[Value, None] = {}  # Values from outside that have been written to.
         self.unfinished: dict[Value, None] = {}  # Generators that wait inside a `try`.

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.jit.records import Kind, Slot, name_of
+from tensmith.jit.records import Kind, Sentinel, Slot, name_of
 from tensmith.jit.symbolic import arrays, containers
 from tensmith.jit.symbolic.context import Break, Context
 from tensmith.jit.symbolic.values import (
+    MISSING,
     NONE,
+    NULL,
     Array,
     Constant,
     Dict,
@@ -115,6 +117,8 @@ def lift(context: Context, real: Any, seen: Mapping[int, Any] | None = None) -> 
     kind = type(real)
     if real is None:
         return NONE
+    if kind is Sentinel:
+        return MISSING if real is MISSING.example else NULL
     if is_data(real) or is_static(real) or kind is frozenset:
         return Constant(real)
     if seen and id(real) in seen:

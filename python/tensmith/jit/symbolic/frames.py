@@ -37,7 +37,7 @@ class Frame:
     def __init__(self, context: Context, function: Function, start: Snapshot) -> None:
         self.function = function
         self.routine = routines[function.code]
-        self.is_users = policy.author_of(function.code, context.root) is policy.Author.USER
+        self.is_users = policy.author_of(function.code, context.home) is policy.Author.USER
         self.restore(start)
         self.checkpoints: list[Checkpoint] | None = None  # Only the outermost frame keeps them.
         self.callee_depth: int | None = None  # Where on the stack this step's callee was.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any
 
-from tensmith.jit import policy, records
+from tensmith.jit import policy
 from tensmith.jit.instructions import Op
 from tensmith.jit.routine import Loop, routines
 from tensmith.jit.symbolic import calls, containers, folding, iteration, loops, operators, outside
@@ -170,7 +170,7 @@ def _does(op: Op) -> Callable[[Callable[[Context, Frame, Any], Any]], None]:
 
 @_does(Op.CONSTANT)
 def _constant(context: Context, frame: Frame, real: object) -> None:
-    frame.stack.append(NULL if real is records.NULL else folding.lift(context, real))
+    frame.stack.append(folding.lift(context, real))
 
 
 @_does(Op.POP)
@@ -263,6 +263,11 @@ def _load_global(context: Context, frame: Frame, name: str) -> None:
 @_does(Op.STORE_GLOBAL)
 def _store_global(context: Context, frame: Frame, name: str) -> None:
     containers.store(context, frame.namespace(context, "__globals__"), name, frame.stack.pop())
+
+
+@_does(Op.DELETE_GLOBAL)
+def _delete_global(context: Context, frame: Frame, name: str) -> None:
+    _bound(containers.discard(context, frame.namespace(context, "__globals__"), name), name)
 
 
 @_does(Op.APPLY)

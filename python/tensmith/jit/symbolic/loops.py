@@ -19,7 +19,9 @@ from tensmith.jit.trace import Decline
 class LongLoop(Break):
     """A loop cannot be unrolled any further."""
 
-    def __init__(self, frame: Frame, loop: Loop, second_turn: int, is_cheap: bool) -> None:
+    def __init__(
+        self, context: Context, frame: Frame, loop: Loop, second_turn: int, is_cheap: bool
+    ) -> None:
         super().__init__(
             "a turn of this loop does too little array work to gain from compiling"
             if is_cheap
@@ -27,6 +29,9 @@ class LongLoop(Break):
         )
         self.loop, self.is_cheap = loop, is_cheap
         self.second_turn = second_turn  # The clock just before that.
+        # The arrays at whose present sizes it is cheap.
+        inputs = (x for x in context.inputs.values() if is_cheap and isinstance(x, Array))
+        self.arrays = [(x.slot, x.example) for x in inputs if x.slot is not None]
         if frame.is_users:
             self.location = frame.routine.location(loop.header)
 
@@ -51,7 +56,7 @@ def go_round(context: Context, frame: Frame) -> None:
     is_long = turns.count > (8 if gain else 2) * limits.short_loop
     if loop.header in frame.not_unrolled or (is_large and is_long):
         is_cheap = gain < turns.count * policy.BREAK_COST
-        raise LongLoop(frame, loop, turns.clock, is_cheap)
+        raise LongLoop(context, frame, loop, turns.clock, is_cheap)
 
 
 def record_whole(context: Context, frame: Frame) -> bool:
@@ -80,11 +85,11 @@ def record_whole(context: Context, frame: Frame) -> bool:
             return True
     finally:
         context.frozen_before = frozen_before
-    context.roll_back(moment, keep_guards=False)
-    frame.restore(before)
     is_many = count is None or count > 16 * context.limits.short_loop
     if is_scalar and is_many:
-        raise LongLoop(frame, loop, context.clock, is_cheap=True)
+        raise LongLoop(context, frame, loop, context.clock, is_cheap=True)
+    context.roll_back(moment, keep_guards=False)
+    frame.restore(before)
     if count is not None and is_many and not context.needs_one_graph:
         frame.not_unrolled.add(loop.header)
     return False

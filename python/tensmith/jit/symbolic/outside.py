@@ -93,7 +93,7 @@ def _varies(context: Context, example: object, slot: Slot) -> bool:
 
 def _is_library_function(context: Context, example: object) -> bool:
     if type(example) is FunctionType:
-        if policy.author_of(example.__code__, context.root) is policy.Author.LIBRARY:
+        if policy.author_of(example.__code__, context.home) is policy.Author.LIBRARY:
             return True
         return handler_of(example) is not None or context.trace.knows(example)
     # Asking about one of the user's objects might run its __hash__ or __eq__.
@@ -113,7 +113,14 @@ def _read_method(context: Context, example: Any, slot: Slot) -> Value | None:
     receiver = read_attribute(context, example, slot, "__self__")
     method: Value
     if kind is MethodType:
-        method = Method(read_attribute(context, example, slot, "__func__"), receiver)
+        name = getattr(example.__func__, "__name__", "")
+        if isinstance(receiver, Array) and getattr(receiver.kind, name, None) is example.__func__:
+            context.records.guard_identity(
+                context.records.attribute(slot, "__func__"), example.__func__
+            )
+            method = Method(None, receiver, name)
+        else:
+            method = Method(read_attribute(context, example, slot, "__func__"), receiver)
     else:
         name = example.__name__
         context.records.guard_equal(

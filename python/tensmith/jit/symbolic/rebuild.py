@@ -179,9 +179,11 @@ class Rebuilder:
                     self.call(value.kind.pop, slot, constant(key), constant(None))  # type: ignore[attr-defined]
                 for key, item in value.changes.items():
                     self.call(operator.setitem, slot, constant(key), self.build(item))
-            case Cell(contents=Value() as contents) if contents is not MISSING:
-                fill = _fill_cell if isinstance(contents, Unread) else _CELL_CONTENTS.__set__
-                self.call(fill, slot, self.build(contents))
+            case Cell(contents=Value() as contents):
+                is_bound = contents is not MISSING and not isinstance(contents, Unread)
+                self.call(
+                    _CELL_CONTENTS.__set__ if is_bound else _fill_cell, slot, self.build(contents)
+                )
             case Object():
                 self._fill_object(value, slot)
 
@@ -209,7 +211,7 @@ class Rebuilder:
         wanted = guards.guards()
         places = {}
         if segment is not None:
-            inputs = [context.inputs[proxy] for proxy in context.trace.inputs]
+            inputs = [self.build(context.inputs[proxy]) for proxy in context.trace.inputs]
             places[self._OUTPUTS] = guards.append(
                 Kind.RUN, *inputs, constant=segment, path="the graph's guards"
             )
@@ -229,8 +231,9 @@ _CELL_CONTENTS = vars(CellType)["cell_contents"]
 
 
 def _fill_cell(cell: CellType, contents: object) -> None:
-    if contents is not records.MISSING:
-        cell.cell_contents = contents
+    cell.cell_contents = contents
+    if contents is records.MISSING:
+        del cell.cell_contents
 
 
 def _bind_builtin(descriptor: Any, receiver: object) -> object:

@@ -7,7 +7,7 @@ from tensmith.compat.paddle.jit.sot.utils import envs
 from tensmith.jit.policy import Settings
 
 if TYPE_CHECKING:
-    from tensmith.jit.driver import Cache
+    from tensmith.jit.cache import Cache
 
 __all__ = ["OpcodeExecutorCache"]
 
@@ -26,6 +26,6 @@ def _settings() -> Settings:
 def OpcodeExecutorCache() -> "Cache":
     """The process's one cache, which has `translate_count` and `clear()`."""
     from tensmith.compat.paddle.jit.sot import _translated_psdb  # noqa: F401
-    from tensmith.jit.driver import Cache
+    from tensmith.jit.cache import Cache
 
     return Cache(_settings)
