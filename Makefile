@@ -3,6 +3,7 @@
 #   make demo      embed sentences with all-MiniLM-L6-v2; MODEL=path runs your own model instead
 #   make test      test-c, test-sanitized (the C tests under ASan and UBSan) and test-python
 #   make test-models  compare real models with ONNX Runtime; MODELS=small leaves out the large ones
+#   make test-pythons  the JIT's tests on each CPython in PYTHONS, fetched with micromamba
 #   make lint      clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
 #   make bench     time tensmith beside ONNX Runtime and OpenVINO; options go in BENCH="--help"
 #   make build     bring the Python extension up to date, in place
@@ -17,6 +18,7 @@
 
 PYTHON ?= python3
 PREFIX ?= /usr/local
+PYTHONS ?= 3.11 3.12 3.13 3.14
 WERROR ?= OFF
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
@@ -41,7 +43,7 @@ python := "$(bin)/python"
 c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 
 .PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
-        lint format bench install clean
+        test-pythons lint format bench install clean
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -75,7 +77,7 @@ install: $(call extra,build)
 	@$(in_path) cmake --install build/dev --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build/dev build/sanitized build/offline python/tensmith/*.so
+	rm -rf build/dev build/sanitized build/offline build/pythons python/tensmith/*.so
 
 # ---- Running -------------------------------------------------------------------------------------
 
@@ -120,6 +122,24 @@ test-python: build $(call extra,test)
 
 test-models: build $(call extra,models)
 	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")
+
+# One build folder serves them all, so the library is compiled once, and the extension for each.
+test-pythons: $(addprefix test-on-python-,$(PYTHONS))
+
+test-on-python-%: build/pythons/%/ready $(call extra,build)
+	@$(cmake) -B build/pythons/build -U '*Python*' -DTENSMITH_PYTHON=ON \
+	    -DPython_EXECUTABLE="$(CURDIR)/$(<D)/bin/python" >/dev/null
+	@$(ninja) build/pythons/build _core
+	@$(<D)/bin/python -m pytest $(addprefix tests/python/test_jit_,python.py breaks.py guards.py paddle.py)
+
+.PRECIOUS: build/pythons/%/ready
+build/pythons/%/ready: pyproject.toml
+	@rm -rf $(@D)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" -c conda-forge python=$* pip
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+	    --editable . huggingface_hub pytest \
+	    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+	@touch $@
 
 lint: configure $(call extra,lint)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)

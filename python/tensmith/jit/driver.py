@@ -79,7 +79,7 @@ class Driver:
         return value
 
     def _loop(self, function: FunctionType, exit: Exit, already_left: int) -> Region | None:
-        """The loop to leave to CPython. If leaving one has not stopped the losses, it is the next."""
+        """The loop to leave to CPython: the innermost, or the next if that did not help."""
         routine = routines[function.__code__]
         if not (loops := routine.loops_around(exit.pc)):
             return None

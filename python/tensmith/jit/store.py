@@ -1,4 +1,4 @@
-"""The translations of one code object: making them on a miss, capping them, and withdrawing them."""
+"""The translations of one code object: makes them on a miss, caps them, and withdraws them."""
 
 import functools
 import inspect
