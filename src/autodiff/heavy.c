@@ -1,6 +1,7 @@
 /* The gradients of convolution, pooling and attention, and of the primitives that those take. */
 #include <math.h>
 
+#include "autodiff/backward.h"
 #include "autodiff/rules.h"
 
 /* ---- Convolution ---- */
@@ -110,8 +111,7 @@ static tsm_value gradient_unpool(tsm_graph *graph, tsm_value y, tsm_value dy, in
 }
 
 /* ---- Attention ----
- * The forward pass keeps no weights, so they are made again here, and live for one layer only. They
- * are normalised afresh: a mask's large bias would round the log-sum-exp far too coarsely. */
+ * A kernel gives the usual gradients, and never holds the scores whole. The rest are spelt out. */
 
 /* Exchanges positions and heads. */
 static tsm_value regrouped(tsm_graph *graph, tsm_value x) {
@@ -133,41 +133,77 @@ static tsm_value mix_rows(tsm_graph *graph, tsm_value weights, tsm_value x) {
     return regrouped(graph, tsm_matmul(graph, weights, regrouped(graph, x)));
 }
 
-static tsm_value attention_weights(tsm_graph *graph, tsm_value y, tsm_value products) {
-    const tsm_value *operands = y->operands;
+static tsm_value attention_weights(tsm_graph *graph, const tsm_value *operands,
+                                   const tsm_attention_options *options, tsm_value products) {
     const tsm_axes keys = tsm_axis_bit(3);
-    tsm_value scores = tsm_times(graph, products, y->attention->scale);
+    tsm_value scores = tsm_times(graph, products, options->scale);
     scores = tsm_add(graph, scores, operands[TSM_BIAS]);
     scores = tsm_select(graph, operands[TSM_KEEP], scores, operands[TSM_FILL]);
     tsm_value peak = tsm_stop_gradient(graph, tsm_reduce(graph, TSM_OP_MAXIMUM, scores, keys));
     tsm_value weights = tsm_exp(graph, tsm_subtract(graph, scores, peak));
     tsm_value total = tsm_sum(graph, weights, keys);
     weights = tsm_multiply(graph, weights, tsm_reciprocal(graph, total));
-    if (!y->attention->zero_undefined_rows) return weights;
+    if (!options->zero_undefined_rows) return weights;
     return tsm_fill_where(graph, tsm_is_nan(graph, total), weights, 0);
+}
+
+/* Sets a gradient for each float among attention's operands. `dtotals` may be NULL. */
+static void spell_out_gradients(tsm_graph *graph, const tsm_value *operands,
+                                const tsm_attention_options *options, tsm_value dy,
+                                tsm_value dtotals, tsm_value *gradients) {
+    tsm_value query = operands[TSM_QUERY], key = operands[TSM_KEY];
+    tsm_value keep = operands[TSM_KEEP], zero = tsm_like(graph, query, 0);
+    /* With both products first, all the work on rows is one nest. */
+    tsm_value products = compare_rows(graph, query, key);
+    tsm_value dweights = compare_rows(graph, dy, operands[TSM_VALUE]);
+    tsm_value weights = attention_weights(graph, operands, options, products);
+    tsm_value mean = tsm_sum(graph, tsm_multiply(graph, weights, dweights), tsm_axis_bit(3));
+    if (dtotals) {
+        dtotals = regrouped(graph, tsm_unsqueeze(graph, dtotals, tsm_axis_bit(3)));
+        mean = tsm_subtract(graph, mean, dtotals);
+    }
+    tsm_value dscores = tsm_multiply(graph, weights, tsm_subtract(graph, dweights, mean));
+    gradients[TSM_FILL] = tsm_select(graph, keep, zero, dscores);
+    gradients[TSM_BIAS] = tsm_select(graph, keep, dscores, zero);
+    tsm_value dproducts = tsm_times(graph, gradients[TSM_BIAS], options->scale);
+    gradients[TSM_VALUE] = mix_rows(graph, transposed(graph, weights), dy);
+    gradients[TSM_QUERY] = mix_rows(graph, dproducts, key);
+    gradients[TSM_KEY] = mix_rows(graph, transposed(graph, dproducts), query);
 }
 
 static void gradient_attention(tsm_graph *graph, tsm_value y, const tsm_value *dys,
                                const bool *wanted, tsm_value *gradients) {
-    tsm_value query = y->operands[TSM_QUERY], key = y->operands[TSM_KEY];
-    tsm_value keep = y->operands[TSM_KEEP], zero = tsm_like(graph, query, 0);
     tsm_value dy = dys[0] ? dys[0] : tsm_zero_gradient(graph, tsm_project(graph, y, 0));
-    /* With both products first, all the work on rows is one nest. */
-    tsm_value products = compare_rows(graph, query, key);
-    tsm_value dweights = compare_rows(graph, dy, y->operands[TSM_VALUE]);
-    tsm_value weights = attention_weights(graph, y, products);
-    tsm_value mean = tsm_sum(graph, tsm_multiply(graph, weights, dweights), tsm_axis_bit(3));
-    if (dys[1]) {
-        tsm_value of_totals = regrouped(graph, tsm_unsqueeze(graph, dys[1], tsm_axis_bit(3)));
-        mean = tsm_subtract(graph, mean, of_totals);
+    /* The kernel shares only whole heads among threads. */
+    bool has_one_head = tsm_extent(dy, 0) * tsm_extent(dy, 2) == 1;
+    if (dys[1] || wanted[TSM_BIAS] || wanted[TSM_FILL] || has_one_head) {
+        spell_out_gradients(graph, y->operands, y->attention, dy, dys[1], gradients);
+        return;
     }
-    tsm_value dscores = tsm_multiply(graph, weights, tsm_subtract(graph, dweights, mean));
-    if (wanted[TSM_FILL]) gradients[TSM_FILL] = tsm_select(graph, keep, zero, dscores);
-    gradients[TSM_BIAS] = tsm_select(graph, keep, dscores, zero);
-    tsm_value dproducts = tsm_times(graph, gradients[TSM_BIAS], y->attention->scale);
-    if (wanted[TSM_VALUE]) gradients[TSM_VALUE] = mix_rows(graph, transposed(graph, weights), dy);
-    if (wanted[TSM_QUERY]) gradients[TSM_QUERY] = mix_rows(graph, dproducts, key);
-    if (wanted[TSM_KEY]) gradients[TSM_KEY] = mix_rows(graph, transposed(graph, dproducts), query);
+    tsm_value all = tsm_attention_gradient(graph, y, dy);
+    for (int i = TSM_QUERY; i <= TSM_VALUE; i++) gradients[i] = tsm_project(graph, all, i);
+}
+
+/* Differentiates the same gradients, spelt out. Watching the operands keeps equal ones apart. */
+static void gradient_attention_gradient(tsm_graph *graph, tsm_value y, const tsm_value *dys,
+                                        const bool *wanted, tsm_value *gradients) {
+    tsm_value operands[TSM_ATTENTION_OPERANDS + 1], results[TSM_ATTENTION_OPERANDS];
+    tsm_value seeds[TSM_VALUE + 1];
+    tsm_objective objective = {.seeds = seeds};
+    for (int i = 0; i < y->operand_count; i++) {
+        operands[i] = wanted[i] ? tsm_watch(graph, y->operands[i]) : y->operands[i];
+        if (wanted[i]) tsm_append_value(graph, &objective.xs, operands[i]);
+    }
+    spell_out_gradients(graph, operands, y->attention, operands[TSM_ATTENTION_OPERANDS], NULL,
+                        results);
+    for (int i = TSM_QUERY; i <= TSM_VALUE; i++) {
+        seeds[objective.ys.count] = dys[i];
+        if (dys[i]) tsm_append_value(graph, &objective.ys, results[i]);
+    }
+    const tsm_value *found = tsm_failed(graph) ? NULL : tsm_pull_back(graph, objective);
+    for (int i = 0; found && i < y->operand_count; i++) {
+        if (wanted[i]) gradients[i] = *found++;
+    }
 }
 
 const tsm_derivatives tsm_heavy_derivatives = {
@@ -176,4 +212,5 @@ const tsm_derivatives tsm_heavy_derivatives = {
     [TSM_OP_POOL] = {gradient_pool, .flags = TSM_PICKS},
     [TSM_OP_UNPOOL] = {gradient_unpool, .flags = TSM_PICKS},
     [TSM_OP_ATTENTION] = {.joint_rule = gradient_attention},
+    [TSM_OP_ATTENTION_GRADIENT] = {.joint_rule = gradient_attention_gradient},
 };

@@ -41,7 +41,7 @@ static double state_block_matmul(tsm_block_matmul_problem *problem, tsm_value no
     return 2.0 * (double)node->count * (double)problem->k;
 }
 
-/* `y` has a pixel for each window. Returns the window's size. */
+/* `y` has a pixel for each window. Returns how many of its taps, on average, miss the holes. */
 static double state_window(tsm_sliding_axis *axes, tsm_value node, tsm_value y) {
     int missing = TSM_MAX_SPATIAL - (tsm_rank(y) - 2);
     double size = 1;
@@ -56,7 +56,7 @@ static double state_window(tsm_sliding_axis *axes, tsm_value node, tsm_value y) 
                                      .dilation = window->dilation,
                                      .input_dilation = window->input_dilation,
                                      .before = window->before};
-        size *= (double)window->size;
+        size *= (double)window->size / (double)window->input_dilation;
     }
     return size;
 }
@@ -120,12 +120,14 @@ static double state_attention(tsm_attention_problem *problem, const tsm_step *st
     problem->zero_undefined_rows = step->kernel->attention->zero_undefined_rows != 0;
     problem->has_bias = step->operands[TSM_BIAS].buffer != NULL;
     problem->has_mask = step->operands[TSM_KEEP].buffer != NULL;
-    for (int i = 0; i < TSM_ATTENTION_OPERANDS; i++) {
+    for (int i = 0; i < step->kernel->operand_count; i++) {
         for (int axis = 0; step->operands[i].buffer && axis < 4; axis++) {
             problem->strides[i][axis] = step->operands[i].strides[axis];
         }
     }
-    return 2.0 * (double)operands[TSM_BIAS]->count * (double)(problem->depth + problem->width);
+    int64_t terms = problem->depth + problem->width;
+    if (step->kernel->primitive == TSM_OP_ATTENTION_GRADIENT) terms += terms + problem->depth;
+    return 2.0 * (double)operands[TSM_BIAS]->count * (double)terms;
 }
 
 static double state_argsort(tsm_argsort_problem *problem, tsm_value node) {
@@ -158,7 +160,8 @@ void tsm_state_problem(tsm_problem *problem, const tsm_cpu *cpu, const tsm_step 
         problem->kernel = &cpu->heavy->argsort;
         problem->flops = state_argsort(&problem->as.argsort, step->kernel);
     } else {
-        problem->kernel = &cpu->heavy->attention;
+        problem->kernel = primitive == TSM_OP_ATTENTION ? &cpu->heavy->attention
+                                                        : &cpu->heavy->attention_gradient;
         problem->flops = state_attention(&problem->as.attention, step);
     }
     problem->kernel->prepare(&problem->as, &cpu->machine, &problem->work);

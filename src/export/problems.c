@@ -65,7 +65,7 @@ static const field attention_fields[] = {
     NUMBER(batch), NUMBER(heads), NUMBER(m), NUMBER(n), NUMBER(depth), NUMBER(width),
     FIELD(scale, FLOAT), FIELD(has_bias, FLAG), FIELD(has_mask, FLAG),
     FIELD(zero_undefined_rows, FLAG), ARRAY(strides[0]), ARRAY(strides[1]), ARRAY(strides[2]),
-    ARRAY(strides[3]), ARRAY(strides[4]), ARRAY(strides[5]), {0}};
+    ARRAY(strides[3]), ARRAY(strides[4]), ARRAY(strides[5]), ARRAY(strides[6]), {0}};
 #undef PROBLEM
 
 #define PROBLEM tsm_argsort_problem
@@ -101,6 +101,9 @@ static const layout layouts[TSM_PRIMITIVE_COUNT] = {
     [TSM_OP_ATTENTION] = {attention_fields,
                           offsetof(tsm_attention_problem, plan),
                           {"kernels/heavy/attention.c"}},
+    [TSM_OP_ATTENTION_GRADIENT] = {attention_fields,
+                                   offsetof(tsm_attention_problem, plan),
+                                   {"kernels/heavy/attention_gradient.c"}},
     [TSM_OP_ARGSORT] = {argsort_fields,
                         offsetof(tsm_argsort_problem, plan),
                         {"kernels/heavy/argsort.c"}},
@@ -199,7 +202,7 @@ void tsm_write_kernel(tsm_exporter *exporter, const tsm_step *step, int number) 
     for (int i = 0; i < TSM_COUNT_OF(kind->sources) && kind->sources[i]; i++) {
         TSM_APPEND(&exporter->arena, &exporter->kernel_sources, kind->sources[i]);
     }
-    if (primitive == TSM_OP_ATTENTION || primitive == TSM_OP_BLOCK_MATMUL) {
+    if (kind->fields == attention_fields || primitive == TSM_OP_BLOCK_MATMUL) {
         exporter->dtypes |= 1U << TSM_FLOAT32;
     }
     exporter->scratch_bytes = tsm_max(exporter->scratch_bytes, problem->work.scratch_bytes);

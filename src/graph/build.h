@@ -203,6 +203,10 @@ tsm_value tsm_forest(tsm_graph *graph, tsm_primitive combine, const tsm_value *o
 enum { TSM_QUERY, TSM_KEY, TSM_VALUE, TSM_BIAS, TSM_KEEP, TSM_FILL, TSM_ATTENTION_OPERANDS };
 tsm_value tsm_attention(tsm_graph *graph, const tsm_value *operands, tsm_attention_options options);
 
+/* The gradients of the query, the key and the value, given attention's operands and options, and
+ * the gradient of its result 0, which is the primitive's last operand. */
+tsm_value tsm_attention_gradient(tsm_graph *graph, tsm_value attention, tsm_value dy);
+
 /* ---- Bodies ----
  * A body is a graph of its own. Declare its parameters with tsm_input() before anything else, build
  * on them and on any value of an enclosing graph, and finish with tsm_add_output(). A body's

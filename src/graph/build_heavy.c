@@ -141,3 +141,11 @@ tsm_value tsm_attention(tsm_graph *graph, const tsm_value *operands,
                     (tsm_node){TSM_OP_ATTENTION, .operands = operands,
                                .operand_count = TSM_ATTENTION_OPERANDS, .attention = &options});
 }
+
+tsm_value tsm_attention_gradient(tsm_graph *graph, tsm_value attention, tsm_value dy) {
+    tsm_value operands[TSM_ATTENTION_OPERANDS + 1] = {[TSM_ATTENTION_OPERANDS] = dy};
+    for (int i = 0; i < TSM_ATTENTION_OPERANDS; i++) operands[i] = attention->operands[i];
+    return tsm_emit(graph, (tsm_node){TSM_OP_ATTENTION_GRADIENT, .operands = operands,
+                                      .operand_count = TSM_COUNT_OF(operands),
+                                      .attention = attention->attention});
+}

@@ -423,6 +423,7 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
     case TSM_OP_INPUT:
     case TSM_OP_WEIGHT:
     case TSM_OP_LITERAL:
+    case TSM_OP_ATTENTION_GRADIENT:
     case TSM_OP_ATTENTION:
     case TSM_OP_IF:
     case TSM_OP_LOOP:

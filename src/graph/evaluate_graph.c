@@ -2,12 +2,12 @@
  * Each value has a block of its own, which is released after its last use. Bodies are run by
  * recursion, as deep as the model's reader and builder let graphs nest. */
 #include <limits.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "graph/build.h"
 #include "graph/evaluate.h"
+#include "graph/evaluate_attention.h"
 #include "graph/host.h"
 
 enum { UNUSED = 0, OUTPUT = INT_MAX }; /* No node uses another before id 1. */
@@ -27,64 +27,6 @@ typedef struct {
     value_slot *slots;     /* By id. */
     const void **operands; /* Of the node that is being computed. */
 } evaluation;
-
-/* ---- Attention ---- */
-
-/* Rounded at each step, as the graph that it was recognised in would be: a large bias must absorb a
- * small score in the same way. */
-static float attention_score(tsm_value node, const void *const *operands, int64_t query_row,
-                             int64_t key_row, int64_t cell) {
-    if (!((const uint8_t *)operands[TSM_KEEP])[cell]) {
-        return ((const float *)operands[TSM_FILL])[cell];
-    }
-    int64_t depth = tsm_extent(node->operands[TSM_QUERY], -1);
-    const float *query = operands[TSM_QUERY], *key = operands[TSM_KEY], *bias = operands[TSM_BIAS];
-    double dot = 0;
-    for (int64_t i = 0; i < depth; i++) {
-        dot += (double)query[query_row * depth + i] * key[key_row * depth + i];
-    }
-    return (float)dot * (float)node->attention->scale + bias[cell];
-}
-
-/* Turns scores into weights, and returns their log-sum-exp. */
-static double softmax(double *row, int64_t count, bool zero_if_undefined) {
-    double peak = -INFINITY, total = 0;
-    for (int64_t i = 0; i < count; i++) peak = fmax(peak, row[i]);
-    for (int64_t i = 0; i < count; i++) total += exp(row[i] - peak);
-    for (int64_t i = 0; i < count; i++) {
-        row[i] = zero_if_undefined && isnan(total) ? 0 : exp(row[i] - peak) / total;
-    }
-    return peak + log(total);
-}
-
-static tsm_status evaluate_attention(const evaluation *run, tsm_value node, void *const *results) {
-    tsm_value query = node->operands[TSM_QUERY], value = node->operands[TSM_VALUE];
-    int64_t m = tsm_extent(query, 1), heads = tsm_extent(query, 2);
-    int64_t n = tsm_extent(value, 1), width = tsm_extent(value, 3);
-    const float *values = run->operands[TSM_VALUE];
-    float *output = results[0], *log_totals = results[1];
-    double *weights = tsm_allocate(run->allocator, (size_t)n * sizeof *weights);
-    if (!weights) return tsm_out_of_memory(run->error);
-    for (int64_t row = 0; row < tsm_shape_product(query->shape, 0, 3); row++) {
-        int64_t batch = row / heads / m, position = row / heads % m, head = row % heads;
-        int64_t first_key = batch * n * heads + head;
-        int64_t first_cell = ((batch * heads + head) * m + position) * n;
-        for (int64_t j = 0; j < n; j++) {
-            weights[j] =
-                attention_score(node, run->operands, row, first_key + j * heads, first_cell + j);
-        }
-        log_totals[row] = (float)softmax(weights, n, node->attention->zero_undefined_rows);
-        for (int64_t column = 0; column < width; column++) {
-            double total = 0;
-            for (int64_t j = 0; j < n; j++) {
-                total += weights[j] * values[(first_key + j * heads) * width + column];
-            }
-            output[row * width + column] = (float)total;
-        }
-    }
-    tsm_free(weights);
-    return TSM_OK;
-}
 
 /* ---- Control flow ---- */
 
@@ -147,7 +89,7 @@ static tsm_status evaluate_tuple(const evaluation *run, tsm_value node, value_sl
     if (node->primitive == TSM_OP_HOST) return evaluate_host(run, node, slot->results);
     if (node->primitive == TSM_OP_IF) return evaluate_if(run, node, slot->results);
     if (node->primitive == TSM_OP_LOOP) return evaluate_loop(run, node, slot->results);
-    return evaluate_attention(run, node, slot->results);
+    return tsm_evaluate_attention(node, run->operands, slot->results, run->allocator, run->error);
 }
 
 static tsm_status copy_weight(const evaluation *run, tsm_value node, void *block) {

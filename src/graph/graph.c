@@ -85,6 +85,7 @@ size_t tsm_attribute_bytes(tsm_value node) {
     case TSM_OP_FILTER_GRADIENT:
     case TSM_OP_POOL:
     case TSM_OP_UNPOOL: return sizeof(tsm_window);
+    case TSM_OP_ATTENTION_GRADIENT:
     case TSM_OP_ATTENTION: return sizeof(tsm_attention_options);
     case TSM_OP_HOST: return sizeof(tsm_host_signature);
     case TSM_OP_MARK: return sizeof(tsm_mark);

@@ -137,6 +137,7 @@ static void print_attributes(tsm_text *text, tsm_value node) {
     case TSM_OP_FILTER_GRADIENT:
     case TSM_OP_POOL:
     case TSM_OP_UNPOOL: print_window(text, node); break;
+    case TSM_OP_ATTENTION_GRADIENT:
     case TSM_OP_ATTENTION:
         tsm_text_print(text, " scale=%.9g%s", node->attention->scale,
                        node->attention->zero_undefined_rows ? " zero_undefined_rows" : "");

@@ -72,41 +72,42 @@ enum {
     X(LESS, less, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)       \
     X(LESS_EQUAL, less_equal, 2, TSM_ORDERED, TSM_ELEMENTWISE | TSM_PREDICATE)
 
-#define TSM_PRIMITIVES(X)                                             \
-    X(INPUT, input, 0, TSM_ANY, TSM_LEAF)                             \
-    X(WEIGHT, weight, 0, TSM_ANY, TSM_LEAF)                           \
-    X(LITERAL, literal, 0, TSM_ANY, TSM_LEAF)                         \
-    X(IOTA, iota, 0, TSM_SIGNED, 0)                                   \
-    TSM_UNARY_PRIMITIVES(X)                                           \
-    TSM_BINARY_PRIMITIVES(X)                                          \
-    X(SELECT, select, 3, TSM_ANY, TSM_ELEMENTWISE)                    \
-    X(CAST, cast, 1, TSM_ORDERED, TSM_ELEMENTWISE)                    \
-    X(BITCAST, bitcast, 1, TSM_NUMBER | TSM_SMALL, TSM_ELEMENTWISE)   \
-    X(WRAP_INDEX, wrap_index, 1, TSM_SIGNED, TSM_ELEMENTWISE)         \
-    X(RESHAPE, reshape, 1, TSM_ANY, TSM_MOVEMENT)                     \
-    X(TRANSPOSE, transpose, 1, TSM_ANY, TSM_MOVEMENT)                 \
-    X(BROADCAST, broadcast, 1, TSM_ANY, TSM_MOVEMENT)                 \
-    X(SLICE, slice, 1, TSM_ANY, TSM_MOVEMENT)                         \
-    X(CONCAT, concat, TSM_VARIADIC, TSM_ANY, 0)                       \
-    X(UPDATE, update, 2, TSM_ANY, 0)                                  \
-    X(GATHER, gather, 2, TSM_ANY, 0)                                  \
-    X(REDUCE, reduce, 1, TSM_ORDERED, 0)                              \
-    X(SCATTER, scatter, 3, TSM_ANY, TSM_HEAVY)                        \
-    X(SCAN, scan, 1, TSM_ORDERED, TSM_HEAVY)                          \
-    X(ARGSORT, argsort, 1, TSM_UNSIGNED, TSM_HEAVY)                   \
-    X(MATMUL, matmul, 2, TSM_NUMBER, TSM_HEAVY)                       \
-    X(BLOCK_MATMUL, block_matmul, 2, TSM_FULL_FLOAT, TSM_HEAVY)       \
-    X(CONVOLUTION, convolution, 2, TSM_FLOAT | TSM_SIGNED, TSM_HEAVY) \
-    X(FILTER_GRADIENT, filter_gradient, 2, TSM_FULL_FLOAT, TSM_HEAVY) \
-    X(POOL, pool, 1, TSM_FLOAT, TSM_HEAVY)                            \
-    X(UNPOOL, unpool, 2, TSM_FULL_FLOAT, TSM_HEAVY)                   \
-    X(FOURIER, fourier, 1, TSM_FULL_FLOAT, TSM_HEAVY)                 \
-    X(FOREST, forest, 4, TSM_FULL_FLOAT, TSM_HEAVY)                   \
-    X(ATTENTION, attention, 6, TSM_FLOAT, TSM_HEAVY | TSM_TUPLE)      \
-    X(IF, if, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                       \
-    X(LOOP, loop, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                   \
-    X(HOST, host, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                   \
-    X(MARK, mark, TSM_VARIADIC, TSM_ANY, 0)                           \
+#define TSM_PRIMITIVES(X)                                                          \
+    X(INPUT, input, 0, TSM_ANY, TSM_LEAF)                                          \
+    X(WEIGHT, weight, 0, TSM_ANY, TSM_LEAF)                                        \
+    X(LITERAL, literal, 0, TSM_ANY, TSM_LEAF)                                      \
+    X(IOTA, iota, 0, TSM_SIGNED, 0)                                                \
+    TSM_UNARY_PRIMITIVES(X)                                                        \
+    TSM_BINARY_PRIMITIVES(X)                                                       \
+    X(SELECT, select, 3, TSM_ANY, TSM_ELEMENTWISE)                                 \
+    X(CAST, cast, 1, TSM_ORDERED, TSM_ELEMENTWISE)                                 \
+    X(BITCAST, bitcast, 1, TSM_NUMBER | TSM_SMALL, TSM_ELEMENTWISE)                \
+    X(WRAP_INDEX, wrap_index, 1, TSM_SIGNED, TSM_ELEMENTWISE)                      \
+    X(RESHAPE, reshape, 1, TSM_ANY, TSM_MOVEMENT)                                  \
+    X(TRANSPOSE, transpose, 1, TSM_ANY, TSM_MOVEMENT)                              \
+    X(BROADCAST, broadcast, 1, TSM_ANY, TSM_MOVEMENT)                              \
+    X(SLICE, slice, 1, TSM_ANY, TSM_MOVEMENT)                                      \
+    X(CONCAT, concat, TSM_VARIADIC, TSM_ANY, 0)                                    \
+    X(UPDATE, update, 2, TSM_ANY, 0)                                               \
+    X(GATHER, gather, 2, TSM_ANY, 0)                                               \
+    X(REDUCE, reduce, 1, TSM_ORDERED, 0)                                           \
+    X(SCATTER, scatter, 3, TSM_ANY, TSM_HEAVY)                                     \
+    X(SCAN, scan, 1, TSM_ORDERED, TSM_HEAVY)                                       \
+    X(ARGSORT, argsort, 1, TSM_UNSIGNED, TSM_HEAVY)                                \
+    X(MATMUL, matmul, 2, TSM_NUMBER, TSM_HEAVY)                                    \
+    X(BLOCK_MATMUL, block_matmul, 2, TSM_FULL_FLOAT, TSM_HEAVY)                    \
+    X(CONVOLUTION, convolution, 2, TSM_FLOAT | TSM_SIGNED, TSM_HEAVY)              \
+    X(FILTER_GRADIENT, filter_gradient, 2, TSM_FULL_FLOAT, TSM_HEAVY)              \
+    X(POOL, pool, 1, TSM_FLOAT, TSM_HEAVY)                                         \
+    X(UNPOOL, unpool, 2, TSM_FULL_FLOAT, TSM_HEAVY)                                \
+    X(FOURIER, fourier, 1, TSM_FULL_FLOAT, TSM_HEAVY)                              \
+    X(FOREST, forest, 4, TSM_FULL_FLOAT, TSM_HEAVY)                                \
+    X(ATTENTION, attention, 6, TSM_FLOAT, TSM_HEAVY | TSM_TUPLE)                   \
+    X(ATTENTION_GRADIENT, attention_gradient, 7, TSM_FLOAT, TSM_HEAVY | TSM_TUPLE) \
+    X(IF, if, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                                    \
+    X(LOOP, loop, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                                \
+    X(HOST, host, TSM_VARIADIC, TSM_ANY, TSM_TUPLE)                                \
+    X(MARK, mark, TSM_VARIADIC, TSM_ANY, 0)                                        \
     X(PROJECT, project, 1, TSM_ANY, 0)
 
 #define TSM_AS_ENUM(id, name, arity, classes, flags) TSM_OP_##id,

@@ -370,15 +370,16 @@ static bool infer_attention(tsm_graph *graph, const tsm_node *draft) {
     const int64_t *query = operands[TSM_QUERY]->shape->extents;
     int64_t n = tsm_extent(operands[TSM_KEY], 1), width = tsm_extent(operands[TSM_VALUE], 3);
     const tsm_shape scores = {4, {query[0], query[2], query[1], n}};
-    const tsm_shape expected[TSM_ATTENTION_OPERANDS] = {
+    const tsm_shape expected[] = {
         {4, {query[0], query[1], query[2], query[3]}},
         {4, {query[0], n, query[2], query[3]}},
         {4, {query[0], n, query[2], width}},
         scores,
         scores,
         scores,
+        {4, {query[0], query[1], query[2], width}},
     };
-    for (int i = 0; i < TSM_ATTENTION_OPERANDS; i++) {
+    for (int i = 0; i < draft->operand_count; i++) {
         tsm_dtype dtype = i == TSM_KEEP ? TSM_BOOL : TSM_FLOAT32;
         tsm_value x = operands[i];
         if (x->dtype == dtype && x->count && equal_except(x->shape, &expected[i], 0)) continue;
@@ -448,12 +449,16 @@ static bool infer_host(tsm_graph *graph, const tsm_node *draft) {
 int tsm_result_count(tsm_value tuple) {
     if (tuple->primitive == TSM_OP_HOST) return (int)tuple->host->result_count;
     if (tuple->primitive == TSM_OP_ATTENTION) return 2;
+    if (tuple->primitive == TSM_OP_ATTENTION_GRADIENT) return 3;
     if (!tsm_is(tuple, TSM_TUPLE)) return 0;
     return tuple->bodies->graphs[0]->outputs.count - (tuple->primitive == TSM_OP_LOOP);
 }
 
 tsm_type tsm_result_type(tsm_value tuple, int index) {
     if (tuple->primitive == TSM_OP_HOST) return tuple->host->results[index];
+    if (tuple->primitive == TSM_OP_ATTENTION_GRADIENT) {
+        return (tsm_type){TSM_FLOAT32, *tuple->operands[index]->shape};
+    }
     if (tuple->primitive == TSM_OP_ATTENTION) {
         tsm_type type = {TSM_FLOAT32, *tuple->operands[TSM_QUERY]->shape};
         type.shape.rank -= index;
@@ -521,6 +526,7 @@ static bool apply_rule(tsm_graph *graph, tsm_node *draft, const tsm_node *given,
         return check_combine(graph, draft) && infer_window(graph, draft, shape);
     case TSM_OP_FOURIER: return infer_fourier(graph, draft);
     case TSM_OP_FOREST: return infer_forest(graph, draft, shape);
+    case TSM_OP_ATTENTION_GRADIENT:
     case TSM_OP_ATTENTION: return infer_attention(graph, draft);
     case TSM_OP_IF: return infer_if(graph, draft);
     case TSM_OP_LOOP: return infer_loop(graph, draft);

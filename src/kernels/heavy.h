@@ -46,16 +46,16 @@ typedef struct {
     int64_t row, rows, column, columns;
 } tsm_block;
 
-#define TSM_MAX_KERNEL_OPERANDS 6
+#define TSM_MAX_KERNEL_OPERANDS 7
 
 typedef struct {
     const void *operands[TSM_MAX_KERNEL_OPERANDS]; /* Each at its element [0, ..., 0]. */
-    void *results[2];
+    void *results[3];
     void *scratch; /* Aligned to TSM_ALIGNMENT. */
     /* If not NULL, called once for each block, while it is in cache. It may overwrite the block. A
      * call costs about as much as 1000 multiply-adds a fused operation, plus 100 for each row, so
-     * blocks should be wide and hold thousands of elements. Attention, argsort and filter_gradient
-     * never call it. */
+     * blocks should be wide and hold thousands of elements. Only products, pools and unpool call
+     * it. */
     void (*consume)(void *context, tsm_block block);
     void *context;
     bool has_vnni; /* The CPU has it, for vectors of these kernels' width. It changes no result. */
@@ -172,6 +172,9 @@ typedef struct {
     } plan;
 } tsm_attention_problem;
 
+/* As tsm_attention_gradient() in graph/build.h. */
+typedef tsm_attention_problem tsm_attention_gradient_problem;
+
 /* For each row of dense uint64 keys[rows, columns], the int64 positions that sort it. Stable. */
 typedef struct {
     int64_t rows, columns;
@@ -184,7 +187,8 @@ typedef struct {
 } tsm_kernel;
 
 typedef struct {
-    tsm_kernel matmul, block_matmul, convolution, filter_gradient, pool, unpool, attention, argsort;
+    tsm_kernel matmul, block_matmul, convolution, filter_gradient, pool, unpool, attention,
+        attention_gradient, argsort;
     /* One of `packing->tasks`. `source` may be unaligned; `packed` is aligned to TSM_ALIGNMENT. */
     void (*pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 } tsm_heavy_kernels;

@@ -180,6 +180,29 @@ static tsm_value scale_softmax(tsm_graph *graph, tsm_value node) {
     return tsm_multiply(graph, weights, factor);
 }
 
+/* ---- Scattering onto zeros ---- */
+
+/* An embedding's gradient is a large table of zeros with a few rows added in. Here those are summed
+ * in a small table, each in the slot of its index's first use, and the rest read one more slot that
+ * stays zero. An optimizer then looks rows up as it goes, and the large table never exists. */
+static tsm_value keep_rows_sparse(tsm_graph *graph, tsm_value node) {
+    enum { SPARSENESS = 4, SHORTEST_ROW = 16, FEWEST_ELEMENTS = 1 << 16 };
+    tsm_value indices = node->operands[1], updates = node->operands[2];
+    if (node->combine != TSM_OP_ADD || node->axis != 0 || tsm_rank(node) != 2 ||
+        tsm_extent(node, 1) < SHORTEST_ROW || node->count < FEWEST_ELEMENTS ||
+        tsm_extent(node, 0) < SPARSENESS * (indices->count + 1) ||
+        !is_filled_with(node->operands[0], 0)) {
+        return node;
+    }
+    tsm_value slots =
+        tsm_full(graph, TSM_INT64, TSM_SHAPE(tsm_extent(node, 0)), (double)indices->count);
+    slots = tsm_scatter(graph, slots, indices, tsm_iota(graph, indices->count), 0, TSM_OP_MINIMUM);
+    tsm_value rows =
+        tsm_full(graph, node->dtype, TSM_SHAPE(indices->count + 1, tsm_extent(node, 1)), 0);
+    rows = tsm_scatter(graph, rows, tsm_gather(graph, slots, indices, 0), updates, 0, TSM_OP_ADD);
+    return tsm_gather(graph, rows, slots, 0);
+}
+
 const tsm_rule tsm_algebra_rules[] = {
     {"drop_added_zero", TSM_OP_ADD, drop_added_zero},
     {"drop_subtracted_zero", TSM_OP_SUBTRACT, drop_subtracted_zero},
@@ -196,5 +219,6 @@ const tsm_rule tsm_algebra_rules[] = {
     {"expand_power", TSM_OP_POWER, expand_power},
     {"multiply_by_reciprocal", TSM_OP_DIVIDE, multiply_by_reciprocal},
     {"scale_softmax", TSM_OP_DIVIDE, scale_softmax},
+    {"keep_rows_sparse", TSM_OP_SCATTER, keep_rows_sparse},
     {0},
 };

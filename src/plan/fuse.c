@@ -81,7 +81,7 @@ static void add_request(tsm_planner *planner, tsm_node_state *state, tsm_group *
                         const tsm_map *map) {
     tsm_request *request = &state->request;
     for (int count = 1; request->group && request->group != group; request = request->next) {
-        state->is_stored |= !state->cost || ++count > MAX_REQUESTS;
+        state->is_stored |= !state->may_repeat || ++count > MAX_REQUESTS;
         if (state->is_stored) return;
         if (!request->next) request->next = TSM_NEW(planner->arena, tsm_request, 1);
     }
@@ -156,20 +156,27 @@ static void add_elementwise(tsm_planner *planner, tsm_group *group, tsm_value no
     add_member(planner, group, member);
 }
 
-static bool add_gather(tsm_planner *planner, tsm_group *group, tsm_value node, const tsm_map *map) {
+/* Sets the maps of a gather's edges. False if the group's loop cannot be made to line up. */
+static bool map_gather(const tsm_planner *planner, tsm_group *group, const tsm_map *map,
+                       tsm_member *member) {
+    tsm_value node = member->node;
     tsm_view table, indices = {0};
     view_of(planner, node->operands[0], &table);
-    tsm_member member = {node, .index_stride = table.strides[node->axis]};
+    member->index_stride = table.strides[node->axis];
     table.strides[node->axis] = 0;
     indices.strides[node->axis] = 1;
-    const tsm_map *table_map = tsm_map_through(&group->domain, map, node->shape, &table);
-    const tsm_map *index_map = tsm_map_through(&group->domain, map, node->shape, &indices);
-    if (!table_map || !index_map) return false;
-    state_of(planner, table.base)->is_stored = true;
-    member.edges[0] = (tsm_edge){table.base, table_map};
-    member.edges[1] = ask(planner, group, node->operands[1], index_map);
+    member->edges[0].source = table.base;
+    member->edges[0].map = tsm_map_through(&group->domain, map, node->shape, &table);
+    member->edges[1].map = tsm_map_through(&group->domain, map, node->shape, &indices);
+    return member->edges[0].map && member->edges[1].map;
+}
+
+static void add_gather(tsm_planner *planner, tsm_group *group, tsm_value node, const tsm_map *map) {
+    tsm_member member = {node};
+    map_gather(planner, group, map, &member);
+    state_of(planner, member.edges[0].source)->is_stored = true;
+    member.edges[1] = ask(planner, group, node->operands[1], member.edges[1].map);
     add_member(planner, group, member);
-    return true;
 }
 
 /* Whether no axis that the node keeps, and that has more than one element, follows a reduced one.
@@ -206,9 +213,11 @@ static bool kernel_reads(tsm_value node, int operand) {
     switch (node->primitive) {
     case TSM_OP_SCATTER: return operand > 0;
     case TSM_OP_LOOP: return operand < 2 || operand >= 2 + tsm_result_count(node);
+    case TSM_OP_ATTENTION_GRADIENT:
     case TSM_OP_ATTENTION:
         if (operand == TSM_BIAS) return !is_uniformly(node->operands[TSM_BIAS], 0);
-        return operand < TSM_BIAS || !is_uniformly(node->operands[TSM_KEEP], 1);
+        return operand < TSM_BIAS || operand > TSM_FILL ||
+               !is_uniformly(node->operands[TSM_KEEP], 1);
     default: return true;
     }
 }
@@ -247,7 +256,7 @@ static bool is_product(tsm_value node) {
 static bool takes_strides(tsm_value node, int operand) {
     if (node->primitive == TSM_OP_CONVOLUTION) return operand == 1;
     if (node->primitive == TSM_OP_MATMUL) return node->operands[operand]->dtype != TSM_INT16;
-    return node->primitive == TSM_OP_ATTENTION;
+    return node->primitive == TSM_OP_ATTENTION || node->primitive == TSM_OP_ATTENTION_GRADIENT;
 }
 
 static void add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
@@ -294,12 +303,16 @@ static bool repeats_work(const tsm_request *request) {
 
 static bool join_each(tsm_planner *planner, tsm_value node) {
     const tsm_request *first = &state_of(planner, node)->request;
+    bool is_gather = node->primitive == TSM_OP_GATHER;
     if (first->next && !tsm_is_worth_recomputing(planner, node)) return false;
     for (const tsm_request *request = first; request; request = request->next) {
         if (repeats_work(request) || request->group->members.count >= MAX_MEMBERS) return false;
+        if (is_gather && !map_gather(planner, request->group, request->map, &(tsm_member){node})) {
+            return false;
+        }
     }
     for (const tsm_request *request = first; request; request = request->next) {
-        add_elementwise(planner, request->group, node, request->map);
+        (is_gather ? add_gather : add_elementwise)(planner, request->group, node, request->map);
     }
     return true;
 }
@@ -308,7 +321,9 @@ static bool join_each(tsm_planner *planner, tsm_value node) {
 static bool join(tsm_planner *planner, tsm_value node) {
     const tsm_node_state *state = state_of(planner, node);
     if (state->is_stored || !planner->options.fuse) return false;
-    if (tsm_is(node, TSM_ELEMENTWISE)) return join_each(planner, node);
+    if (tsm_is(node, TSM_ELEMENTWISE) || node->primitive == TSM_OP_GATHER) {
+        return join_each(planner, node);
+    }
     tsm_group *group = state->request.group;
     const tsm_map *map = state->request.map;
     if (repeats_work(&state->request)) return false;
@@ -316,7 +331,6 @@ static bool join(tsm_planner *planner, tsm_value node) {
         return add_producer(planner, group, node, map);
     }
     if (group->members.count >= MAX_MEMBERS) return false;
-    if (node->primitive == TSM_OP_GATHER) return add_gather(planner, group, node, map);
     return node->primitive == TSM_OP_REDUCE && add_row_reduction(planner, group, node, map);
 }
 

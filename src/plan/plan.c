@@ -64,7 +64,10 @@ static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_op
         plan_bodies(&planner, &planner.groups.items[i]->step);
         tsm_append_group(&planner, planner.groups.items[i]);
     }
-    if (options.fuse) tsm_merge_nests(&planner);
+    if (options.fuse) {
+        tsm_merge_nests(&planner);
+        tsm_hoist_reductions(&planner);
+    }
     tsm_place_buffers(&planner);
     tsm_assign_arena(&planner);
     return planner.plan;

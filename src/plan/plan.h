@@ -18,7 +18,7 @@ struct tsm_buffer {
     /* The planner's own. */
     tsm_buffer *merged_into;
     int first_step, last_step, writers;
-    int latest_step; /* To have touched it, as a sweep goes by. */
+    int latest_step; /* That a sweep has noted. */
 };
 
 typedef struct tsm_plan tsm_plan;

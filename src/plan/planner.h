@@ -3,6 +3,7 @@
  *   recompute.c  tells it which values several groups should each compute
  *   nest.c       writes each group as a nest
  *   merge.c      makes one nest of several, with several stores
+ *   order.c      runs reductions as early as it can
  *   place.c      removes copies by giving buffers the same place
  *   arena.c      gives the remaining temporary buffers their offsets
  * The arena escapes when it runs out, so no phase checks an allocation. */
@@ -51,7 +52,7 @@ typedef struct {
     /* For recompute.c. An exit is read from outside its family, and the root counts those. */
     tsm_value root;
     int cost, uses, exits, kernels_before;
-    bool is_exit;
+    bool is_exit, may_repeat;
 
     bool is_stored;
     bool is_packed;      /* A kernel wants it ahead of time. */
@@ -110,6 +111,8 @@ void tsm_find_lifetimes(tsm_planner *planner);
 
 /* Leaves empty steps, which placing removes. */
 void tsm_merge_nests(tsm_planner *planner);
+
+void tsm_hoist_reductions(tsm_planner *planner);
 
 void tsm_place_buffers(tsm_planner *planner);
 void tsm_assign_arena(tsm_planner *planner);

@@ -7,7 +7,7 @@
  * from outside in two places or more, since the root alone can then stand for them. */
 #include "plan/planner.h"
 
-enum { MAX_COST = 24, COSTLY = 8 };
+enum { MAX_COST = 24, COSTLY = 8, FEWEST_ELEMENTS = 4096 };
 
 /* Reshapes and transposes keep a value's family. */
 static tsm_value full_operand(tsm_value node, int index) {
@@ -17,6 +17,7 @@ static tsm_value full_operand(tsm_value node, int index) {
 
 static void join_family(tsm_node_state *states, tsm_value node) {
     if (node->primitive == TSM_OP_PHILOX || node->primitive == TSM_OP_WRAP_INDEX) return;
+    if (node->count < FEWEST_ELEMENTS) return;
     tsm_value root = NULL;
     int cost = tsm_is(node, TSM_COSTLY) ? COSTLY : 1;
     for (int i = 0; i < node->operand_count; i++) {
@@ -35,6 +36,12 @@ static void join_family(tsm_node_state *states, tsm_value node) {
     states[node->id].cost = cost;
 }
 
+/* Such a gather, as an embedding's gradient is, reads less than its stored result would take. */
+static bool repeats_few_rows(tsm_value node) {
+    return node->primitive == TSM_OP_GATHER && node->axis == 0 && tsm_extent(node, -1) >= 16 &&
+           tsm_rank(node) > 1 && node->count >= 2 * node->operands[0]->count;
+}
+
 void tsm_find_families(tsm_planner *planner, const bool *live) {
     const tsm_values *nodes = &planner->graph->nodes;
     tsm_node_state *states = planner->states;
@@ -51,6 +58,7 @@ void tsm_find_families(tsm_planner *planner, const bool *live) {
         if (!live[id] || tsm_is(node, TSM_MOVEMENT)) continue;
         states[id].root = node;
         if (tsm_is(node, TSM_ELEMENTWISE)) join_family(states, node);
+        states[id].may_repeat = states[id].root != node || repeats_few_rows(node);
         for (int i = 0; i < node->operand_count; i++) {
             tsm_node_state *operand = &states[tsm_unmoved(node->operands[i])->id];
             if (operand->root == states[id].root || operand->is_exit) continue;
@@ -62,7 +70,8 @@ void tsm_find_families(tsm_planner *planner, const bool *live) {
 
 bool tsm_is_worth_recomputing(const tsm_planner *planner, tsm_value node) {
     const tsm_node_state *states = planner->states, *state = &states[node->id];
-    if (state->root == node || states[state->root->id].exits < 2) return false;
+    if (node->primitive == TSM_OP_GATHER) return true;
+    if (states[state->root->id].exits < 2) return false;
     /* Readers that follow each other closely find it in cache, and soon let it go. */
     int earliest = INT32_MAX, latest = 0;
     for (const tsm_request *request = &state->request; request; request = request->next) {

@@ -129,10 +129,10 @@ def run_recognised(model, feeds, names):
 
 
 @pytest.mark.parametrize("scores", SCORES.values(), ids=SCORES)
-def test_attention_matches_the_same_spelt_out_in_float64(scores):
+@pytest.mark.parametrize("xs", [["q", "k", "v"], ["k", "bias", "fill"]], ids=["kernel", "spelt"])
+def test_attention_matches_the_same_spelt_out_in_float64(scores, xs):
     """Only float32 is recognised. Both orders of gradient are compared."""
     wide = attention_feeds()
-    xs = ["q", "k", "v", "bias", "fill"]
     seeds = normals(y=(2, 3, 5, 6), **{x: wide[x].shape for x in xs})
     check_gradients(model_of(ATTENTION.format(scores), wide), wide)
 
@@ -166,3 +166,27 @@ def test_attention_of_a_row_that_is_masked_whole(fill):
     assert not dk.any()
     share = dy["y"].sum(axis=2, keepdims=True) / 7 * np.isfinite(fill)
     np.testing.assert_allclose(dv, np.broadcast_to(share, dv.shape), atol=1e-6)
+
+
+@pytest.mark.parametrize("scores", SCORES.values(), ids=SCORES)
+@pytest.mark.parametrize(
+    ("m", "n", "depth", "width"),
+    [(1, 2, 2, 2), (7, 17, 5, 33), (13, 70, 67, 16), (80, 9, 3, 70), (5, 530, 6, 3)],
+)
+def test_attention_kernel_matches_float64(scores, m, n, depth, width, instruction_set):
+    wide = normals(q=(2, 2, m, depth), k=(2, 2, n, depth), v=(2, 2, n, width), fill=(m, n))
+    wide |= {"keep": RANDOM.random((2, 1, m, n)) < 0.7, "bias": np.linspace(-9, 9, n)}
+    dy, xs = normals(y=(2, 2, m, width)), ["q", "k", "v"]
+    expected = gradients(model_of(ATTENTION.format(scores), wide), wide, dy, xs)
+    feeds = narrowed(wide)
+    model, names = with_gradients(model_of(ATTENTION.format(scores), feeds), narrowed(dy), xs)
+    alone, shared, evaluated = (
+        tensmith.Session(model, instruction_set=instruction_set, **options)
+        for options in ({"threads": 1}, {"threads": 5}, {"engine": "reference"})
+    )
+    assert "attention_gradient" in [kernel["kind"] for kernel in alone.profile(feeds)["kernels"]]
+    results = [session.run(feeds, names).values() for session in (alone, shared, evaluated)]
+    for first, second, third, reference in zip(*results, expected, strict=True):
+        np.testing.assert_array_equal(first, second)
+        for actual in first, third:
+            np.testing.assert_allclose(actual, reference, atol=1e-5 * (1 + np.abs(reference).max()))

@@ -3,20 +3,20 @@
  * Each query keeps the peak of its scores so far, the total of e^(score - peak), and in the result
  * the values weighted by those terms. A higher peak scales both down, and the end divides one by
  * the other. The blocks of keys are fixed, so no bit depends on how the queries are shared out. */
+#include "kernels/heavy/attention.h"
+
 #include "kernels/heavy/entries.h"
-#include "kernels/heavy/packing.h"
-#include "kernels/heavy/tasks.h"
 #include "kernels/maths.h"
 
 #include <float.h>
 
 enum { QUERY, KEY, VALUE, BIAS, KEEP, FILL };
 
-#define KEY_BLOCK 256
+#define KEY_BLOCK TSM_KEY_BLOCK
+#define SCORE_STRIDE TSM_SCORE_STRIDE
 #define QUERY_BLOCK (4 * TSM_TILE_ROWS) /* Whose scores stay in the first-level cache. */
 #define MAX_QUERIES 510                 /* In a task. They share one packing of the keys. */
 #define MAX_QUERIES_IN_PLACE 4          /* So few would not repay any packing. */
-#define SCORE_STRIDE (KEY_BLOCK + 16)   /* The extra line keeps rows out of each other's sets. */
 
 /* Offsets into scratch, in floats. */
 typedef struct {
@@ -218,6 +218,31 @@ TSM_SIMD void weigh_rows(int rows, float *scores, int64_t count, float *peaks, f
     TSM_UNROLLED for (int r = 0; r < rows; r++) sums[r] = tsm_vector_total_f32(totals[r]);
 }
 
+void TSM_KERNEL(weigh_products)(const tsm_score_block *block, float *products, float *peaks,
+                                float *sums) {
+    const head task = {block->problem, block->call, .batch = block->batch, .index = block->head};
+    int64_t count = tsm_round_up(block->keys.count, TSM_LANES), r = 0;
+    finish_scores(&task, products, block->queries, block->keys);
+    for (; block->queries.count - r >= ABREAST; r += ABREAST) {
+        weigh_rows(ABREAST, products + r * SCORE_STRIDE, count, peaks + r, sums + r);
+    }
+    for (; r < block->queries.count; r++) {
+        weigh_rows(1, products + r * SCORE_STRIDE, count, peaks + r, sums + r);
+    }
+}
+
+void TSM_KERNEL(mask_gradients)(const tsm_score_block *block, float *gradients) {
+    const head task = {block->problem, block->call, .batch = block->batch, .index = block->head};
+    for (int64_t r = 0; r < block->queries.count; r++, gradients += SCORE_STRIDE) {
+        cells keep = cells_of(&task, KEEP, block->queries.first + r, block->keys.first);
+        for (int64_t i = 0; i < block->keys.count; i += TSM_LANES) {
+            tsm_vector_u32 kept = load_keeps(keep, i, block->keys.count - i);
+            tsm_vector x = tsm_vector_load(gradients + i);
+            tsm_vector_store(gradients + i, tsm_vector_select(kept, x, (tsm_vector){0}));
+        }
+    }
+}
+
 static void scale_row(float *row, int64_t count, float factor) {
     int64_t i = 0;
     for (; count - i >= TSM_LANES; i += TSM_LANES) {
@@ -231,19 +256,14 @@ static void scale_row(float *row, int64_t count, float factor) {
 /* Turns the dot products of some queries into weights. */
 static void weigh(const head *task, tsm_span queries, tsm_span keys) {
     int64_t first = queries.first - task->queries.first;
-    int64_t count = tsm_round_up(keys.count, TSM_LANES), r = 0;
+    tsm_score_block block = {task->problem, task->call, task->batch, task->index, queries, keys};
     float *scores = scratch_at(task, task->layout.scores);
     float *peaks = scratch_at(task, task->layout.peaks + first);
     float *totals = scratch_at(task, task->layout.totals + first);
     float old_peaks[QUERY_BLOCK], sums[QUERY_BLOCK];
-    finish_scores(task, scores, queries, keys);
     memcpy(old_peaks, peaks, 4 * (size_t)queries.count);
-    for (; queries.count - r >= ABREAST; r += ABREAST) {
-        weigh_rows(ABREAST, scores + r * SCORE_STRIDE, count, peaks + r, sums + r);
-    }
-    for (; r < queries.count; r++)
-        weigh_rows(1, scores + r * SCORE_STRIDE, count, peaks + r, sums + r);
-    for (r = 0; r < queries.count; r++) {
+    TSM_KERNEL(weigh_products)(&block, scores, peaks, sums);
+    for (int64_t r = 0; r < queries.count; r++) {
         if (keys.first > 0 && peaks[r] != old_peaks[r]) {
             float factor = tsm_exp_f32(old_peaks[r] - peaks[r]);
             totals[r] *= factor;

@@ -26,6 +26,10 @@ void TSM_KERNEL(run_unpool)(const void *untyped, const tsm_call *call, int64_t t
 void TSM_KERNEL(prepare_attention)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_attention)(const void *untyped, const tsm_call *call, int64_t task);
 
+void TSM_KERNEL(prepare_attention_gradient)(void *untyped, const tsm_machine *machine,
+                                            tsm_work *work);
+void TSM_KERNEL(run_attention_gradient)(const void *untyped, const tsm_call *call, int64_t task);
+
 void TSM_KERNEL(prepare_argsort)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_argsort)(const void *untyped, const tsm_call *call, int64_t task);
 

@@ -127,9 +127,15 @@ static void share_among_threads(tsm_matmul_problem *problem, const tsm_machine *
     /* Narrow pieces of a row-major `b` waste most of what the CPU fetches ahead. */
     if (plan->method == IN_PLACE && matrices->extent == 1)
         wanted = tsm_min(wanted, machine->threads);
+    /* Each piece of the rows packs `b` again, and each piece of the columns a transposed `a`. */
+    bool copies = plan->method == COPIED && matrices->extent == 1;
+    if (copies) wanted = tsm_min(wanted, machine->threads);
     matrices->pieces = tsm_clamp(wanted, matrices->pieces, matrices->extent);
     if (matrices->pieces < matrices->extent) return;
-    tsm_balance(machine, wanted, matrices->pieces, &plan->rows, 1, &plan->columns);
+    int64_t panels = tsm_divide_up(plan->columns.extent, plan->panel_columns);
+    bool spares_rows =
+        copies && plan->a_column_stride == 1 && (panels % wanted == 0 || panels >= 8 * wanted);
+    tsm_balance(machine, wanted, matrices->pieces, &plan->rows, !spares_rows, &plan->columns);
 }
 
 /* Of a block of `a` in scratch. */

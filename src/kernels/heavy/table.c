@@ -9,6 +9,8 @@ const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
     .pool = {TSM_KERNEL(prepare_pool), TSM_KERNEL(run_pool)},
     .unpool = {TSM_KERNEL(prepare_unpool), TSM_KERNEL(run_unpool)},
     .attention = {TSM_KERNEL(prepare_attention), TSM_KERNEL(run_attention)},
+    .attention_gradient = {TSM_KERNEL(prepare_attention_gradient),
+                           TSM_KERNEL(run_attention_gradient)},
     .argsort = {TSM_KERNEL(prepare_argsort), TSM_KERNEL(run_argsort)},
     .pack = TSM_KERNEL(pack),
 };

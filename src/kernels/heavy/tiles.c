@@ -325,7 +325,8 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
 
 void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product) {
     int64_t a_offsets[TSM_MAX_ROWS], result_offsets[TSM_MAX_ROWS];
-    tsm_sweep terms = {product.depth, tsm_element_bytes(tiling->dtype), tiling->b.row_step};
+    if (!product.a_column_step) product.a_column_step = tsm_element_bytes(tiling->dtype);
+    tsm_sweep terms = {product.depth, product.a_column_step, tiling->b.row_step};
     tsm_patch patch = {0, a_offsets, result_offsets, 0, {terms, {1}, {1}, {1}}};
     for (int64_t first = 0; first < product.rows; first += TSM_MAX_ROWS) {
         patch.rows = tsm_min(product.rows - first, TSM_MAX_ROWS);

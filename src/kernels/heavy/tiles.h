@@ -79,17 +79,18 @@ typedef struct {
 
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count);
 
-/* The product of rows of `a`, which are contiguous, with `b`. */
+/* The product of rows of `a` with `b`. */
 typedef struct {
     int64_t rows, depth;
     int64_t a_row_step, result_row_step;
+    int64_t a_column_step; /* 0 stands for contiguous rows. */
 } tsm_product;
 
 void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product);
 
-/* The same for floats where each column of `b` is contiguous instead, and `b.row_step` leads from
- * one column to the next. It needs no packing, so it suits few rows. It sums
- * in an order of its own, which depends on the depth alone. */
+/* The same for floats where each row of `a` and each column of `b` is contiguous, and `b.row_step`
+ * leads from one column to the next. It needs no packing, so it suits few rows. It sums in an order
+ * of its own, which depends on the depth alone. */
 void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, tsm_product product);
 
 #endif
