@@ -11,6 +11,7 @@ from tensmith.compat.paddle import amp as amp
 from tensmith.compat.paddle import autograd as autograd
 from tensmith.compat.paddle import device as device
 from tensmith.compat.paddle import framework as framework
+from tensmith.compat.paddle import jit as jit
 from tensmith.compat.paddle import linalg as linalg
 from tensmith.compat.paddle import nn as nn
 from tensmith.compat.paddle import tensor as tensor
