@@ -239,6 +239,18 @@ ONNX_CASES = [
         [CUBE, normal(2, 3, 2)],
     ),
     Case(
+        "conv_pads_inwards",
+        lambda o, g, *xs: o.conv(xs, pads=[-1, 0]),
+        lambda x, w: convolve(x[..., 1:], w),
+        [CUBE, normal(2, 3, 2)],
+    ),
+    Case(
+        "convtranspose_cuts_the_end",
+        lambda o, g, *xs: o.convtranspose(xs, output_shape=[1, 1, 3]),
+        lambda x, w: np.convolve(x[0, 0], w[0, 0])[None, None, :3],
+        [normal(1, 1, 3), normal(1, 1, 2)],
+    ),
+    Case(
         "maxpool",
         lambda o, g, x: o.maxpool([x], 1, [2], strides=[2]),
         lambda x: [x.reshape(2, 3, 2, 2).max(3)],

@@ -253,6 +253,18 @@ def test_scan_follows_its_axes_and_directions(builder):
     np.testing.assert_allclose(result, data[:, ::-1].cumsum(1), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("declared", "shape"), [(None, [12]), ([1, 2], [12]), ([2], [3, 4])])
+def test_scan_concatenates_unless_its_body_was_written_for_onnx(builder, declared, shape):
+    x, body = builder.addInputTensor("FLOAT", [3, 2]), builder.createSubgraphBuilder()
+    item = body.addInputTensor("FLOAT", declared) if declared else body.addUntypedInputTensor()
+    body.addOutputTensor(body.aiGraphcore.reshape(body.aiOnnx.concat([item, item], -1), [4]))
+    (y,) = builder.aiOnnx.scan([x], 1, body, 1, scan_output_directions=[1])
+    result = step(open_session(builder, [y]), {x: normal(3, 2)})[y]
+    np.testing.assert_array_equal(
+        result, np.tile(normal(3, 2), 2)[::-1].reshape(shape), strict=True
+    )
+
+
 def test_the_ir_lists_what_is_left_after_folding_pruning_and_differentiation(builder):
     x, w = builder.addInputTensor("FLOAT", [2, 3]), builder.addInitializedInputTensor(normal(3, 3))
     callee = builder.createSubgraphBuilder()

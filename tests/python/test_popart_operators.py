@@ -69,7 +69,7 @@ def test_float16_may_be_multiplied_by_a_float_scalar_and_by_nothing_wider():
     result = step(open_session(builder, [y]), {x: half})[y]
     np.testing.assert_array_equal(result, np.float16([1e-3, 5e-7]), strict=True)
     z = onnx.mul([x, onnx.constant(np.float32([1, 2]))])
-    with pytest.raises(popart.popart_exception, match="float16"):
+    with pytest.raises(popart.popart_exception, match="types FLOAT16 and FLOAT"):
         open_session(builder, [z])
 
 
@@ -167,7 +167,7 @@ def test_a_window_outside_its_tensor_fails_the_step(offset):
     ("add", "message"),
     [
         (lambda o, g, x: o.add([x, o.transpose([x])]), r"frames \[2, 3\] and \[3, 2\] are not"),
-        (lambda o, g, x: o.add([x, o.cast([x], "INT32")]), "int32"),
+        (lambda o, g, x: o.add([x, o.cast([x], "INT32")]), "types FLOAT and INT32"),
         (lambda o, g, x: o.reshape([x, o.cast([o.reducemax([x], [1], 0)], "INT64")]), "constant"),
         (lambda o, g, x: o.nonzero([x]), "not static"),
         (lambda o, g, x: o.randomnormal([2], seed=1), "setRandomSeed"),

@@ -1,6 +1,7 @@
 """Logging, versions and the list of operators."""
 
 import logging
+import sys
 from typing import NamedTuple
 
 import tensmith
@@ -23,11 +24,19 @@ _LEVELS = {
 }
 
 
+_ROOT = logging.getLogger("popart")
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"{record.name} {record.levelname}: {record.getMessage()}", file=sys.stderr)
+
+
 class Logger:
-    """Python's logger "popart", or one below it."""
+    """Python's logger "popart", or one below it. Once it has a level, it prints as PopART does."""
 
     def __init__(self, name: str) -> None:
-        self._logger = logging.getLogger("popart" if name == "all" else f"popart.{name}")
+        self._logger = _ROOT if name == "all" else _ROOT.getChild(name)
         self.debug, self.info = self._logger.debug, self._logger.info
         self.warn, self.error = self._logger.warning, self._logger.error
         self.critical = self._logger.critical
@@ -35,8 +44,9 @@ class Logger:
     def setLevel(self, level: str) -> None:
         require(level in _LEVELS, f"Unknown log level {level}; use one of {', '.join(_LEVELS)}")
         self._logger.setLevel(_LEVELS[level])
-        if not self._logger.hasHandlers():
-            logging.getLogger("popart").addHandler(logging.StreamHandler())
+        if not _ROOT.handlers:
+            _ROOT.addHandler(_StandardError())
+            _ROOT.propagate = False
 
 
 def getLogger(name: str = "all") -> Logger:

@@ -1,6 +1,7 @@
 """PopART's Builder, which writes an ONNX model. Sessions see nothing else of it."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -28,6 +29,7 @@ from tensmith.compat.popart._types import TensorInfo, to_dtype, to_onnx_type
 BROADCAST_KEY = "popart.broadcast_input."  # In the model's metadata, before an input's id.
 
 _IR_VERSION = 4
+_log = logging.getLogger("popart.builder")
 _graph_numbers = itertools.count()
 
 
@@ -254,6 +256,7 @@ class Builder(Hints):
         self._shapes.check(node)
         node.output.extend(self._new_id(f"{operator}:{index}") for index in range(output_count))
         graph.node.append(node)
+        _log.debug("Adding %s.%s: %s", domain or "ai.onnx", operator, node.output)
         self._note(graph.node[-1])
         graph.value_info.extend(
             self._shapes.declaration(name) for name in node.output if self._shapes.known(name)

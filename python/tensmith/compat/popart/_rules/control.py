@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import GraphProto
 
+import tensmith
 from tensmith.compat.popart._graph import Value
 from tensmith.compat.popart._node import Node, Rule
 from tensmith.compat.popart._protos import declared_shape
@@ -82,20 +83,54 @@ def _loop(node: Node) -> list[Value]:
     )
 
 
-def _scan(node: Node) -> list[Value]:
+def _scan_with(node: Node, *, keeps_axes: bool) -> list[Value]:
     graph, attributes, inputs = node.graph, own_attributes(node), node.given()
     count = node.get("num_scan_inputs")
     node.require(0 < count <= len(inputs), f"num_scan_inputs is {count}")
-    axes = attributes.get("scan_input_axes") or [0] * count
+    states, axes = inputs[:-count], attributes.get("scan_input_axes") or [0] * count
     node.require(len(axes) == count, f"scan_input_axes must have {count} entries")
     with graph.body() as attributes["body"]:
-        arguments = _parameters(node, inputs[:-count])
+        arguments = _parameters(node, states)
         for sequence, axis in zip(inputs[-count:], axes, strict=True):
-            shape = list(sequence.shape)
-            del shape[node.axis(axis, sequence.rank)]
-            arguments.append(graph.input(sequence.dtype, shape))
+            shape, axis = list(sequence.shape), node.axis(axis, sequence.rank)
+            item = graph.input(sequence.dtype, shape[:axis] + shape[axis + 1 :])
+            arguments.append(item.unsqueeze(axis) if keeps_axes else item)
         reads = graph.output(node.scope.enter(node, node.get("body"), arguments))
-    return graph.add("Scan", inputs, attributes, [None] * len(reads), reads)
+    node.require(
+        [x.info for x in reads[: len(states)]] == [x.info for x in states],
+        "its body must keep the type and the shape of each state",
+    )
+    if not keeps_axes:
+        return graph.add("Scan", inputs, attributes, [None] * len(reads), reads)
+
+    items = reads[len(states) :]
+    listed = attributes.get("scan_output_axes") or [0] * len(items)
+    node.require(len(listed) == len(items), f"scan_output_axes must have {len(items)} entries")
+    axes = [node.axis(axis, item.rank) for axis, item in zip(listed, items, strict=True)]
+    results = graph.add(
+        "Scan", inputs, attributes | {"scan_output_axes": axes}, [None] * len(reads), reads
+    )
+    for index, axis in enumerate(axes, len(states)):
+        stack = results[index].shape
+        results[index] = results[index].reshape(
+            *stack[:axis], stack[axis] * stack[axis + 1], *stack[axis + 2 :]
+        )
+    return results
+
+
+def _scan(node: Node) -> list[Value]:
+    """PopART's Scan leaves each item its scanned axis, and joins the results along an axis that
+    they have. ONNX's removes the one and adds the other. A body's last input says by its rank which
+    it was written for. If that is untyped, it is PopART's wherever that makes sense."""
+    parameters = node.get("body").input[: len(node.inputs)]
+    declared = declared_shape(parameters[-1]) if parameters else None
+    if declared is not None:
+        return _scan_with(node, keeps_axes=len(declared) == node[len(node.inputs) - 1].rank)
+    try:
+        return _scan_with(node, keeps_axes=True)
+    except tensmith.Error:
+        node.bodies.clear()
+        return _scan_with(node, keeps_axes=False)
 
 
 def _copy_var_update(node: Node) -> Value:

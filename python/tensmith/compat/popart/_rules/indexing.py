@@ -29,9 +29,12 @@ def _subsample(node: Node) -> Value:
 
 def _reverse(node: Node) -> Value:
     x = node[0]
-    axes = [node.axis(axis, x.rank) for axis in node.get("dimensions")]
-    node.require(len(set(axes)) == len(axes), "a dimension appears multiple times")
+    axes = node.get("dimensions")
     for axis in axes:
+        invalid = f"invalid dimension '{axis}'"
+        node.require(axis >= 0, f"{invalid}. Only positive dimensions are supported")
+        node.require(axis < x.rank, f"{invalid} for input tensor of rank {x.rank}")
+        node.require(axes.count(axis) == 1, f"Dimension {axis} appears multiple times")
         x = x.slice(axis, -1, -x.shape[axis] - 1, -1)
     return x
 

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 
 from tensmith._convert import is_float
-from tensmith.compat.popart._errors import NotOfferedError, popart_exception, require
+from tensmith.compat.popart._errors import NotOfferedError, popart_exception, require, spaced
 from tensmith.compat.popart._graph import Value
 from tensmith.compat.popart._node import Node, Rule
+from tensmith.compat.popart._opsets import ONNX_OPSETS
 from tensmith.compat.popart._protos import domain_name
 from tensmith.compat.popart._types import to_onnx_type
 
@@ -86,12 +87,20 @@ def _constant(node: Node) -> Value:
 
 
 def _check_broadcast(node: Node, values: Sequence[Value]) -> None:
+    """Words PopART's two commonest complaints as it does. The library would refuse both anyway."""
     if not node.translation.is_session:
         return
-    for a, b in combinations({value.shape: None for value in values}, 2):
+    failure = f"np broadcasting failed on '{node}'"
+    for a, b in combinations(dict.fromkeys(value.info for value in values), 2):
+        m, n = a.shape(), b.shape()
         require(
-            all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)),
-            f"np broadcasting failed on '{node}', frames {list(a)} and {list(b)} are not aligned",
+            a.dataType() == b.dataType() or node.operator in ("Pow", "Where"),
+            f"{failure}, incompatible types {a.data_type()} and {b.data_type()} "
+            f"(shapes {spaced(m)} and {spaced(n)})",
+        )
+        require(
+            all(i == j or 1 in (i, j) for i, j in zip(m[::-1], n[::-1], strict=False)),
+            f"{failure}, frames {m} and {n} are not aligned",
         )
 
 
@@ -165,6 +174,28 @@ def _resize(node: Node) -> list[Value]:
     return pass_on(node, inputs, changes, "Resize")
 
 
+def _conv(node: Node) -> list[Value]:
+    """A negative pad cuts the image."""
+    pads = node.get("pads", [])
+    if min(pads, default=0) >= 0:
+        return pass_on(node)
+    half, cuts = len(pads) // 2, [min(pad, 0) for pad in pads]
+    x = node[0].apply("Pad", node.graph.integers([0, 0, *cuts[:half], 0, 0, *cuts[half:]]))
+    return pass_on(node, [x, *node.inputs[1:]], {"pads": [max(pad, 0) for pad in pads]})
+
+
+def _conv_transpose(node: Node) -> list[Value]:
+    """output_shape may include the batch and the channels. An odd cut goes where ONNX said when
+    PopART was written, which is the opposite of what it says now."""
+    if "output_shape" not in node.attributes or node.opset > ONNX_OPSETS[-1]:
+        return pass_on(node)
+    count = node[0].rank - 2
+    wanted = node.get("output_shape")[-count:]
+    is_upper = node.get("auto_pad", "NOTSET") == "SAME_UPPER"
+    auto_pad = "SAME_LOWER" if is_upper else "SAME_UPPER"
+    return pass_on(node, changes={"output_shape": wanted, "auto_pad": auto_pad, "pads": None})
+
+
 def _one_hot(node: Node) -> list[Value]:
     positions = node[0]
     if node.opset < 11 and positions.dtype.kind != "u":  # A negative one chose no class then.
@@ -209,6 +240,8 @@ ONNX: dict[str, Rule] = {
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Concat": lambda node: pass_on(node, _match_widths(node.given())),
     "Constant": _constant,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "Mul": _mul,
     "OneHot": _one_hot,
     "PRelu": _prelu,
