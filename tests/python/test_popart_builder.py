@@ -1,6 +1,9 @@
 """PopART's Builder, its subgraphs, and the edits and files of its models."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,6 +24,23 @@ def builder():
 
 def parsed(source):
     return onnx.load_from_string(source.getModelProto())
+
+
+def test_the_manual_s_program_runs_under_the_command(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/popart.md").read_text()
+    script = manual.split("```python")[1].split("```")[0]
+    script += """
+from popart_core import ReductionType
+popart.getLogger().setLevel("DEBUG")
+builder.aiOnnx.abs([x])
+print(f"{anchors[loss]:.4f}", ReductionType is popart.ReductionType, popart.versionNumber())
+popart.NumericsReport"""
+    (tmp_path / "script.py").write_text(script)
+    command = [sys.executable, "-m", "tensmith", "compat", tmp_path / "script.py"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.stdout == f"{np.log(3):.4f} True (3, 4, 0)\n", result.stderr
+    for message in "Adding ai.onnx.Abs", "does not offer popart.NumericsReport":
+        assert message in result.stderr
 
 
 def test_ids_follow_scopes_and_never_the_name_of_a_node(builder):
@@ -95,6 +115,7 @@ def test_the_first_access_chooses_the_opset(builder):
         (lambda b, x: b.aiOnnx.maxpool([x], 1, [9]), popart_exception, r"output shape: \[-4\]"),
         (lambda b, x: b.aiOnnx.conv([x, x], strides=[1, 1]), popart_exception, "strides vector 2"),
         (lambda b, x: b.aiOnnx.pad([x], [1]), popart_exception, "Padding vector"),
+        (lambda b, x: b.aiOnnx.pad([x], [0, -2, 0] * 2), popart_exception, "the extent -2"),
         (lambda b, x: b.aiOnnx.cast([x], "REAL"), popart_exception, "REAL"),
         (lambda b, x: b.aiOnnx.relu(x), TypeError, r"relu\(\): incompatible"),
         (lambda b, x: b.aiOnnx.softmax([x], 1.5), TypeError, "axis has the wrong type"),
@@ -213,6 +234,15 @@ def test_if_takes_else_first_and_any_condition(builder, flag, value, slope):
     session = open_session(builder, [y, GRADIENT + x], y)
     results = step(session, {x: np.float32(3), condition: np.float32([flag])})
     assert (results[y], results[GRADIENT + x]) == (value, slope)
+
+
+def test_a_weight_inside_a_subgraph_is_used_but_never_left_untrained(builder):
+    callee = builder.createSubgraphBuilder()
+    callee.addOutputTensor(callee.addInitializedInputTensor(np.float32(3)))
+    (y,) = builder.aiGraphcore.call([], 1, callee)
+    assert step(open_session(builder, [y]))[y] == 3
+    with pytest.raises(popart_exception, match="stored in a subgraph"):
+        open_session(builder, [y], y)
 
 
 def test_a_loop_that_stops_early_still_has_a_row_for_each_trip(builder):

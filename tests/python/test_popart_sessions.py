@@ -179,6 +179,12 @@ def test_options_patterns_and_devices_keep_what_they_are_told():
     for holder in options, options.batchSerializationSettings, patterns:
         with pytest.raises(AttributeError, match="does not offer"):
             holder.misspelt = 1
+    with pytest.raises(TypeError, match="constantWeights is str"):
+        options.constantWeights = "False"
+    sharded = popart.TensorLocation(
+        popart.TensorStorage.OffChip, popart.ReplicatedTensorSharding.On
+    )
+    assert (sharded.loadTileSet.name, sharded.replicatedTensorSharding.name) == ("Compute", "On")
     patterns.SoftMaxGradDirect = True
     assert (
         patterns.isPatternEnabled("SoftmaxGradDirect")
@@ -478,6 +484,18 @@ def test_combined_sgd_stores_the_part_of_the_next_velocity_that_is_known():
     assert_close(read_weight(session, "Accl___a"), FIRST["a"])
     results, velocity = step(session, {"x": x}), gradients_at(FIRST, x)["a"] + FIRST["a"] / 4
     assert_close(results["Accl___a"], 4 * (velocity / 2 + results["a"] / 4))
+
+
+def test_plain_sgd_shows_its_factors():
+    builder, _, loss = quadratic()
+    prefixes = {
+        popart.reservedLossScalingPrefix(): 8,
+        popart.reservedDefaultScaledLearningRate0Prefix(): 0.5 / 8,
+        popart.reservedDefaultWeightDecayScaleFactor0Prefix(): 1 - 0.5 * 0.25,
+    }
+    expected = {f"{prefix}FLOAT": value for prefix, value in prefixes.items()}
+    session = open_session(builder, list(expected), loss, popart.ConstSGD(0.5, 0.25, 8))
+    assert step(session, {"x": normal(1, 3)}) == expected
 
 
 def test_specific_values_and_clipping_groups_touch_only_their_weights():

@@ -41,7 +41,6 @@ class Builder(Hints):
     ) -> None:
         super().__init__()
         self._parent: Builder | None = None
-        self._itself = self
         self._shapes = Shapes()
         self._scopes: list[str] = []
         self._ids: set[str] = set()
@@ -79,6 +78,10 @@ class Builder(Hints):
             for name in declared.keys() & node.output:
                 if self._shapes.shape(name) is None:
                     self._shapes.declare(declared[name])
+
+    @property
+    def _itself(self) -> "Builder":
+        return self
 
     # ---- Opsets ----
 

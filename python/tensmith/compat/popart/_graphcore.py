@@ -214,7 +214,7 @@ class AiGraphcore(Opset):
         if method.operator == "Call":
             graph, name = arguments["callee"]._model.graph, arguments["debugName"]
             for role, given, taken in (
-                ("inputs", len(arguments["args"]), len(graph.input)),
+                ("inputs", len(arguments["args"]), len(graph.input) - len(graph.initializer)),
                 ("outputs", arguments["num_outputs"], len(graph.output)),
             ):
                 require(

@@ -10,6 +10,8 @@ ACCL3 = "Accl3___"
 STEP = "Step___"
 LOSS_SCALING = "lossScaling_"
 RANDOM_SEED = "randomSeed___"
+SCALED_RATE = "scaledLearningRate0___default___"
+DECAY_FACTOR = "weightDecayScaleFactor0___default___"
 
 # modelToHost() saves these as initializers, so a model may have them.
 STATE = (ACCUM, ACCL, ACCL1, ACCL2, ACCL3, STEP)
@@ -54,3 +56,11 @@ def reservedLossScalingPrefix() -> str:
 
 def reservedRandomSeedPrefix() -> str:
     return RANDOM_SEED
+
+
+def reservedDefaultScaledLearningRate0Prefix() -> str:
+    return SCALED_RATE
+
+
+def reservedDefaultWeightDecayScaleFactor0Prefix() -> str:
+    return DECAY_FACTOR

@@ -1,10 +1,14 @@
 """SessionOptions and the settings around it. Only the first few fields change a result."""
 
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from tensmith.compat import MissingNameError
 from tensmith.compat.popart import _enums as enums
+from tensmith.compat.popart._errors import require_type
 
 
 class _Fields:
@@ -13,6 +17,8 @@ class _Fields:
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in getattr(self, "__dataclass_fields__", ()):
             self.__getattr__(name)
+        if isinstance(getattr(type(self), name, None), Real):  # A flag, a number or a choice.
+            require_type(name, value, Real, np.bool_)
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
@@ -63,13 +69,26 @@ class InputSettings:
         return self._mode
 
 
-@dataclass
+@dataclass(init=False)
 class TensorLocation(_Fields):
     storage: enums.TensorStorage = enums.TensorStorage.OnChip
     loadTileSet: enums.TileSet = enums.TileSet.Compute
     storageTileSet: enums.TileSet = enums.TileSet.Compute
     replicatedTensorSharding: enums.ReplicatedTensorSharding = enums.ReplicatedTensorSharding.Off
     shardingDomain: CommGroup = field(default_factory=CommGroup)
+
+    def __init__(self, *parts: object, **named: object) -> None:
+        """PopART has many overloads, so each part goes to the first free field of its type."""
+        self.shardingDomain = CommGroup()
+        free = list(self.__dataclass_fields__)
+        for part in parts:
+            fitting = [name for name in free if type(getattr(self, name)) is type(part)]
+            if not fitting:
+                raise TypeError(f"TensorLocation has no place for {part!r}")
+            free.remove(fitting[0])
+            named[fitting[0]] = part
+        for name, part in named.items():
+            setattr(self, name, part)
 
     def serialize(self) -> list[int]:
         places = self.storage, self.loadTileSet, self.storageTileSet, self.replicatedTensorSharding

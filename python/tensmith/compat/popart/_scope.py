@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onnx import GraphProto, NodeProto
 
+from tensmith._convert import is_float
 from tensmith.compat.popart._errors import NotOfferedError, popart_exception, require
 from tensmith.compat.popart._graph import Value
 from tensmith.compat.popart._node import Node, Translation
@@ -79,7 +80,9 @@ class Scope:
         )
         inner.values.update(zip(parameters, arguments, strict=False))
         for name, tensor in stored.items():
-            inner.define(name, node.graph.constant(read_tensor(tensor)))
+            weight = inner.define(name, node.graph.constant(read_tensor(tensor)))
+            if self.translation.is_training and is_float(weight.dtype):
+                raise NotOfferedError(f"training '{name}', which is stored in a subgraph")
         for proto in body.node:
             inner.add(proto)
         node.bodies.append(inner)

@@ -2,7 +2,8 @@
 the types. As in PopART, a node that makes no sense is not reported until a session is made."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx import NodeProto, ValueInfoProto
@@ -96,16 +97,10 @@ class Shapes:
         if shape is None:
             return
         if node.op_type == "Pad":
-            pads = attributes.get("pads")
-            require(
-                pads is None or len(pads) == 2 * len(shape),
-                f"Padding vector (length {len(pads or [])}) doesn't contain 2 entries per input "
-                f"dimension {len(shape)}",
-            )
+            self._check_padding(shape, attributes.get("pads", [0] * 2 * len(shape)))
             return
-        count = len(shape) - 2
         for name in "strides", "pads", "dilations":
-            self.check_length(name, attributes.get(name, []), count)
+            self.check_length(name, attributes.get(name, []), len(shape) - 2)
         kernel = attributes.get("kernel_shape", [])
         if node.op_type == "Conv" and (weight := self.shape(node.input[1])):
             require(
@@ -114,18 +109,37 @@ class Shapes:
                 f"'{node.input[1]}', {spaced(weight[2:])}",
             )
             kernel = weight[2:]
+        if attributes.get("auto_pad", "NOTSET") == "NOTSET":
+            self._check_window(shape[2:], kernel, attributes)
+
+    @staticmethod
+    def _check_padding(shape: Sequence[int], pads: Sequence[int]) -> None:
+        require(
+            len(pads) == 2 * len(shape),
+            f"Padding vector (length {len(pads)}) doesn't contain 2 entries per input dimension "
+            f"{len(shape)}",
+        )
+        for axis, extent in enumerate(shape):
+            padded = extent + pads[axis] + pads[len(shape) + axis]
+            require(extent < 0 or padded >= 0, f"Pad would give axis {axis} the extent {padded}")
+
+    @staticmethod
+    def _check_window(
+        image: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]
+    ) -> None:
+        count = len(image)
         strides, dilations = (
             attributes.get(name, [1] * count) for name in ("strides", "dilations")
         )
-        if len(kernel) != count or min([*shape[2:], *kernel, *strides], default=0) < 1:
+        if len(kernel) != count or min([*image, *kernel, *strides], default=0) < 1:
             return
         pads = attributes.get("pads", [0] * 2 * count)
-        padded = [extent + pads[i] + pads[count + i] for i, extent in enumerate(shape[2:])]
+        spans = [
+            (size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)
+        ]
         extents = [
-            (extent - (size - 1) * dilation - 1) // stride + 1
-            for extent, size, dilation, stride in zip(
-                padded, kernel, dilations, strides, strict=True
-            )
+            (image[i] + pads[i] + pads[count + i] - spans[i]) // strides[i] + 1
+            for i in range(count)
         ]
         require(
             min(extents) >= 0,

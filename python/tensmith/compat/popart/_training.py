@@ -73,9 +73,11 @@ class Training:
             (title, x) for title, x, wanted in scope.translation.prints if wanted and x in reached
         ]
         xs = list(dict.fromkeys([*map(scope.find, self.wanted), *(x for _, x in printed)]))
+        scale = self.updates.loss_scale.to(loss.dtype)
+        tensors[names.LOSS_SCALING + scale.info.data_type()] = scale
         if not xs:
             return
-        seed = self.updates.loss_scale.to(loss.dtype).reshape(*loss.shape)
+        seed = scale.reshape(*loss.shape)
         results = self.program.graph.add(
             "ai.tensmith:Gradient", [loss, seed, *xs], {}, [None] * len(xs)
         )

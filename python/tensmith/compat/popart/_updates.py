@@ -159,11 +159,20 @@ class _Sgd(Updates):
             looks_ahead = self.setting(weight, "nesterov").to(np.bool_)
             weight.push = (ahead + velocity * momentum).where(looks_ahead, velocity)
 
+    def _without_momentum(self, weight: Weight, rate: Value) -> Value:
+        """It comes down to two factors, which programs anchor to follow their schedules."""
+        kept = 1 - rate * self.setting(weight, "weightDecay")
+        rate /= self.loss_scale.to(rate.dtype)
+        if weight.name not in self.optimizer._specifics:
+            for prefix, factor in (names.SCALED_RATE, rate), (names.DECAY_FACTOR, kept):
+                factor = factor.to(weight.stored.dtype)
+                self.program.publish(prefix + factor.info.data_type(), factor)
+        return weight.value * kept - weight.push * rate
+
     def finish(self, weight: Weight) -> Value:
         rate, velocity = self.setting(weight, "learningRate"), self._velocities.get(weight.name)
         if velocity is None:
-            rate *= 1 - self.setting(weight, "dampening")
-            return weight.value - self.decayed(weight, self.unscaled(weight)) * rate
+            return self._without_momentum(weight, rate * (1 - self.setting(weight, "dampening")))
         updated = weight.value - weight.push * (rate / self.setting(weight, "velocityScaling"))
         if not self.optimizer._is_combined:
             self.keep(weight, names.ACCL1, velocity)

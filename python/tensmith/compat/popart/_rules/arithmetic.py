@@ -32,7 +32,7 @@ def _scaled_add(node: Node) -> Value:
 
 def _increment_mod(node: Node) -> Value:
     x, increment = node[0], float(node.get("increment"))
-    return (x.widen() + increment).apply("Mod", node.get("modulus")).to(x.dtype)
+    return (x.widen() + increment).apply("Mod", node.get("modulus"), fmod=1).to(x.dtype)
 
 
 def _init(node: Node) -> Value:
@@ -41,13 +41,18 @@ def _init(node: Node) -> Value:
 
 
 def _bucketize(node: Node) -> Value:
-    """Counts the bounds that an element does not come before, which puts NaN last."""
-    x, bounds = node[0].unsqueeze(-1), node[1]
+    """A binary search, for all elements at once. NaN comes before no bound, and so goes last."""
+    x, bounds = node[0], node[1]
     node.require(bounds.rank == 1, "the boundaries must have one axis")
     if x.dtype != bounds.dtype:
         x, bounds = x.to(np.float64), bounds.to(np.float64)
-    is_before = x < bounds if node.get("right", 0) else x <= bounds
-    return (~is_before).to(np.int32).reduce("Sum", [-1])
+    low, high = (node.graph.full(x.shape, end, np.int32) for end in (0, bounds.size))
+    for _ in range(bounds.size.bit_length()):
+        middle = (low + high) / 2
+        bound = bounds.take(middle.apply("Min", bounds.size - 1))
+        is_before = low.equals(high) | (x < bound if node.get("right", 0) else x <= bound)
+        low, high = low.where(is_before, middle + 1), middle.where(is_before, high)
+    return low
 
 
 GRAPHCORE: dict[str, Rule] = {

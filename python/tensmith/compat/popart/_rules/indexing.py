@@ -7,6 +7,7 @@ import numpy as np
 
 from tensmith._convert import is_float
 from tensmith.compat.popart._enums import ScatterReduction
+from tensmith.compat.popart._errors import require
 from tensmith.compat.popart._graph import Value, concatenate
 from tensmith.compat.popart._node import Node, Rule
 
@@ -21,8 +22,8 @@ def _slice(node: Node) -> Value:
 def _subsample(node: Node) -> Value:
     x, strides = node[0], node.get("strides")
     node.require(len(strides) <= x.rank, f"it has {len(strides)} strides for {x.rank} axes")
-    node.require(min(strides, default=1) > 0, "Strides invalid. 0 cannot be used as a stride")
     for axis, stride in enumerate(strides):
+        require(stride > 0, f"Strides invalid. {stride} stride at index {axis} of {node}")
         x = x.slice(axis, 0, x.shape[axis], stride)
     return x
 

@@ -49,8 +49,8 @@ def _batch_normalization(node: Node) -> list[Value]:
     if len(node.proto.output) == 1:
         y = rows.apply("BatchNormalization", scale, bias, *statistics, epsilon=epsilon)
         node.translation.forward_only[y] = (
-            f"{node}: To use the BatchNorm Op in inference mode during training, it must be "
-            "detached from the backwards graph. To train it, give it 5 outputs."
+            f"{node}: To use the BatchNorm Op in inference mode during training, it has to be "
+            "detached first. To train it, give it 5 outputs."
         )
         return [y.reshape(*x.shape)]
 

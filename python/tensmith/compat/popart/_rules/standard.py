@@ -174,6 +174,16 @@ def _resize(node: Node) -> list[Value]:
     return pass_on(node, inputs, changes, "Resize")
 
 
+def _transpose(node: Node) -> list[Value]:
+    order, shape = node.get("perm", []), node[0].known.shape or ()
+    require(
+        len(order) in (0, len(shape)) or not node.translation.is_session,
+        f"Rank of permutation tensor {spaced(order)}, rank {len(order)} must be equal to rank of "
+        f"input tensor, shape {spaced(shape)}, rank {len(shape)}.",
+    )
+    return pass_on(node, changes={"perm": order or None})
+
+
 def _conv(node: Node) -> list[Value]:
     """A negative pad cuts the image."""
     pads = node.get("pads", [])
@@ -249,4 +259,5 @@ ONNX: dict[str, Rule] = {
     "Round": lambda node: pass_on(node, operator="ai.tensmith:RoundAway"),
     "Scatter": lambda node: pass_on(node, operator="ScatterElements"),
     "TopK": _top_k,
+    "Transpose": _transpose,
 }
