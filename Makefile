@@ -118,7 +118,7 @@ test-sanitized: $(call extra,build)
 	@$(ctest) build/sanitized
 
 test-python: build $(call extra,test)
-	@$(python) -m pytest
+	@$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
 test-models: build $(call extra,models)
 	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")
