@@ -13,11 +13,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tensmith
-from bench import chart, engines, exported, inference, loops, new_shapes, startup, training
+from bench import (
+    chart,
+    engines,
+    exported,
+    inference,
+    loops,
+    new_shapes,
+    programs,
+    startup,
+    training,
+)
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, startup, loops, new_shapes, exported, training]
+SUITES = [inference, startup, loops, new_shapes, exported, training, programs]
 
 
 def parse() -> argparse.Namespace:

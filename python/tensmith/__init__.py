@@ -4,6 +4,8 @@
 >>> outputs = session.run({"x": x})
 """
 
+from typing import TYPE_CHECKING, Any
+
 from tensmith import _core, compat, jit, nn, random
 from tensmith.builder import Builder
 from tensmith.errors import (
@@ -34,6 +36,9 @@ from tensmith.session import (
 )
 from tensmith.tensor import Tensor, no_grad
 
+if TYPE_CHECKING:
+    from tensmith.jit.transforms import grad, to_model, value_and_grad
+
 __version__ = _core.version
 
 __all__ = [
@@ -60,10 +65,22 @@ __all__ = [
     "compat",
     "explain",
     "export",
+    "grad",
     "instruction_sets",
     "jit",
     "nn",
     "no_grad",
     "operators",
     "random",
+    "to_model",
+    "value_and_grad",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These need the translator, which is imported when first wanted."""
+    if name not in ("grad", "to_model", "value_and_grad"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tensmith.jit import transforms
+
+    return getattr(transforms, name)

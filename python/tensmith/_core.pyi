@@ -136,6 +136,24 @@ class Jitted:
     def _function(self) -> FunctionType: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
 
+@final
+class Variant:
+    def __new__(cls, input_count: int, constants: tuple[object, ...], /, *more: object) -> Self: ...
+
+class Segment:
+    def __init__(
+        self,
+        input_count: int,
+        used: tuple[int, ...],
+        variants: dict[bytes, tuple[Variant, ...]],
+        error_state: object,
+        tolerates_errors: Callable[[], bool] | None,
+        /,
+    ) -> None: ...
+    def __call__(self, *inputs: object) -> Any: ...
+    def matches(self, *inputs: object) -> bool: ...
+    def key(self, *inputs: object) -> bytes: ...
+
 class Tensor:
     _value: Any  # A dense ndarray, or a recording.Recorded.
     _requires_grad: bool

@@ -99,13 +99,32 @@ static tsm_value scatter_mean(tsm_graph *graph, selection at, tsm_value updates)
     return tsm_divide(graph, tsm_scatter(graph, at.table, at.rows, updates, 0, TSM_OP_ADD), counts);
 }
 
+/* What the reductions none, add, mul, max and min combine by. */
+static const tsm_primitive on_numbers[] = {TSM_REPLACE, TSM_OP_ADD, TSM_OP_MULTIPLY, TSM_OP_MAXIMUM,
+                                           TSM_OP_MINIMUM};
+static const tsm_primitive on_bools[] = {TSM_REPLACE, TSM_OP_MAXIMUM, TSM_OP_MINIMUM,
+                                         TSM_OP_MAXIMUM, TSM_OP_MINIMUM};
+
+/* The data, with what Gather would pick replaced by the updates, or combined with them. */
+static void lower_put(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_input(graph, node, 0),
+              updates = tsm_onnx_same_type_input(graph, node, 2);
+    int axis = tsm_onnx_axis(graph, node, 0, x);
+    int reduction = tsm_onnx_choice(graph, node, "reduction", "none, add, mul, max, min");
+    tsm_value indices = tsm_wrap_index(graph, index_input(graph, node, 1), tsm_extent(x, axis));
+    tsm_value picked = tsm_gather(graph, x, indices, axis);
+    if (!tsm_require_shape(graph, updates, "updates", picked->shape)) return;
+    tsm_shape listed = *x->shape;
+    listed.extents[axis] = indices->count;
+    updates = tsm_reshape(graph, updates, &listed);
+    tsm_primitive combine = (x->dtype == TSM_BOOL ? on_bools : on_numbers)[reduction];
+    tsm_value y = tsm_scatter(graph, x, tsm_ravel(graph, indices), updates, axis, combine);
+    tsm_onnx_set_output(graph, node, 0, y);
+}
+
 /* Sets the output to the data after input 2, the updates, which has a slice of the table for each
  * row. */
 static void set_scattered(tsm_graph *graph, tsm_onnx_node *node, selection at) {
-    static const tsm_primitive on_numbers[] = {TSM_REPLACE, TSM_OP_ADD, TSM_OP_MULTIPLY,
-                                               TSM_OP_MAXIMUM, TSM_OP_MINIMUM};
-    static const tsm_primitive on_bools[] = {TSM_REPLACE, TSM_OP_MAXIMUM, TSM_OP_MINIMUM,
-                                             TSM_OP_MAXIMUM, TSM_OP_MINIMUM};
     tsm_value x = tsm_onnx_input(graph, node, 0), y;
     tsm_value updates = tsm_onnx_same_type_input(graph, node, 2);
     int reduction = tsm_onnx_choice(graph, node, "reduction", "none, add, mul, max, min, mean");
@@ -244,5 +263,6 @@ const tsm_operator tsm_indexing_operators[] = {
     {"ScatterND", 11, lower_scatter_nd, 3, 3, 1, ""},
     {"ScatterND", 16, lower_scatter_nd, 3, 3, 1, "reduction:s"},
     {"TensorScatter", 24, lower_tensor_scatter, 2, 3, 1, "axis:i mode:s"},
+    {"ai.tensmith:Put", 1, lower_put, 3, 3, 1, "axis:i reduction:s"},
     {0},
 };

@@ -19,31 +19,50 @@ static run resolve_run(int64_t start, int64_t end, int64_t step, int64_t extent)
     return (run){start, step, tsm_divide_up(distance, step > 0 ? step : -step)};
 }
 
-static void lower_slice(tsm_graph *graph, tsm_onnx_node *node) {
-    tsm_value x = tsm_onnx_input(graph, node, 0);
-    tsm_integers starts = tsm_onnx_list(graph, node, "starts", 1);
-    tsm_integers ends = tsm_onnx_list(graph, node, "ends", 2);
-    tsm_integers listed = tsm_onnx_list(graph, node, "axes", 3);
-    tsm_integers steps = tsm_onnx_list(graph, node, "steps", 4);
+/* Finds the part of `x` that the four lists from input `first` on pick. False after failing. */
+static bool read_section(tsm_graph *graph, const tsm_onnx_node *node, tsm_value x, int first,
+                         tsm_section *section, tsm_shape *shape) {
+    tsm_integers starts = tsm_onnx_list(graph, node, "starts", first);
+    tsm_integers ends = tsm_onnx_list(graph, node, "ends", first + 1);
+    tsm_integers listed = tsm_onnx_list(graph, node, "axes", first + 2);
+    tsm_integers steps = tsm_onnx_list(graph, node, "steps", first + 3);
     tsm_axis_list axes = tsm_resolve_axes(graph, "axes", listed, tsm_rank(x), starts.count);
     bool matching = ends.count == starts.count && axes.count == starts.count &&
                     (!steps.present || steps.count == starts.count);
     if (!TSM_REQUIRE(graph, matching, "starts, ends, axes and steps must have the same length")) {
-        return;
+        return false;
     }
-    tsm_shape shape = *x->shape;
-    tsm_section section = {0};
-    for (int axis = 0; axis < shape.rank; axis++) section.step[axis] = 1;
+    *shape = *x->shape;
+    *section = (tsm_section){0};
+    for (int axis = 0; axis < shape->rank; axis++) section->step[axis] = 1;
     for (int i = 0; i < axes.count; i++) {
         int axis = axes.items[i];
         int64_t step = steps.present ? steps.items[i] : 1;
-        if (!TSM_REQUIRE(graph, step != 0, "the step on axis %d is 0", axis)) return;
-        run picked = resolve_run(starts.items[i], ends.items[i], step, shape.extents[axis]);
-        section.start[axis] = picked.start;
-        section.step[axis] = picked.step;
-        shape.extents[axis] = picked.count;
+        if (!TSM_REQUIRE(graph, step != 0, "the step on axis %d is 0", axis)) return false;
+        run picked = resolve_run(starts.items[i], ends.items[i], step, shape->extents[axis]);
+        section->start[axis] = picked.start;
+        section->step[axis] = picked.step;
+        shape->extents[axis] = picked.count;
     }
+    return true;
+}
+
+static void lower_slice(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_input(graph, node, 0);
+    tsm_section section;
+    tsm_shape shape;
+    if (!read_section(graph, node, x, 1, &section, &shape)) return;
     tsm_onnx_set_output(graph, node, 0, tsm_slice(graph, x, &section, &shape));
+}
+
+/* The data, with what Slice would pick replaced by input 1, which broadcasts to it. */
+static void lower_put_slice(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_input(graph, node, 0), patch = tsm_onnx_same_type_input(graph, node, 1);
+    tsm_section section;
+    tsm_shape shape;
+    if (!read_section(graph, node, x, 2, &section, &shape)) return;
+    patch = tsm_broadcast(graph, patch, &shape);
+    tsm_onnx_set_output(graph, node, 0, tsm_update(graph, x, patch, &section));
 }
 
 static bool adds_up(tsm_integers sizes, int64_t total) {
@@ -189,5 +208,6 @@ const tsm_operator tsm_slicing_operators[] = {
     {"Split", 2, lower_split, 1, 1, TSM_VARIADIC, "axis:i split:I"},
     {"Split", 13, lower_split, 1, 2, TSM_VARIADIC, "axis:i"},
     {"Split", 18, lower_split, 1, 2, TSM_VARIADIC, "axis:i num_outputs:i"},
+    {"ai.tensmith:PutSlice", 1, lower_put_slice, 4, 6, 1, ""},
     {0},
 };

@@ -1,5 +1,6 @@
 /* The module tensmith._core: its functions and the list of its types. _core.pyi describes it. */
 #define TSM_PY_IMPORTS_NUMPY
+#include "segment.h"
 #include "tensor.h"
 
 static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -47,11 +48,10 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyTypeObject *const types[] = {&tsm_py_memory_type,      &tsm_py_model_type,
-                                      &tsm_py_builder_type,     &tsm_py_session_type,
-                                      &tsm_py_translation_type, &tsm_py_jitted_type,
-                                      &tsm_py_tensor_type,      &tsm_py_program_type,
-                                      &tsm_py_operation_type,   NULL};
+static PyTypeObject *const types[] = {
+    &tsm_py_memory_type,      &tsm_py_model_type,   &tsm_py_builder_type, &tsm_py_session_type,
+    &tsm_py_translation_type, &tsm_py_jitted_type,  &tsm_py_tensor_type,  &tsm_py_program_type,
+    &tsm_py_operation_type,   &tsm_py_segment_type, &tsm_py_variant_type, NULL};
 
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,

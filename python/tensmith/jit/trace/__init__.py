@@ -24,8 +24,9 @@ In the last two cases nothing has been changed.
 """
 
 from tensmith.jit.trace.program import Proxy
+from tensmith.jit.trace.rules import METHOD
 from tensmith.jit.trace.segment import Segment
 from tensmith.jit.trace.state import Decline
-from tensmith.jit.trace.trace import METHOD, Loop, Mark, Trace
+from tensmith.jit.trace.trace import Loop, Mark, Trace
 
 __all__ = ["METHOD", "Decline", "Loop", "Mark", "Proxy", "Segment", "Trace"]

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
-from tensmith.jit.trace import dispatch, inputs, loops
+from tensmith.jit.trace import dispatch, evaluation, inputs, loops, models
 from tensmith.jit.trace.program import Call, Input, Program, Proxy, Repeat, Step, map_nest
 from tensmith.jit.trace.segment import Segment
-from tensmith.jit.trace.state import Decline, Snapshot, State
+from tensmith.jit.trace.state import Snapshot, State
 from tensmith.jit.trace.values import Value
-
-METHOD: Final = dispatch.METHOD
 
 
 class Mark(NamedTuple):
@@ -19,6 +17,7 @@ class Mark(NamedTuple):
     steps: list[Step]
     step_count: int
     input_count: int
+    grad_mode: bool | None
     state: Snapshot
 
 
@@ -39,13 +38,23 @@ class Trace:
 
     Whatever raises Decline has changed nothing, and the translator breaks there. That includes all
     that NumPy would raise an exception for, which NumPy then does itself.
+
+    Args:
+        is_whole: The function must not break, so nothing is left to NumPy merely for speed.
+
+    Attributes:
+        inputs: Their proxies, in the order in which the segment takes them.
+        examples: The objects that were given for them.
+        grad_mode: Set it inside `with no_grad():` and the like. None is the caller's mode.
     """
 
-    def __init__(self) -> None:
-        self.inputs: list[Proxy] = []  # In the order in which the segment takes them.
+    def __init__(self, *, is_whole: bool = False) -> None:
+        self.inputs: list[Proxy] = []
+        self.examples: list[object] = []
+        self.grad_mode: bool | None = None
         self._declared: list[Input] = []
         self._steps: list[Step] = []
-        self._state = State()
+        self._state = State(is_whole=is_whole)
         self._values: dict[Proxy, object] = {}
 
     @staticmethod
@@ -65,6 +74,11 @@ class Trace:
         return self._state.operations
 
     @property
+    def elements(self) -> int:
+        """How many elements those calls give, together. A loop counts its body once or twice."""
+        return self._state.elements
+
+    @property
     def is_required(self) -> bool:
         """Whether the calls have no eager equivalent, as with a gradient. They must then be run as
         a segment, however few they are."""
@@ -75,13 +89,15 @@ class Trace:
 
         The segment checks its exact type, dtype, rank, stop_gradient, and its extents on all axes
         but those in `varying`. Where an axis varies, extents are given out as proxies for ints. A
-        number always varies. The same object may be given twice.
+        number always varies. The same object may be given twice. An input that no call reads is
+        not checked at all.
         """
         declared = inputs.declare(value, name, varying)
         with self._state.transaction():
             self._values[declared.proxy] = inputs.bind(value, declared, len(self.inputs))
         self._declared.append(declared)
         self.inputs.append(declared.proxy)
+        self.examples.append(value)
         return declared.proxy
 
     def call(
@@ -97,9 +113,11 @@ class Trace:
         functions. bool, not_, is_ and type give constants, or decline if that takes an array's
         elements. Two proxies may stand for one object, so only `operator.is_` can tell.
         """
-        step = Call(function, tuple(arguments), dict(keywords or {}))
+        function, arguments = models.without_session(function, arguments)
+        arguments, keywords = map_nest(lambda leaf: leaf, (tuple(arguments), dict(keywords or {})))
+        step = Call(function, tuple(arguments), dict(keywords or {}), self.grad_mode)
         with self._state.transaction():
-            result = step.evaluate(self._values)
+            result = evaluation.evaluate(step, self._values)
         step.result = map_nest(self._name, result)
         self._steps.append(step)
         return map_nest(lambda leaf: leaf, step.result)  # The caller may change its own lists.
@@ -124,13 +142,19 @@ class Trace:
         return self.call(dispatch.constant, (proxy,))
 
     def mark(self) -> Mark:
-        return Mark(self._steps, len(self._steps), len(self.inputs), self._state.snapshot())
+        counts = len(self._steps), len(self.inputs)
+        return Mark(self._steps, *counts, self.grad_mode, self._state.snapshot())
 
     def rollback(self, mark: Mark) -> None:
         """Forget the calls, the inputs and the open loops that came after `mark`."""
         self._steps = mark.steps
         del self._steps[mark.step_count :]
-        del self.inputs[mark.input_count :], self._declared[mark.input_count :]
+        if mark.input_count < len(self.inputs):
+            for items in self.inputs, self.examples, self._declared:
+                del items[mark.input_count :]
+            kept, bound = set(map(id, self.examples)), self._state.bound
+            self._state.bound = {key: value for key, value in bound.items() if key in kept}
+        self.grad_mode = mark.grad_mode
         self._state.restore(mark.state)
 
     def begin_loop(
@@ -148,7 +172,7 @@ class Trace:
         mark = self.mark()
         bounds = start, stop, step
         with self._state.transaction():
-            index, first = loops.first_turn(*map_nest(self._look_up, (bounds, list(states))))
+            index, first = loops.first_turn(*evaluation.look_up((bounds, states), self._values))
         self._steps = []
         proxies = [self._new_proxy(value) for value in first]
         return Loop(self._new_proxy(index), proxies, bounds, list(states), mark)
@@ -160,7 +184,7 @@ class Trace:
         self._steps = loop.mark.steps
         self._state.restore(loop.mark.state)
         with self._state.transaction():
-            finals = loops.run(step, self._values)
+            finals = evaluation.evaluate(step, self._values)
         step.result = [self._name(value) for value in finals]
         self._steps.append(step)
         return list(step.result)
@@ -171,12 +195,11 @@ class Trace:
 
         The segment keeps no input alive. The trace does, so drop it.
         """
-        with self._state.transaction():
-            return Segment(self.program(outputs), self._state, self._values)
+        return Segment(self.program(outputs), self.examples)
 
     def program(self, outputs: Sequence[Proxy]) -> Program:
         """The calls so far."""
-        return Program(list(self._declared), list(self._steps), list(outputs))
+        return Program(list(self._declared), list(self._steps), list(outputs), self._state.is_whole)
 
     def _new_proxy(self, value: object) -> Proxy:
         proxy = Proxy()
@@ -185,9 +208,3 @@ class Trace:
 
     def _name(self, leaf: object) -> object:
         return self._new_proxy(leaf) if isinstance(leaf, Value) else leaf
-
-    def _look_up(self, leaf: object) -> object:
-        return self._values[leaf] if isinstance(leaf, Proxy) else leaf
-
-
-__all__ = ["METHOD", "Decline", "Loop", "Mark", "Trace"]
