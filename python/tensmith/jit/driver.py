@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 from tensmith import _core
 from tensmith.jit import native, policy
 from tensmith.jit.exits import Exit, Region, State, Then
-from tensmith.jit.instructions import Entry
-from tensmith.jit.records import MISSING, NULL
+from tensmith.jit.records import MISSING
 from tensmith.jit.routine import routines
 from tensmith.jit.store import Outcome, Store
 
@@ -26,7 +25,6 @@ class Driver:
         self.store = store
         self._observer = store.cache.observer
         self._is_thrifty = not store.cache.settings().as_paddle
-        self._stretches: dict[native.Stretch, CodeType] = {}
 
     def finish(
         self, function: FunctionType, arguments: State, outcome: Outcome
@@ -64,8 +62,9 @@ class Driver:
             if region is exit.region and (following := _skip(function, exit, value)):
                 pc, state = following
             else:
+                state, outcome = (), (None, None)  # What the frame has let go of must be freed now.
                 try:
-                    value = yield self._stretch(function, exit, region, value), value
+                    value = yield _step(function, exit, region, value)
                 except GeneratorExit:  # The user's code has raised.
                     if exit.was_declined:
                         store.withdraw(pc, translation)
@@ -89,37 +88,28 @@ class Driver:
             self._observer.fell_back(routine.location(loop.header), reason)
         return loop.body
 
-    def _stretch(
-        self, function: FunctionType, exit: Exit, region: Region, state: State
-    ) -> FunctionType:
-        if (code := exit.stretches.get(region)) is None:
-            code = exit.stretches[region] = self._assemble(function, exit.pc, state, region, False)
-        return FunctionType(code, function.__globals__, None, None, function.__closure__)
-
     def _rest(
         self, function: FunctionType, pc: int, state: State, translates_callees: bool = False
     ) -> Request:
         if pc == 0 and not translates_callees:
             return None
-        state += (MISSING,) * (len(routines[function.__code__].variables) - len(state))
-        code = self._assemble(function, pc, state, None, translates_callees)
-        return FunctionType(code, function.__globals__, None, None, function.__closure__), state
-
-    def _assemble(
-        self,
-        function: FunctionType,
-        pc: int,
-        state: State,
-        region: Region | None,
-        translates_callees: bool,
-    ) -> CodeType:
-        operands = state[len(routines[function.__code__].variables) :]
-        stack = tuple(Entry.NULL if x is NULL else Entry.OBJECT for x in operands)
+        count = len(routines[function.__code__].variables)
         on_callee = self.store.adopt if translates_callees else None
-        stretch = native.Stretch(pc, stack, region, on_callee)
-        if stretch not in self._stretches:
-            self._stretches[stretch] = native.assemble(function.__code__, stretch)
-        return self._stretches[stretch]
+        stretch = native.Stretch(pc, native.stack_of(state[count:]), None, on_callee)
+        code = native.assemble(function.__code__, stretch)
+        return _like(function, code), state + (MISSING,) * (count - len(state))
+
+
+def _like(function: FunctionType, code: CodeType) -> FunctionType:
+    return FunctionType(code, function.__globals__, None, None, function.__closure__)
+
+
+def _step(function: FunctionType, exit: Exit, region: Region, state: State) -> Request:
+    code = exit.stretch if region is exit.region else None
+    if code is None:
+        stack = native.stack_of(state[len(routines[function.__code__].variables) :])
+        code = native.assemble(function.__code__, native.Stretch(exit.pc, stack, region))
+    return _like(function, code), state
 
 
 def _skip(function: FunctionType, exit: Exit, state: State) -> tuple[int, State] | None:

@@ -1,7 +1,7 @@
 """The Python side of a translation: how it ends, and how to ask it why it missed."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
@@ -42,7 +42,7 @@ class Exit:
     is_fallback: bool = False
     translates_callees: bool = False  # Those that the original code calls.
     was_declined: bool = False  # By the trace, perhaps because NumPy is about to raise.
-    stretches: dict[Region, CodeType] = field(default_factory=dict)  # Filled by the driver.
+    stretch: CodeType | None = None  # For STEP.
 
     @classmethod
     def declining(cls, start: Location, guards: Records, reason: str = "") -> "Exit":

@@ -17,6 +17,8 @@ from tensmith.jit.records import MISSING, NULL
 
 VERSION = sys.version_info[:2]
 NULL_FOLLOWS_CALLABLE = VERSION >= (3, 13)
+# How many instructions at FOR_ITER's target are there only to drop the iterator.
+LOOP_END_LENGTH = {(3, 11): 0, (3, 12): 1}.get(VERSION, 2)
 
 
 class Op(enum.Enum):
@@ -397,8 +399,7 @@ def decode(code: CodeType) -> list[Step]:
         growth = sum(dis.stack_effect(x.opcode, x.arg, jump=False) for x in group)
         growth_on_jump = dis.stack_effect(last.opcode, last.arg, jump=True)
         if last.opname == "FOR_ITER" and target is not None:
-            # Later versions spread the end of a loop over more instructions.
-            target += {(3, 11): 0, (3, 12): 1}.get(VERSION, 2)
+            target += LOOP_END_LENGTH
             growth_on_jump = -1
         line = (last.positions and last.positions.lineno) or line
         steps.append(

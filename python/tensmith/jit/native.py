@@ -7,11 +7,19 @@ they would have. The `bytecode` library assembles it.
 """
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
-from tensmith.jit.instructions import NULL_FOLLOWS_CALLABLE, VERSION, Entry, Op, is_test
+from tensmith.jit.by_code import ByCode
+from tensmith.jit.instructions import (
+    LOOP_END_LENGTH,
+    NULL_FOLLOWS_CALLABLE,
+    VERSION,
+    Entry,
+    Op,
+    is_test,
+)
 from tensmith.jit.records import MISSING, NULL
 from tensmith.jit.routine import Routine, routines
 
@@ -28,9 +36,13 @@ class Stop:
 class Stretch(NamedTuple):
     start: int
     stack: Stack
-    region: Collection[int] | None  # The steps that it must not stop at. None means all.
+    region: frozenset[int] | None  # The steps that it must not stop at. None means all.
     # Applied to the globals that it calls, so that those are translated in their turn.
     on_callee: Callable[[Any], Any] | None = None
+
+
+def stack_of(operands: Iterable[object]) -> Stack:
+    return tuple(Entry.NULL if operand is NULL else Entry.OBJECT for operand in operands)
 
 
 def _exits(routine: Routine, pc: int, stack: Stack) -> list[tuple[int, Stack]]:
@@ -56,14 +68,15 @@ def _exits(routine: Routine, pc: int, stack: Stack) -> list[tuple[int, Stack]]:
     return exits
 
 
-def _find_stops(routine: Routine, stretch: Stretch) -> dict[int, Stack]:
-    if (region := stretch.region) is None:
-        return {}
+def _explore(routine: Routine, stretch: Stretch) -> tuple[set[int], dict[int, Stack]]:
+    """The steps that it may run, and those at which it stops."""
+    region = stretch.region
 
     def can_stop(pc: int, stack: Stack) -> bool:
         step = routine.steps[pc]
         is_trivial = is_test(step.name) or step.operations == ((Op.RETURN, None),)
-        return pc not in region and Entry.UNSAFE not in stack and not is_trivial
+        is_outside = region is not None and pc not in region
+        return is_outside and Entry.UNSAFE not in stack and not is_trivial
 
     stacks: dict[int, Stack] = {}
     pending = _exits(routine, stretch.start, stretch.stack)
@@ -75,30 +88,63 @@ def _find_stops(routine: Routine, stretch: Stretch) -> dict[int, Stack]:
             stacks[pc] = stack
             if not can_stop(pc, stack):
                 pending += _exits(routine, pc, stack)
-    return {pc: stack for pc, stack in stacks.items() if can_stop(pc, stack)}
+    stops = {pc: stack for pc, stack in stacks.items() if can_stop(pc, stack)}
+    return stacks.keys() - stops.keys() | {stretch.start}, stops
+
+
+class _Listing:
+    """A code object as the library has it, by step; and the stretches made from it."""
+
+    def __init__(self, code: CodeType) -> None:
+        import bytecode
+
+        self.library: Any = bytecode
+        self.program = self.library.Bytecode.from_code(code)
+        steps = routines[code].steps
+        self.labels: list[list[Any]] = [[] for _ in steps]
+        self.instructions: list[list[Any]] = [[] for _ in steps]
+        self.stretches: dict[Stretch, CodeType] = {}
+        starts, position, pc = {step.position for step in steps}, 0, -1
+        for item in self.program:
+            if isinstance(item, bytecode.Label):
+                self.labels[pc + 1].append(item)
+            elif isinstance(item, bytecode.Instr):
+                pc, position = pc + (position in starts), position + 1
+                self.instructions[pc].append(item)
+
+
+_listings = ByCode(_Listing)
 
 
 class _Assembler:
     def __init__(self, code: CodeType, stretch: Stretch) -> None:
-        import bytecode
-
-        self._library: Any = bytecode
         self._code, self._stretch, self._routine = code, stretch, routines[code]
+        self._listing = _listings[code]
+        self._library = self._listing.library
         self._line = self._routine.steps[stretch.start].line
         self._items: list[Any] = []
 
     def assemble(self) -> CodeType:
         library, routine, stretch = self._library, self._routine, self._stretch
-        stops = _find_stops(routine, stretch)
+        steps, stops = _explore(routine, stretch)
         start, labels = library.Label(), {pc: library.Label() for pc in stops}
-        program = library.Bytecode.from_code(self._code, conserve_exception_block_stackdepth=True)
         self._emit_entry(start)
-        self._emit_body(list(program), start, labels)
+        for pc in sorted(steps | stops.keys() | self._companions(steps)):
+            self._items += self._listing.labels[pc]
+            if pc in stops:
+                self._emit("JUMP_FORWARD", labels[pc])
+            if pc == stretch.start:
+                self._items.append(start)
+            if pc in steps:
+                self._emit_step(pc)
+            elif pc not in stops:
+                self._items += self._listing.instructions[pc]
         for pc, stack in stops.items():
             self._items.append(labels[pc])
             self._emit_stop(pc, stack)
 
-        program[:] = self._items
+        program = self._listing.program[:0]
+        program += self._items
         program.argnames = [*routine.variables, *map(_stack_name, range(len(stretch.stack)))]
         program.argcount = len(program.argnames)
         program.posonlyargcount = program.kwonlyargcount = 0
@@ -106,6 +152,17 @@ class _Assembler:
         room = self._code.co_stacksize + len(routine.variables) + 3
         code: CodeType = program.to_code(stacksize=room, compute_exception_stack_depths=False)
         return code
+
+    def _companions(self, steps: set[int]) -> set[int]:
+        """Steps that never run, but that CPython looks for: a loop's end, which FOR_ITER skips, and
+        the opening MAKE_CELLs, by which 3.11 tells that a variable holds a cell."""
+        found = set()
+        for pc, step in enumerate(self._routine.steps):
+            if step.name == "FOR_ITER" and pc in steps and step.target is not None:
+                found.update(range(step.target - LOOP_END_LENGTH, step.target))
+            elif step.name == "MAKE_CELL" and VERSION == (3, 11):
+                found.add(pc)
+        return found
 
     def _emit(self, name: str, *argument: object) -> None:
         self._items.append(self._library.Instr(name, *argument, lineno=self._line))
@@ -134,27 +191,22 @@ class _Assembler:
             self._emit("DELETE_FAST", _stack_name(depth))
         self._emit("JUMP_FORWARD", start)
 
-    def _emit_body(self, items: list[Any], start: object, stops: dict[int, object]) -> None:
-        step_at = {step.position: pc for pc, step in enumerate(self._routine.steps)}
-        position = 0
-        for item in items:
-            if not isinstance(item, self._library.Instr):
-                self._items.append(item)
-                continue
-            pc = step_at.get(position)
-            position += 1
-            if pc in stops:
-                self._emit("JUMP_FORWARD", stops[pc])
-            if pc == self._stretch.start:
-                self._items.append(start)
-                if VERSION >= (3, 13) and is_test(item.name):
-                    self._emit("TO_BOOL")  # decode() left that to the branch.
-            if item.name == "COPY_FREE_VARS":
-                self._emit("NOP")
-            elif self._stretch.on_callee and pc is not None and self._loads_callee(pc):
-                self._emit_callee(item)
-            else:
-                self._items.append(item)
+    def _emit_step(self, pc: int) -> None:
+        step, instructions = self._routine.steps[pc], self._listing.instructions[pc]
+        if handler := step.handler:
+            target = self._listing.labels[handler.target][0]
+            begin = self._library.TryBegin(target, handler.pushes_offset, handler.depth)
+            self._items.append(begin)
+        if pc == self._stretch.start and VERSION >= (3, 13) and is_test(step.name):
+            self._emit("TO_BOOL")  # decode() left that to the branch.
+        if step.name == "COPY_FREE_VARS":
+            self._emit("NOP")
+        elif self._stretch.on_callee and self._loads_callee(pc):
+            self._emit_callee(instructions[0])
+        else:
+            self._items += instructions
+        if handler:
+            self._items.append(self._library.TryEnd(begin))
 
     def _loads_callee(self, pc: int) -> bool:
         step, following = self._routine.steps[pc], self._routine.steps[pc + 1 : pc + 2]
@@ -214,4 +266,7 @@ def _stack_name(depth: int) -> str:
 
 def assemble(code: CodeType, stretch: Stretch) -> CodeType:
     """The code of a function with the same globals and closure, which takes the frame's state."""
-    return _Assembler(code, stretch).assemble()
+    made = _listings[code].stretches
+    if stretch not in made:
+        made[stretch] = _Assembler(code, stretch).assemble()
+    return made[stretch]

@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from tensmith.errors import UnsupportedError
-from tensmith.jit import policy, records
+from tensmith.jit import native, policy, records
 from tensmith.jit.errors import InnerError
 from tensmith.jit.exits import Exit, Then
 from tensmith.jit.instructions import Op
@@ -122,6 +122,10 @@ class Translator:
                 index = min(index - 1, self._index_at(obstacle.born))
                 then, region, callee_depth = Then.STEP, frozenset(), None
         exit.region, exit.reason = region, error.reason
+        if then is Then.STEP:  # Now, while a failure can still mean running the original code.
+            stack = native.stack_of(value.example for value in checkpoint.frame.stack)
+            stretch = native.Stretch(exit.pc, stack, region)
+            exit.stretch = native.assemble(self._function.__code__, stretch)
         exit.location = error.location or self._routine.location(exit.pc)
         exit.is_fallback = isinstance(error, LongLoop) and is_own_loop and error.is_cheap
         exit.was_declined = isinstance(error, Declined)

@@ -343,7 +343,7 @@ def _pop_item(context: Context, mapping: Dict, /) -> Value:
 
 @_of_dicts("clear")
 def _clear_entries(context: Context, mapping: Dict, /) -> Value:
-    context.write(mapping, changes={}, removed=outside.read_keys(context, mapping))
+    context.write(mapping, changes={}, removed=(*mapping.removed, *keys_of(context, mapping)))
     return NONE
 
 

@@ -71,7 +71,7 @@ class _Indexing(Iterator):
     def recipe(self) -> Recipe:
         if self.position is None:
             return iter, [Tuple(())]
-        resume = _resume_list if isinstance(self.source, List) else _skip
+        resume = _resume_list if isinstance(self.source, List | Object) else _skip
         return resume, [self.source, Constant(self.position)]
 
 
@@ -126,11 +126,12 @@ class _Entries(Iterator):
 
     def __init__(self, context: Context, view: DictView) -> None:
         self.view, self.keys = view, containers.keys_of(context, view.mapping)
+        self.removed = view.mapping.removed
 
     def advance(self, context: Context) -> Value | None:
         mapping = self.view.mapping
-        if containers.keys_of(context, mapping) != self.keys:
-            context.throw(RuntimeError())
+        if not self._is_intact():
+            raise Break("a dict's keys change while it is iterated over")
         if self.position == len(self.keys):
             return None
         key = self.keys[self.position]
@@ -141,10 +142,11 @@ class _Entries(Iterator):
         return value if self.view.method == "values" else Tuple((folding.lift(context, key), value))
 
     def recipe(self) -> Recipe | None:
+        return (_skip, [self.view, Constant(self.position)]) if self._is_intact() else None
+
+    def _is_intact(self) -> bool:
         mapping = self.view.mapping
-        if mapping.removed or not set(mapping.changes) <= set(self.keys):
-            return None  # A new iterator would not notice that the keys have changed.
-        return _skip, [self.view, Constant(self.position)]
+        return mapping.removed is self.removed and mapping.changes.keys() <= set(self.keys)
 
 
 class _Members(Iterator):
@@ -167,26 +169,20 @@ class _Members(Iterator):
         return (_skip, [self.source, Constant(self.position)]) if is_intact else None
 
 
-class _Subscripting(Iterator):
+class _Subscripting(_Indexing):
     """Over an object that has only __getitem__."""
 
-    position = 0
-
-    def __init__(self, source: Value) -> None:
-        self.source = source
-
     def advance(self, context: Context) -> Value | None:
-        context.write(self, position=self.position + 1)
+        if self.position is None:
+            return None
         try:
-            return operators.get_item(context, self.source, Constant(self.position - 1))
+            item = operators.get_item(context, self.source, Constant(self.position))
         except Raised as raised:
             if not issubclass(raised.thrown.kind, IndexError | StopIteration):
                 raise
-        context.write(self, position=self.position - 1)
-        return None
-
-    def recipe(self) -> Recipe:
-        return _resume_list, [self.source, Constant(self.position)]
+            item = None
+        context.write(self, position=item and self.position + 1)
+        return item
 
 
 class _Enumerating(Iterator):
