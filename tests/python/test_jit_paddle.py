@@ -1,0 +1,151 @@
+"""Paddle's SOT interface: its counts, its switches and psdb."""
+
+import os
+
+import numpy as np
+import pytest
+
+import tensmith
+from jit_checks import assert_same
+from tensmith.compat import paddle
+from tensmith.compat.paddle.jit import sot
+from tensmith.compat.paddle.jit.sot import psdb, symbolic_translate, utils
+from tensmith.compat.paddle.jit.sot.opcode_translator.executor.executor_cache import (
+    OpcodeExecutorCache,
+)
+
+
+@pytest.fixture(autouse=True)
+def _strict():
+    OpcodeExecutorCache().clear()
+    with utils.strict_mode_guard(True), utils.min_graph_size_guard(0):
+        yield
+
+
+def ones(*shape):
+    return paddle.ones(list(shape))
+
+
+def counts(function, *calls):
+    """The count after each call, every one through a new wrapper."""
+    found = []
+    for arguments in calls:
+        assert_same(symbolic_translate(function)(*arguments), function(*arguments))
+        found.append(OpcodeExecutorCache().translate_count)
+    return found
+
+
+def scale(x, k):
+    return x * k
+
+
+def test_extents_and_ints_become_symbols_and_floats_do_not():
+    assert counts(scale, *[(ones(n), 2) for n in (2, 3, 4, 5)]) == [1, 2, 2, 2]
+    assert counts(scale, *[(ones(2), k) for k in (3, 4, 0, 0.5, 1.5)]) == [3, 3, 4, 5, 6]
+    OpcodeExecutorCache().clear()
+    with utils.allow_dynamic_shape_guard(False):
+        assert counts(scale, (ones(2), 2), (ones(3), 2), (ones(4), 2)) == [1, 2, 3]
+
+
+def test_resume_functions_count_when_they_first_run():
+    def straight(x):
+        psdb.breakgraph()
+        return x + 1
+
+    def branches(x):
+        return x + 1 if x > 0 else x - 1
+
+    def returns_at_once(x):
+        return x.numpy()
+
+    assert counts(straight, [ones(1)], [ones(2)]) == [2, 3]
+    assert counts(branches, [ones(1)], [-ones(1)], [ones(1)]) == [5, 6, 6]
+    assert counts(returns_at_once, [ones(1)]) == [7]
+
+
+@pytest.mark.parametrize(("recursive", "count"), [(False, 2), (True, 1)])
+def test_a_frame_that_falls_back_may_have_its_callees_translated(recursive, count):
+    def f(x):
+        psdb.fallback(recursive=recursive)
+        return scale(x, 2)
+
+    with pytest.raises(utils.FallbackError):
+        symbolic_translate(f)(ones(1))
+    OpcodeExecutorCache().clear()
+    with utils.strict_mode_guard(False):
+        assert counts(f, [ones(1)], [ones(1)]) == [count, count]
+
+
+def test_psdb_checks_raise():
+    with utils.strict_mode_guard(False), pytest.raises(utils.InnerError, match="falls back"):
+        symbolic_translate(psdb.check_no_fallback(lambda: psdb.fallback()))()
+    with pytest.raises(utils.InnerError, match="should not break"):
+        symbolic_translate(psdb.check_no_breakgraph(lambda x: x.numpy() + 1))(ones(1))
+    with pytest.raises(utils.SotErrorBase, match="true constant"):
+        symbolic_translate(lambda x: psdb.assert_true(x.ndim == 2))(ones(1))
+
+
+def test_psdb_prints_on_every_call_without_a_break(capsys):
+    @psdb.check_no_breakgraph
+    def f(x):
+        psdb.print(psdb.in_sot(), x.shape)
+
+    for function in (symbolic_translate(f), symbolic_translate(f), f):
+        function(ones(2))
+    assert capsys.readouterr().out == "[SOT] True [2]\n" * 2 + "[Dygraph] False [2]\n"
+
+
+def test_small_graphs_and_skipped_functions_run_as_written():
+    def f(x):
+        return psdb.in_sot(), x + 1
+
+    with utils.min_graph_size_guard(2):
+        assert not symbolic_translate(f)(ones(1))[0]
+    skipped = sot.skip_function(lambda: psdb.in_sot())
+    assert symbolic_translate(lambda: (psdb.in_sot(), skipped()))() == (True, False)
+
+
+def test_a_switch_is_restored_and_checked(monkeypatch):
+    @utils.export_guard("folder")
+    def fails():
+        raise KeyError(os.environ["SOT_EXPORT"])
+
+    for _ in range(2):
+        with pytest.raises(KeyError, match="folder"):
+            fails()
+    assert "SOT_EXPORT" not in os.environ
+    monkeypatch.setenv("STRICT_MODE", "perhaps")
+    with pytest.raises(tensmith.ArgumentError, match="STRICT_MODE is 'perhaps'"):
+        symbolic_translate(scale)(ones(1), 1)
+
+
+class Net(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first = paddle.nn.Sequential(paddle.nn.Linear(3, 4), paddle.nn.ReLU())
+        self.rest = paddle.nn.LayerList([paddle.nn.Linear(4, 4) for _ in range(2)])
+
+    def forward(self, x):
+        x = self.first(x)
+        for i, layer in enumerate(self.rest):
+            x = layer(x) + i
+        return (x if self.training else -x).mean()
+
+
+@pytest.mark.parametrize("decorate", [paddle.jit.to_static, tensmith.jit])
+def test_a_layer_is_one_graph_that_follows_its_weights_and_gives_gradients(decorate):
+    def step(net):
+        net.clear_gradients()
+        loss = net(x)
+        loss.backward()
+        return loss, [parameter.grad for parameter in net.parameters()]
+
+    x, plain, net = paddle.to_tensor(np.eye(2, 3, dtype=np.float32)), Net(), Net()
+    report = tensmith.explain(net, x)
+    assert (len(report.graphs), report.breaks) == (1, [])
+    assert decorate(net) is net
+    for mode in ("train", "train", "eval"):
+        plain = getattr(Net(), mode)()
+        getattr(net, mode)().set_state_dict(plain.state_dict())
+        assert_same(step(net), step(plain))
+    assert OpcodeExecutorCache().translate_count == (2 if decorate is not tensmith.jit else 0)
