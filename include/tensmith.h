@@ -535,7 +535,7 @@ typedef enum { TSM_AS_WRITTEN = 0, TSM_TRAINING_MODE, TSM_INFERENCE_MODE } tsm_l
 typedef struct {
     size_t size;
     const char *loss;                /* Any float tensor of one element. NULL: the first output. */
-    const tsm_optimizer *optimizers; /* At least one. No weight may belong to two. */
+    const tsm_optimizer *optimizers; /* At least one. A weight that none has is not trained. */
     size_t optimizer_count;
 
     /* By default the weights are the float initializers that the loss varies with, other than
@@ -561,7 +561,8 @@ typedef struct {
     const char *const *gradients;
     size_t gradient_count;
 
-    const tsm_options *session; /* May be NULL. It has no variables. */
+    /* May be NULL. Its variables are further statistics, which each batch updates. */
+    const tsm_options *session;
 } tsm_trainer_options;
 
 #define TSM_TRAINER_OPTIONS_INIT \
@@ -587,7 +588,8 @@ TSM_API tsm_status tsm_trainer_step(tsm_trainer *trainer, const tsm_tensor *inpu
                                     size_t input_count, tsm_tensor *outputs, size_t output_count,
                                     double *loss, tsm_error *error);
 
-/* Runs the model with the current weights, in inference mode. It changes nothing. */
+/* Runs the model with the current weights, in inference mode. It changes nothing, and needs
+ * only the inputs that its outputs do. */
 TSM_API tsm_status tsm_trainer_evaluate(tsm_trainer *trainer, const tsm_tensor *inputs,
                                         size_t input_count, tsm_tensor *outputs,
                                         size_t output_count, tsm_error *error);

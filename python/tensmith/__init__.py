@@ -6,7 +6,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tensmith import _core, compat, jit, nn, random
+from tensmith import _core, compat, jit, nn, optim, random
 from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
@@ -35,6 +35,7 @@ from tensmith.session import (
     operators,
 )
 from tensmith.tensor import Tensor, no_grad
+from tensmith.trainer import History, Trainer
 
 if TYPE_CHECKING:
     from tensmith.jit.transforms import grad, to_model, value_and_grad
@@ -49,6 +50,7 @@ __all__ = [
     "Error",
     "FileError",
     "GradientError",
+    "History",
     "IndexingError",
     "InputError",
     "MissingFileError",
@@ -61,6 +63,7 @@ __all__ = [
     "Statistics",
     "Tensor",
     "TensorInfo",
+    "Trainer",
     "UnsupportedError",
     "compat",
     "explain",
@@ -71,6 +74,7 @@ __all__ = [
     "nn",
     "no_grad",
     "operators",
+    "optim",
     "random",
     "to_model",
     "value_and_grad",

@@ -238,6 +238,7 @@ static void lower_update(tsm_graph *graph, tsm_onnx_node *node) {
     self.gradient = like_weight(&self, TSM_UPDATE_GRADIENT, "the gradient");
     self.steps = setting(&self, TSM_UPDATE_STEPS);
     self.scale = setting(&self, TSM_UPDATE_SCALE);
+    if (tsm_onnx_flag(node, "maximize", false)) self.scale = tsm_negate(graph, self.scale);
     for (int i = TSM_UPDATE_VELOCITY; i < TSM_UPDATE_SETTINGS; i++) {
         if (tsm_onnx_optional_input(node, i) || tsm_update_needs(self.algorithm, i)) {
             self.state[i] = like_weight(&self, i, "a state");
@@ -252,7 +253,7 @@ static void lower_update(tsm_graph *graph, tsm_onnx_node *node) {
     }
 }
 
-/* ---- Objective: a loss and its scale, to the loss in float64 and the backward pass's seed ---- */
+/* ---- Objective: a loss of any float type and of one element, as a float64 scalar ---- */
 
 static void lower_objective(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value loss = tsm_onnx_input(graph, node, 0);
@@ -262,8 +263,6 @@ static void lower_objective(tsm_graph *graph, tsm_onnx_node *node) {
     }
     tsm_value value = tsm_reshape(graph, loss, TSM_SCALAR_SHAPE);
     tsm_onnx_set_output(graph, node, 0, tsm_cast(graph, value, TSM_FLOAT64));
-    tsm_value seed = tsm_cast(graph, tsm_onnx_input(graph, node, 1), loss->dtype);
-    tsm_onnx_set_output(graph, node, 1, tsm_reshape(graph, seed, loss->shape));
 }
 
 /* ---- Inspect ----
@@ -326,9 +325,9 @@ static void lower_inspect(tsm_graph *graph, tsm_onnx_node *node) {
 
 const tsm_operator tsm_update_operators[] = {
     {"ai.tensmith:Inspect", 1, lower_inspect, 1, TSM_VARIADIC, TSM_VARIADIC, "groups:I! labels:S!"},
-    {"ai.tensmith:Objective", 1, lower_objective, 2, 2, 2, ""},
+    {"ai.tensmith:Objective", 1, lower_objective, 1, 1, 1, ""},
     {"ai.tensmith:Update", 1, lower_update, 2, TSM_UPDATE_INPUTS, TSM_UPDATE_OUTPUTS,
      "algorithm:s bias_correction:i dampen_first:i decoupled_decay:i epsilon_in_maximum:i "
-     "nesterov:i"},
+     "maximize:i nesterov:i"},
     {0},
 };

@@ -211,6 +211,7 @@ static tsm_status read_inputs(tsm_runner *runner, const tsm_tensor *inputs, size
         static const tsm_tensor nothing = {.kind = TSM_NOTHING};
         tsm_slot *slot = &runner->slots.items[i];
         if (slot->value) continue;
+        if (!slot->info->is_optional && runner->session->takes_some_inputs) continue;
         if (!slot->info->is_optional)
             return reject_input(runner, slot->info->name, "is missing", error);
         slot->value = &nothing;

@@ -10,8 +10,7 @@
 
 enum { DEFAULT_CAPACITY = 64 };
 
-/* Reads as much of the struct as the caller's version has. */
-static tsm_status read_options(const tsm_options *given, tsm_options *options, tsm_error *error) {
+tsm_status tsm_read_options(const tsm_options *given, tsm_options *options, tsm_error *error) {
     *options = (tsm_options)TSM_OPTIONS_INIT;
     if (!given) return TSM_OK;
     if (given->size < offsetof(tsm_options, threads)) {
@@ -49,7 +48,7 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
                               tsm_error *error) {
     *session = NULL;
     tsm_options chosen;
-    tsm_status status = read_options(options, &chosen, error);
+    tsm_status status = tsm_read_options(options, &chosen, error);
     if (status != TSM_OK) return status;
     if (!model) return tsm_report(error, TSM_INVALID_ARGUMENT, "the model is NULL");
     tsm_session *fresh = tsm_allocate(chosen.allocator, sizeof *fresh);
@@ -88,7 +87,7 @@ tsm_status tsm_session_open(const char *path, const tsm_options *options, tsm_se
     *session = NULL;
     tsm_options chosen;
     tsm_model *model = NULL;
-    tsm_status status = read_options(options, &chosen, error);
+    tsm_status status = tsm_read_options(options, &chosen, error);
     if (status == TSM_OK) status = tsm_model_load(path, chosen.allocator, &model, error);
     if (status == TSM_OK) status = tsm_session_create(model, options, session, error);
     tsm_model_close(model);
@@ -103,7 +102,9 @@ void tsm_session_close(tsm_session *session) {
     tsm_free(session->stages.buckets);
     tsm_free(session->body_stages.buckets);
     tsm_free(session->constants.buckets);
-    for (int i = 0; i < session->variable_count; i++) tsm_free(session->variables[i].value.data);
+    for (int i = 0; i < session->variable_count && !session->borrows_variables; i++) {
+        tsm_free(session->variables[i].value.data);
+    }
     tsm_free(session->variables);
     if (session->program) tsm_program_destroy(session->program);
     tsm_model_close(session->model);
@@ -138,11 +139,15 @@ tsm_status tsm_session_compile(tsm_session *session, tsm_error *error) {
     return tsm_tier_compile(session->tier, error);
 }
 
-void tsm_session_set_seed(tsm_session *session, uint64_t seed) {
+void tsm_set_random_state(tsm_session *session, uint64_t seed, uint64_t runs) {
     pthread_mutex_lock(&session->cache_lock);
     session->seed = seed;
-    session->runs_since_seed = 0;
+    session->runs_since_seed = runs;
     pthread_mutex_unlock(&session->cache_lock);
+}
+
+void tsm_session_set_seed(tsm_session *session, uint64_t seed) {
+    tsm_set_random_state(session, seed, 0);
 }
 
 void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics) {

@@ -41,6 +41,8 @@ struct tsm_session {
     pthread_mutex_t variables_lock;
     tsm_session_variable *variables;
     int variable_count;
+    bool borrows_variables; /* Their memory is not the session's. */
+    bool takes_some_inputs; /* A run may leave out any input that its outputs do not need. */
 
     pthread_mutex_t planning_lock;
     tsm_registry constants;
@@ -53,6 +55,14 @@ struct tsm_session {
     tsm_runner *idle_runners;
     uint64_t seed, runs_since_seed;
 };
+
+/* ---- session.c ---- */
+
+/* Reads as much of the struct as the caller's version has, and checks it. `given` may be NULL. */
+tsm_status tsm_read_options(const tsm_options *given, tsm_options *options, tsm_error *error);
+
+/* The next run draws as if `runs` had begun since the seed was set. */
+void tsm_set_random_state(tsm_session *session, uint64_t seed, uint64_t runs);
 
 /* ---- constants.c: under the planning lock ---- */
 
@@ -130,6 +140,11 @@ void tsm_cache_trim(tsm_session *session, size_t capacity);
 
 tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables, size_t count,
                              tsm_error *error);
+
+/* Instead, makes room for `count` variables in memory that outlives the session. Each is borrowed
+ * in turn, has the name of one of the model's initializers, and has no update yet. */
+tsm_status tsm_prepare_to_borrow(tsm_session *session, int count, tsm_error *error);
+void tsm_borrow_variable(tsm_session *session, const tsm_tensor *value);
 
 /* ---- request.c: checks a caller's tensors ---- */
 

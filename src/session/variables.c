@@ -48,6 +48,18 @@ tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables
     return status;
 }
 
+tsm_status tsm_prepare_to_borrow(tsm_session *session, int count, tsm_error *error) {
+    session->borrows_variables = true;
+    session->variables =
+        tsm_allocate(&session->allocator, (size_t)count * sizeof *session->variables);
+    return session->variables ? TSM_OK : tsm_out_of_memory(error);
+}
+
+void tsm_borrow_variable(tsm_session *session, const tsm_tensor *value) {
+    int tensor = tsm_program_find(session->program, value->name);
+    session->variables[session->variable_count++] = (tsm_session_variable){tensor, -1, *value};
+}
+
 static void copy_between_runs(tsm_session *session, const tsm_tensor *to, const tsm_tensor *from) {
     if (!tsm_tensor_bytes(from)) return;
     pthread_mutex_lock(&session->variables_lock);

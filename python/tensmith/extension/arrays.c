@@ -114,8 +114,7 @@ static PyObject *view_tensor(const tsm_tensor *tensor) {
                                 tensor->data, flags, NULL);
 }
 
-/* An array whose elements `owner` keeps alive. */
-static PyObject *from_tensor(const tsm_tensor *tensor, PyObject *owner) {
+PyObject *tsm_py_view_tensor(const tsm_tensor *tensor, PyObject *owner) {
     if (tensor->dtype == TSM_STRING) return tsm_py_from_strings(tensor);
     PyObject *array = view_tensor(tensor);
     if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0)
@@ -126,7 +125,7 @@ static PyObject *from_tensor(const tsm_tensor *tensor, PyObject *owner) {
 static PyObject *from_container(const tsm_tensor *container, PyObject *owner) {
     PyObject *parts = PyList_New((Py_ssize_t)container->part_count);
     for (size_t i = 0; parts && i < container->part_count; i++) {
-        PyObject *part = from_tensor((const tsm_tensor *)container->data + i, owner);
+        PyObject *part = tsm_py_view_tensor((const tsm_tensor *)container->data + i, owner);
         PyList_SET_ITEM(parts, (Py_ssize_t)i, part);
         if (!part) Py_CLEAR(parts);
     }
@@ -147,7 +146,7 @@ PyObject *tsm_py_take_tensor(tsm_tensor *tensor) {
         owner->data = tensor->data;
         owner->size = is_tensor ? (Py_ssize_t)tsm_dtype_size(tensor->dtype) : 0;
         for (int axis = 0; axis < tensor->rank; axis++) owner->size *= tensor->shape[axis];
-        value = (is_tensor ? from_tensor : from_container)(tensor, (PyObject *)owner);
+        value = (is_tensor ? tsm_py_view_tensor : from_container)(tensor, (PyObject *)owner);
         Py_DECREF(owner);
     } else {
         tsm_free(tensor->data);

@@ -68,6 +68,9 @@ bool tsm_py_to_output(PyObject *value, PyObject *name, tsm_tensor *tensor);
  * allocated for `tensor`. Whether or not it succeeds, `tensor->data` is NULL afterwards. */
 PyObject *tsm_py_take_tensor(tsm_tensor *tensor);
 
+/* An array over the elements of `tensor`, which `owner` keeps alive. */
+PyObject *tsm_py_view_tensor(const tsm_tensor *tensor, PyObject *owner);
+
 /* The tuple (name, dtype, shape), with a str or None for an extent chosen at run time. For what is
  * not a plain tensor it goes on with (kind, key_dtype, is_optional). */
 PyObject *tsm_py_from_info(const tsm_tensor_info *info);
@@ -139,7 +142,28 @@ typedef struct {
 
 extern PyTypeObject tsm_py_session_type;
 
+/* Fills in a new object. Whether or not it succeeds, the object can then be released. */
+bool tsm_py_start_session(tsm_py_session *self, tsm_session *session);
+
+/* Reads a tuple of (name, update or None), whose strings the result borrows. For PyMem_Free(). */
+tsm_variable *tsm_py_read_variables(PyObject *pairs);
+
+/* A tsm_watcher's function, which lets Ctrl-C stop a long loop. */
+int tsm_py_handle_signals(void *context);
+
+/* Session.run(), with `run` in the place of tsm_session_run(). */
+typedef tsm_status tsm_py_runner(void *context, const tsm_tensor *inputs, size_t input_count,
+                                 tsm_tensor *outputs, size_t output_count, tsm_error *error);
+PyObject *tsm_py_run_with(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count,
+                          tsm_py_runner *run, void *context);
+
 PyObject *tsm_py_session_run(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *tsm_py_session_profile(tsm_py_session *self, PyObject *arguments);
+
+/* ---- trainer.c ------------------------------------------------------------------------------ */
+
+extern PyTypeObject tsm_py_trainer_type;
+
+PyObject *tsm_py_optimizer_model(PyObject *module, PyObject *fields);
 
 #endif

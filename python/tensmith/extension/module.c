@@ -42,16 +42,26 @@ static PyMethodDef functions[] = {
     {"describe_cache", describe_cache, METH_NOARGS, NULL},
     {"clear_cache", clear_cache, METH_NOARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"optimizer_model", tsm_py_optimizer_model, METH_O, NULL},
     {"operators", operators, METH_NOARGS, NULL},
     {"label_bfloat16", tsm_py_label_bfloat16, METH_O, NULL},
     {"relabel_bfloat16", tsm_py_relabel_bfloat16, METH_O, NULL},
     {0},
 };
 
-static PyTypeObject *const types[] = {
-    &tsm_py_memory_type,      &tsm_py_model_type,   &tsm_py_builder_type, &tsm_py_session_type,
-    &tsm_py_translation_type, &tsm_py_jitted_type,  &tsm_py_tensor_type,  &tsm_py_program_type,
-    &tsm_py_operation_type,   &tsm_py_segment_type, &tsm_py_variant_type, NULL};
+static PyTypeObject *const types[] = {&tsm_py_memory_type,
+                                      &tsm_py_model_type,
+                                      &tsm_py_builder_type,
+                                      &tsm_py_session_type,
+                                      &tsm_py_translation_type,
+                                      &tsm_py_jitted_type,
+                                      &tsm_py_tensor_type,
+                                      &tsm_py_program_type,
+                                      &tsm_py_operation_type,
+                                      &tsm_py_segment_type,
+                                      &tsm_py_variant_type,
+                                      &tsm_py_trainer_type,
+                                      NULL};
 
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,

@@ -157,7 +157,8 @@ static PyObject *take_results(tensor_list *outputs) {
 
 /* ---- The methods ---------------------------------------------------------------------------- */
 
-PyObject *tsm_py_session_run(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count) {
+PyObject *tsm_py_run_with(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count,
+                          tsm_py_runner *run, void *context) {
     if (count != 3) return PyErr_Format(PyExc_TypeError, "run() takes inputs, outputs and out");
     tensor_list inputs;
     tensor_list outputs;
@@ -168,14 +169,23 @@ PyObject *tsm_py_session_run(tsm_py_session *self, PyObject *const *arguments, P
         gather_outputs(self, arguments[1], &outputs) && bind_outputs(arguments[2], &outputs)) {
         tsm_error error;
         PyThreadState *thread = PyEval_SaveThread();
-        tsm_status status = tsm_session_run(self->session, inputs.tensors, inputs.count,
-                                            outputs.tensors, outputs.count, &error);
+        tsm_status status =
+            run(context, inputs.tensors, inputs.count, outputs.tensors, outputs.count, &error);
         PyEval_RestoreThread(thread);
         results = status == TSM_OK ? take_results(&outputs) : tsm_py_raise(&error);
     }
     release_list(&outputs);
     release_list(&inputs);
     return results;
+}
+
+static tsm_status run_session(void *session, const tsm_tensor *inputs, size_t input_count,
+                              tsm_tensor *outputs, size_t output_count, tsm_error *error) {
+    return tsm_session_run(session, inputs, input_count, outputs, output_count, error);
+}
+
+PyObject *tsm_py_session_run(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count) {
+    return tsm_py_run_with(self, arguments, count, run_session, self->session);
 }
 
 PyObject *tsm_py_session_profile(tsm_py_session *self, PyObject *arguments) {

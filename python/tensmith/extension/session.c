@@ -42,24 +42,25 @@ static PyObject *map_infos(const tsm_py_session *self, info_list *list,
 
 static PyObject *name_of(const tsm_tensor_info *info) { return tsm_py_from_name(info->name); }
 
+bool tsm_py_start_session(tsm_py_session *self, tsm_session *session) {
+    self->session = session;
+    self->output_names = map_infos(self, tsm_session_outputs, name_of);
+    self->input_infos = self->output_names ? PyDict_New() : NULL;
+    return self->input_infos && index_inputs(self, tsm_session_inputs) &&
+           index_inputs(self, tsm_session_optional_inputs);
+}
+
 static PyObject *take_session(tsm_session *session) {
     tsm_py_session *self = PyObject_New(tsm_py_session, &tsm_py_session_type);
     if (!self) {
         tsm_session_close(session);
         return NULL;
     }
-    self->session = session;
-    self->output_names = map_infos(self, tsm_session_outputs, name_of);
-    self->input_infos = self->output_names ? PyDict_New() : NULL;
-    if (!self->input_infos || !index_inputs(self, tsm_session_inputs) ||
-        !index_inputs(self, tsm_session_optional_inputs)) {
-        Py_CLEAR(self);
-    }
+    if (!tsm_py_start_session(self, session)) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-/* Reads a tuple of (name, update or None), whose strings the result borrows. */
-static tsm_variable *read_variables(PyObject *pairs) {
+tsm_variable *tsm_py_read_variables(PyObject *pairs) {
     Py_ssize_t count = PyTuple_GET_SIZE(pairs);
     tsm_variable *variables = PyMem_Calloc((size_t)count, sizeof *variables);
     if (!variables) return (tsm_variable *)PyErr_NoMemory();
@@ -75,7 +76,7 @@ static tsm_variable *read_variables(PyObject *pairs) {
 
 /* Runs the handlers of any signals that have come, as the interpreter would between instructions.
  * An exception that one raises, such as KeyboardInterrupt, stays set for the run to pass on. */
-static int handle_signals(void *Py_UNUSED(context)) {
+int tsm_py_handle_signals(void *Py_UNUSED(context)) {
     PyGILState_STATE state = PyGILState_Ensure();
     bool has_raised = PyErr_CheckSignals() < 0;
     PyGILState_Release(state);
@@ -96,9 +97,9 @@ static PyObject *open_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments
                                      (Py_ssize_t *)&options.kept_workspace_bytes)) {
         return NULL;
     }
-    tsm_variable *variables = read_variables(pairs);
+    tsm_variable *variables = tsm_py_read_variables(pairs);
     if (!variables) return NULL;
-    options.watcher.should_stop = handle_signals;
+    options.watcher.should_stop = tsm_py_handle_signals;
     options.variables = variables;
     options.variable_count = (size_t)PyTuple_GET_SIZE(pairs);
 

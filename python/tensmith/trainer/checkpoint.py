@@ -1,0 +1,85 @@
+"""Checkpoint files: safetensors, with the metadata that docs/training.md describes."""
+
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tensmith.errors import FileError, MissingFileError, UnsupportedError
+
+FORMAT = "tensmith-checkpoint"
+VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    tensors: Mapping[str, NDArray[Any]]
+    fingerprint: str
+    optimizer: dict[str, Any]
+    signature: dict[str, Any]
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Replace the file atomically: the new one is on the disk before it takes the name."""
+        from safetensors import SafetensorError
+        from safetensors.numpy import save_file
+
+        metadata = {
+            "format": FORMAT,
+            "format_version": str(VERSION),
+            "model": self.fingerprint,
+            "optimizer": json.dumps(self.optimizer, default=lambda number: number.tolist()),
+            "batch": json.dumps(self.signature),
+        }
+        path = Path(path)
+        temporary = path.parent / f".tensmith-{os.getpid()}-{secrets.token_hex(4)}.tmp"
+        try:
+            if path.exists() and not path.is_file():
+                raise OSError("it is not a regular file")
+            temporary.touch(exist_ok=False)
+            mode = (path if path.exists() else temporary).stat().st_mode
+            save_file(dict(self.tensors), temporary, metadata)
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.chmod(mode)  # safetensors may have made it its owner's alone.
+            temporary.replace(path)
+        except (OSError, SafetensorError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise FileError(f'cannot write "{path}": {reason}') from None
+        finally:
+            if os.path.exists(temporary):
+                temporary.unlink()
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Checkpoint":
+        from safetensors import SafetensorError, safe_open
+
+        failure = f'cannot load the checkpoint "{os.fspath(path)}"'
+        if not os.path.exists(path):
+            raise MissingFileError(f"{failure}: there is no such file")
+        try:
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+                if metadata.get("format") != FORMAT:
+                    raise ValueError(
+                        "it holds tensors, but Trainer.save_checkpoint() did not write it"
+                    )
+                if int(metadata["format_version"]) != VERSION:
+                    raise UnsupportedError(
+                        f"{failure}: its format is version {metadata['format_version']}, and this "
+                        f"tensmith reads version {VERSION}"
+                    )
+                return cls(
+                    {name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
+                    metadata["model"],
+                    json.loads(metadata["optimizer"]),
+                    json.loads(metadata["batch"]),
+                )
+        except (SafetensorError, KeyError) as error:
+            raise FileError(f"{failure}: it is damaged, or is no checkpoint ({error})") from None
+        except (OSError, ValueError) as error:
+            raise FileError(f"{failure}: {error}") from None

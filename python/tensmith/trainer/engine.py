@@ -1,0 +1,127 @@
+"""The library's trainer for one objective, kept in step with the Python objects around it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from tensmith import _core
+from tensmith.errors import ArgumentError
+from tensmith.optim import Optimizer
+from tensmith.tensor import Tensor
+from tensmith.trainer.objective import Objective
+
+Selection: TypeAlias = "Sequence[str | Tensor]"  # Names, patterns and the loss function's weights.
+
+
+class Role(IntEnum):
+    """tsm_state_role."""
+
+    WEIGHT = 0
+    STATISTIC = 1
+    OPTIMIZER = 2
+    PROGRESS = 3
+
+
+class Engine:
+    """A _core.Trainer. `state` has read-only views of all that its steps change."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer,
+        trainable: "Selection | None",
+        clippings: Sequence[tuple[Selection, float]],
+        options: Mapping[str, Any],
+    ) -> None:
+        self.objective, self._optimizer = objective, optimizer
+        if trainable is None:  # The function's own scalars were made to be trained.
+            own = objective.tensors.values()
+            trainable = ["*", *(x for x in own if x.ndim == 0 and not x.stop_gradient)]
+        groups = optimizer.param_groups
+        self.handle = _core.Trainer(
+            objective.model._handle,
+            objective.loss,
+            optimizers=tuple((self._names(x["params"]), optimizer.settings(x)) for x in groups),
+            trainable=self._names(trainable),
+            frozen=objective.constants,
+            clippings=tuple((self._names(members), norm) for members, norm in clippings),
+            variables=tuple(objective.updates.items()),
+            **options,
+        )
+        self._sent = [dict(group) for group in groups]
+        rows = self.handle.state()
+        self.state = {name: view for name, _, view in rows}
+        self.roles = {name: Role(role) for name, role, _ in rows}
+        self._shared = {name: x for name, x in objective.tensors.items() if name in self.state}
+        self._published = {name: tensor._value for name, tensor in self._shared.items()}
+
+    def _names(self, selection: Iterable[str | Tensor]) -> tuple[str, ...]:
+        """Tensors that the loss does not use, or that want no gradient, are passed over."""
+        items = list(selection)
+        known = {id(x): name for name, x in self.objective.tensors.items() if not x.stop_gradient}
+        names = [item if isinstance(item, str) else known.get(id(item)) for item in items]
+        if items and not any(name is not None for name in names):
+            raise ArgumentError("the loss function uses none of the Tensors that are to be trained")
+        return tuple(name for name in names if name is not None)
+
+    def feed(self, batch: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The inputs. A loss function's batch may have entries that nothing reads."""
+        feeds = self.objective.feeds
+        if feeds is None:
+            return batch
+        return {name: batch[key] for name, key in feeds.items() if key in batch}
+
+    def step(
+        self, batch: Mapping[str, Any], outputs: Sequence[str]
+    ) -> tuple[float, dict[str, Any]]:
+        if self._optimizer.param_groups != self._sent:
+            self.send_settings()
+        if not self._shared:
+            return self.handle.step(self.feed(batch), outputs, None)
+        self.collect()
+        results = self.handle.step(self.feed(batch), outputs, None)
+        self._publish()
+        return results
+
+    def send_settings(self) -> None:
+        groups = self._optimizer.param_groups
+        if len(groups) != len(self._sent):
+            raise ArgumentError("a Trainer's optimizer must keep the groups that it started with")
+        for index, group in enumerate(groups):
+            self.handle.set_optimizer(index, self._optimizer.settings(group))
+        # A list of betas may be changed where it is, so it is not shared.
+        self._sent = [
+            {**group, "betas": group["betas"][:]} if "betas" in group else dict(group)
+            for group in groups
+        ]
+
+    def collect(self) -> None:
+        """Take over what has been assigned to the loss function's Tensors since the last step."""
+        for name, tensor in self._shared.items():
+            if tensor._value is not self._published[name]:
+                self.handle.set_state(((name, tensor._value, self.state[name].dtype),))
+                self._published[name] = tensor._value
+
+    def _publish(self) -> None:
+        """A Tensor's elements never change, so it gets a copy."""
+        for name, tensor in self._shared.items():
+            tensor._value = self._published[name] = self.state[name].copy()
+
+    def set_state(self, values: Mapping[str, object]) -> None:
+        self.collect()
+        dtypes = {name: view.dtype for name, view in self.state.items()}
+        self.handle.set_state(tuple((name, x, dtypes.get(name)) for name, x in values.items()))
+        self._publish()
+
+    def mismatch(self, values: Mapping[str, NDArray[Any]]) -> str | None:
+        """How `values` differ from a whole state for this trainer, if they do."""
+        for name, view in self.state.items():
+            if name not in values:
+                return f'it has no "{name}"'
+            if (values[name].dtype, values[name].shape) != (view.dtype, view.shape):
+                found, wanted = (f"{x.dtype}{list(x.shape)}" for x in (values[name], view))
+                return f'its "{name}" is {found}, where this trainer\'s is {wanted}'
+        extra = values.keys() - self.state.keys()
+        return f'it has "{min(extra)}", which this trainer does not' if extra else None

@@ -1,0 +1,408 @@
+"""The Trainer."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from numbers import Integral, Real
+from statistics import fmean
+from types import MappingProxyType
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.errors import ArgumentError, InputError, UnsupportedError
+from tensmith.model import Model, ModelSource
+from tensmith.optim import Optimizer
+from tensmith.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from tensmith.session import Compile, Session, Statistics, _choice, _count
+from tensmith.session import Engine as EngineName
+from tensmith.tensor import Tensor
+from tensmith.trainer.checkpoint import Checkpoint
+from tensmith.trainer.engine import Engine, Role, Selection
+from tensmith.trainer.history import History, progress_bar
+from tensmith.trainer.objective import (
+    Described,
+    Entry,
+    Head,
+    Loss,
+    Objective,
+    guesses,
+    record_head,
+    record_loss,
+)
+
+Batch: TypeAlias = Mapping[str, Any]
+Batches: TypeAlias = Iterable[Batch] | Callable[[], Iterable[Batch]]
+Mode: TypeAlias = Literal["as written", "training", "inference"]  # In tsm_layer_mode's order.
+Path: TypeAlias = str | os.PathLike[str]
+
+_DYNAMIC_SCALE, _GROWTH_INTERVAL = 2.0**16, 2000
+
+
+class Trainer:
+    """Trains a model's weights. The forward pass, the backward pass and the update are one plan.
+
+    >>> trainer = Trainer(
+    ...     "model.onnx",
+    ...     loss=lambda outputs, batch: nn.cross_entropy(outputs["logits"], batch["labels"]),
+    ...     optimizer=optim.AdamW(lr=1e-3),
+    ... )
+    >>> trainer.fit(batches, epochs=3)
+    >>> trainer.save("tuned.onnx")
+
+    Args:
+        model: A path, a serialised model, an onnx.ModelProto or a Model.
+        loss: The name of a scalar, or a function of the model's outputs and the batch. The function
+            is run on recording Tensors, once or a few times. Any Layers it uses are trained too.
+        optimizer: Its settings may be changed between steps.
+        trainable: Names or glob patterns of initializers, or the function's parameters. By default,
+            all the floats that the loss varies with, except scalars and batch-norm statistics.
+        scheduler: It is stepped after each update.
+        clip_norm: The most that the gradients' joint L2 norm may be; or pairs of some weights,
+            given as for `trainable`, and such a limit for them.
+        accumulation_steps: The batches whose gradients make one update.
+        accumulation: Whether those gradients are averaged or added.
+        loss_scale: What the backward pass starts from. "dynamic" finds the largest that fits.
+        batch_norm, dropout: How those nodes act in a step, whatever the file says.
+        recompute: Compute activations again in the backward pass, to save memory.
+        gradients: Tensors, besides the weights, whose gradients run() may be asked for.
+        seed: Of dropout and the other random nodes.
+        threads, compile, engine: As for a Session.
+
+    Raises ArgumentError, and whatever a Session does.
+    """
+
+    def __init__(
+        self,
+        model: "ModelSource | Model",
+        loss: str | Loss,
+        optimizer: Optimizer,
+        trainable: "str | Iterable[str | Tensor] | None" = None,
+        *,
+        scheduler: LRScheduler | None = None,
+        clip_norm: "float | Iterable[tuple[str | Selection, float]] | None" = None,
+        accumulation_steps: int = 1,
+        accumulation: Literal["mean", "sum"] = "mean",
+        loss_scale: float | Literal["dynamic"] = 1,
+        batch_norm: Mode = "as written",
+        dropout: Mode = "as written",
+        recompute: bool = False,
+        gradients: Sequence[str] = (),
+        seed: int = 0,
+        threads: int | None = None,
+        compile: Compile = "auto",
+        engine: EngineName = "optimized",
+    ) -> None:
+        _check_arguments(loss, optimizer, scheduler, loss_scale, seed)
+        self.optimizer, self.scheduler, self._loss = optimizer, scheduler, loss
+        self._trainable = None if trainable is None else _selection("trainable", trainable)
+        self._clippings = _clippings(clip_norm)
+        self._options = {
+            "accumulation_steps": _count("accumulation_steps", accumulation_steps),
+            "sums_gradients": _choice("accumulation", accumulation, ("mean", "sum")),
+            "loss_scale": _DYNAMIC_SCALE if loss_scale == "dynamic" else loss_scale,
+            "scale_growth_interval": _GROWTH_INTERVAL if loss_scale == "dynamic" else 0,
+            "batch_norm": _choice("batch_norm", batch_norm, get_args(Mode)),
+            "dropout": _choice("dropout", dropout, get_args(Mode)),
+            "recompute": recompute,
+            "gradients": (gradients,) if isinstance(gradients, str) else tuple(gradients),
+            "threads": _count("threads", threads),
+            "compile": _choice("compile", compile, get_args(Compile)),
+            "engine": _choice("engine", engine, get_args(EngineName)),
+            "seed": int(seed),
+        }
+        self._plain = Session(model, threads, compile=compile, engine=engine)
+        self._lock = threading.RLock()
+        self._has_stepped = False  # Until then, a batch of other types records the loss again.
+        self._engine = self._start()
+
+    # ---- Making the engine ----
+
+    def _open(self, objective: Objective) -> Engine:
+        return Engine(objective, self.optimizer, self._trainable, self._clippings, self._options)
+
+    def _record(self, entries: Mapping[str, Entry]) -> Objective:
+        if isinstance(self._loss, str):
+            return Objective(self._plain.model, self._loss)
+        return record_loss(self._plain, self._loss, entries)
+
+    def _start(self) -> Engine | None:
+        """The labels' type is guessed, so that mistakes show and weights exist at once."""
+        for guess in guesses(self._plain):
+            try:
+                objective = self._record(guess)
+            except Exception:
+                if not guess.was_used:
+                    raise
+            else:
+                return self._open(objective)
+        return None
+
+    def _fitting(self, batch: Batch) -> Engine:
+        if not hasattr(batch, "keys"):
+            raise InputError(f"a batch must map names to arrays, but is a {type(batch).__name__}")
+        old = self._engine
+        if old and (self._has_stepped or old.objective.fits(batch)):
+            return old
+        if old:
+            old.collect()
+        engine = self._open(self._record(Described(batch)))
+        if old and not engine.mismatch(old.state):
+            engine.set_state(old.state)
+        self._engine = engine
+        return engine
+
+    def _ready(self) -> Engine:
+        if self._engine is None:
+            raise InputError("the loss function needs a batch to be recorded, so take a step first")
+        self._engine.collect()
+        return self._engine
+
+    # ---- Training ----
+
+    def step(self, batch: Batch) -> float:
+        """Learn from one batch, and give its loss from before the update.
+
+        Raises NotFiniteError if the loss or a gradient is NaN or infinite, and InputError for a
+        batch that does not fit or a label out of range. A step that raises changes nothing.
+        """
+        return self.run(batch, ())[0]
+
+    def run(self, batch: Batch, outputs: Sequence[str]) -> tuple[float, dict[str, Any]]:
+        """step(), which also gives `outputs`: any tensors, "X@gradient" or "X@updated"."""
+        with self._lock:
+            engine = self._fitting(batch)
+            results = engine.step(batch, outputs)
+            self._has_stepped = True
+            if self.scheduler and not engine.state["@accumulated"]:
+                self.scheduler.step()
+        return results
+
+    def fit(
+        self,
+        batches: Batches,
+        epochs: int = 1,
+        *,
+        validation: Batches | None = None,
+        progress: bool = True,
+    ) -> History:
+        """Take a step on each batch, `epochs` times over, with a progress bar on standard error.
+
+        `batches` may be a function that gives each epoch's, freshly shuffled. An iterator is read
+        once and remembered. The mean loss on `validation` is measured after each epoch.
+        """
+        history, length = History(), None
+        training = _repeatable(batches, _count("epochs", epochs))
+        held_out = None if validation is None else _repeatable(validation, epochs)
+        with progress_bar(history, epochs, progress) as report:
+            for _ in range(epochs):
+                start, epoch = len(history), training()
+                length = len(epoch) if isinstance(epoch, Sized) else length
+                for batch in epoch:
+                    rate = self.optimizer.lr
+                    history.losses.append(self.step(batch))
+                    history.learning_rates.append(rate)
+                    report(length)
+                if (length := len(history) - start) == 0:
+                    raise ArgumentError(f"epoch {len(history.epoch_ends) + 1} has no batches")
+                history.epoch_ends.append(len(history))
+                if held_out:
+                    history.validation_losses.append(fmean(map(self.loss, held_out())))
+                report(length, at_once=True)
+        return history
+
+    def evaluate(self, batch: Batch, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """Session.run() with the present weights, in inference mode. It needs no labels."""
+        with self._lock:
+            if self._engine is None:
+                return self._plain.run({x.name: batch[x.name] for x in self._plain.inputs}, outputs)
+            engine = self._ready()
+            inputs = engine.feed(batch)
+            if outputs is None and engine.objective.feeds is not None:
+                labels = engine.objective.signature
+                inputs = engine.feed({key: batch[key] for key in batch if key not in labels})
+            return engine.handle.run(inputs, outputs, None)
+
+    def loss(self, batch: Batch) -> float:
+        """The loss with the present weights, in inference mode. It changes nothing."""
+        with self._lock:
+            name = self._fitting(batch).objective.loss
+            return float(self.evaluate(batch, [name])[name].item())
+
+    # ---- Weights and state ----
+
+    @property
+    def weights(self) -> dict[str, NDArray[Any]]:
+        """Copies of the model's float initializers, trained or not, and of the loss function's."""
+        with self._lock:
+            stored = self._plain.model.initializers
+            live = self._views(Role.WEIGHT, Role.STATISTIC) if self._engine else {}
+            frozen = [name for name, dtype in stored.dtypes.items() if _is_float(dtype)]
+            return {
+                name: live[name].copy() if name in live else stored[name]
+                for name in dict.fromkeys([*frozen, *live])
+            }
+
+    @property
+    def trainable(self) -> list[str]:
+        """The names of the weights that are trained."""
+        return list(self._views(Role.WEIGHT))
+
+    @property
+    def state(self) -> Mapping[str, NDArray[Any]]:
+        """All that steps change, as read-only views: they show each later step too."""
+        return MappingProxyType(self._ready().state)
+
+    def set_state(self, values: Mapping[str, object]) -> None:
+        """Replace trained weights, or any other entries of `state`: all of them, or none."""
+        with self._lock:
+            self._ready().set_state(values)
+
+    @property
+    def steps(self) -> int:
+        """How many updates there have been."""
+        return int(self._engine.state["@steps"]) if self._engine else 0
+
+    @property
+    def statistics(self) -> Statistics:
+        """How much planning and compiling the steps have needed."""
+        return Statistics(*self._ready().handle.statistics())
+
+    def compile(self) -> None:
+        """As Session.compile(), for the steps so far."""
+        self._ready().handle.compile()
+
+    def _views(self, *roles: Role) -> dict[str, NDArray[Any]]:
+        engine = self._ready()
+        return {name: view for name, view in engine.state.items() if engine.roles[name] in roles}
+
+    # ---- Saving ----
+
+    def to_model(self, head: "Head | None" = None) -> Model:
+        """The model with the present weights, in inference mode and without the loss.
+
+        `head` is called as the loss function is, and gives the outputs that the model should have
+        instead of its own: a Tensor, or a dict of them. That is how to keep the function's Layers.
+        """
+        with self._lock:
+            known = self._ready().objective.tensors if self._engine else {}
+            model = self._plain.model if head is None else record_head(self._plain, head, known)
+            if self._engine is None:
+                return model
+            return Model._wrap(self._engine.handle.trained_model(model._handle))
+
+    def save(self, path: Path, head: "Head | None" = None, *, external_data: bool = False) -> None:
+        """Write to_model() as an ONNX file, atomically. It may replace the one that is open."""
+        self.to_model(head).save(path, external_data=external_data)
+
+    def save_checkpoint(self, path: Path) -> None:
+        """Write all that is needed to go on from here, as a safetensors file, atomically."""
+        with self._lock:
+            engine = self._ready()
+            optimizer = {
+                "algorithm": self.optimizer.algorithm.name,
+                "param_groups": self.optimizer.state_dict()["param_groups"],
+                "schedulers": [
+                    [type(x).__name__, x.state_dict()] for x in self.optimizer.schedulers
+                ],
+            }
+            signature = engine.objective.signature
+            Checkpoint(engine.state, self._fingerprint(engine), optimizer, signature).write(path)
+
+    def load_checkpoint(self, path: Path, *, settings: bool = True) -> None:
+        """Go on from a checkpoint, bit for bit, in a Trainer that was made as that one was.
+
+        With `settings`, the optimizer's numbers and its schedules' positions are restored too.
+        Raises FileError, or ArgumentError for a checkpoint of something else, and changes nothing.
+        """
+        saved = Checkpoint.read(path)
+        with self._lock:
+            engine = self._engine
+            if engine is None:
+                engine = self._open(
+                    self._record({key: tuple(x) for key, x in saved.signature.items()})
+                )
+            fault = self._find_fault(engine, saved, settings)
+            if fault:
+                raise ArgumentError(f'the checkpoint "{os.fspath(path)}" {fault}')
+            if settings:
+                self.optimizer.load_state_dict({**saved.optimizer, "state": {}})
+                pairs = zip(self.optimizer.schedulers, saved.optimizer["schedulers"], strict=True)
+                for scheduler, (_, position) in pairs:
+                    scheduler.load_state_dict(position)
+            engine.set_state(saved.tensors)
+            self._engine = engine
+
+    def _fingerprint(self, engine: Engine) -> str:
+        return f"{engine.handle.fingerprint(self._plain.model._handle):016x}"
+
+    def _find_fault(self, engine: Engine, saved: Checkpoint, settings: bool) -> str | None:
+        algorithm, ours = saved.optimizer["algorithm"], self.optimizer.algorithm.name
+        if algorithm != ours:
+            return f"was trained by {algorithm}, and this trainer's optimizer is {ours}"
+        if mismatch := engine.mismatch(saved.tensors):
+            return f"is of another model, or of other options: {mismatch}"
+        if saved.fingerprint != self._fingerprint(engine):
+            return "is of another model: its nodes, or the weights that are not trained, differ"
+        groups = saved.optimizer["param_groups"], self.optimizer.param_groups
+        had, has = ([self.optimizer.settings(group).variants for group in x] for x in groups)
+        if settings and had != has:
+            return "had other groups, or other variants of the algorithm, than this optimizer has"
+        theirs = [name for name, _ in saved.optimizer["schedulers"]]
+        schedulers = [type(scheduler).__name__ for scheduler in self.optimizer.schedulers]
+        if settings and theirs != schedulers:
+            return (
+                f"had the schedules {theirs}, and this optimizer has {schedulers}; "
+                "pass settings=False to keep this one's"
+            )
+        return None
+
+
+def _check_arguments(
+    loss: object, optimizer: object, scheduler: object, loss_scale: object, seed: object
+) -> None:
+    if not isinstance(loss, str) and not callable(loss):
+        raise ArgumentError(f"loss is {loss!r:.200}; it must be a tensor's name or a function")
+    if not isinstance(optimizer, Optimizer):
+        raise ArgumentError(
+            f"optimizer is {optimizer!r:.200}; give one such as optim.AdamW(lr=1e-3)"
+        )
+    if scheduler is not None and scheduler not in optimizer.schedulers:
+        raise ArgumentError("scheduler must be a schedule of this optimizer")
+    if isinstance(scheduler, ReduceLROnPlateau):
+        raise UnsupportedError("ReduceLROnPlateau needs a metric, so call its step() yourself")
+    if loss_scale != "dynamic" and not (isinstance(loss_scale, Real) and float(loss_scale) > 0):
+        raise ArgumentError(f'loss_scale is {loss_scale!r}; it must be above 0, or "dynamic"')
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
+        raise ArgumentError(f"seed is {seed!r}; it must be an integer from 0 to 2**64 - 1")
+
+
+def _selection(parameter: str, given: object) -> Selection:
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | Tensor)
+    items: list[Any] = list(given) if is_many else [given]  # type: ignore[call-overload]
+    if not items or not all(isinstance(item, str | Tensor) for item in items):
+        raise ArgumentError(f"{parameter} must be one or more names, patterns or Tensors")
+    return items
+
+
+def _clippings(given: Any) -> list[tuple[Selection, float]]:
+    if given is None:
+        return []
+    if isinstance(given, Real):
+        return [((), float(given))]
+    pairs = given.items() if isinstance(given, Mapping) else given
+    return [(_selection("clip_norm", members), norm) for members, norm in pairs]
+
+
+def _repeatable(batches: Batches, epochs: int) -> Callable[[], Iterable[Batch]]:
+    if isinstance(batches, Mapping):
+        raise ArgumentError("fit() takes several batches; for one, write [batch]")
+    if not isinstance(batches, Iterable):
+        return batches
+    kept = list(batches) if epochs > 1 and isinstance(batches, Iterator) else batches
+    return lambda: kept
+
+
+def _is_float(dtype: np.dtype[Any] | None) -> bool:
+    return dtype is not None and (dtype.kind == "f" or dtype.name == "bfloat16")

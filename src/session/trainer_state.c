@@ -1,0 +1,226 @@
+/* A trainer's variables: their first values, reading and writing them, and the trained model. */
+#include <string.h>
+
+#include "model/upgrade.h"
+#include "session/trainer.h"
+
+static void widen(const tsm_tensor *master, const tsm_tensor *weight) {
+    for (int64_t i = 0, count = tsm_checked_count(weight->rank, weight->shape); i < count; i++) {
+        ((float *)master->data)[i] = (float)tsm_load_float(weight->dtype, weight->data, i);
+    }
+}
+
+static tsm_status start_variable(tsm_trainer *trainer, int index, tsm_error *error) {
+    tsm_training_variable *variable = &trainer->variables[index];
+    tsm_tensor *value = &variable->value;
+    const tsm_allocator *allocator = &trainer->arena.allocator;
+    size_t bytes = tsm_tensor_bytes(value);
+    value->data =
+        variable->stored ? tsm_allocate(allocator, bytes) : tsm_allocate_zeroed(allocator, bytes);
+    if (!value->data) return tsm_out_of_memory(error);
+    if (variable->is_private) return TSM_OK;
+    tsm_table_entry *entry =
+        tsm_table_insert(&trainer->by_name, &trainer->arena, value->name, strlen(value->name));
+    if (!entry || !TSM_PUSH(&trainer->arena, &trainer->state, index))
+        return tsm_out_of_memory(error);
+    if (entry->value) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "\"%s\" is made a variable twice",
+                          value->name);
+    }
+    entry->value = variable;
+    return variable->stored ? tsm_read_stored(variable->stored, value->data, error) : TSM_OK;
+}
+
+tsm_status tsm_start_variables(tsm_trainer *trainer, tsm_error *error) {
+    tsm_status status = TSM_OK;
+    for (int i = 0; i < trainer->variable_count && status == TSM_OK; i++) {
+        status = start_variable(trainer, i, error);
+    }
+    for (int i = 0; i < trainer->variable_count && status == TSM_OK; i++) {
+        const tsm_training_variable *variable = &trainer->variables[i];
+        if (variable->master >= 0)
+            widen(&trainer->variables[variable->master].value, &variable->value);
+    }
+    return status;
+}
+
+const tsm_tensor *tsm_trainer_state_at(const tsm_trainer *trainer, size_t index,
+                                       tsm_state_role *role) {
+    if (!trainer || index >= (size_t)trainer->state.count) return NULL;
+    const tsm_training_variable *variable = &trainer->variables[trainer->state.items[index]];
+    if (role) *role = variable->role;
+    return &variable->value;
+}
+
+static const tsm_training_variable *find(const tsm_trainer *trainer, const char *name) {
+    return name ? tsm_find_named(&trainer->by_name, name) : NULL;
+}
+
+static tsm_status check_state(const tsm_trainer *trainer, const tsm_tensor *tensor,
+                              tsm_error *error) {
+    const tsm_training_variable *variable = find(trainer, tensor->name);
+    if (!variable) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT,
+                          "\"%s\" is nothing that this trainer changes",
+                          tensor->name ? tensor->name : "");
+    }
+    const tsm_tensor *value = &variable->value;
+    tsm_tensor_info info = {value->name, value->dtype, value->rank, value->shape};
+    return tsm_check_input(tensor, &info, error);
+}
+
+tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor *tensors, size_t count,
+                                 tsm_error *error) {
+    if (!trainer || (count && !tensors)) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or tensors is NULL");
+    }
+    for (size_t i = 0; i < count; i++) {
+        tsm_status status = check_state(trainer, &tensors[i], error);
+        if (status != TSM_OK) return status;
+    }
+    pthread_mutex_lock(&trainer->lock);
+    for (size_t i = 0; i < count; i++) {
+        int master = find(trainer, tensors[i].name)->master;
+        if (master >= 0) widen(&trainer->variables[master].value, &tensors[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = tsm_tensor_bytes(&tensors[i]);
+        if (bytes) memmove(find(trainer, tensors[i].name)->value.data, tensors[i].data, bytes);
+    }
+    pthread_mutex_unlock(&trainer->lock);
+    return TSM_OK;
+}
+
+/* ---- The trained model ---- */
+
+tsm_status tsm_inference_model(const tsm_trainer *trainer, const tsm_model *model,
+                               tsm_model **result, tsm_error *error) {
+    tsm_layers layers = {TSM_INFERENCE_MODE, TSM_INFERENCE_MODE};
+    return tsm_edit(model ? model : trainer->source, tsm_set_layer_modes, &layers, result, error);
+}
+
+static const tsm_tensor *trained_value(const tsm_trainer *trainer, const tsm_model_tensor *stored) {
+    const tsm_training_variable *variable = find(trainer, stored->name);
+    return variable && tsm_belongs_to_model(variable) ? &variable->value : NULL;
+}
+
+static tsm_status insert_weights(tsm_trainer *trainer, tsm_model *model, tsm_model **result,
+                                 tsm_error *error) {
+    size_t most = (size_t)model->graph.initializers.count, count = 0;
+    tsm_tensor *tensors = tsm_allocate(&trainer->arena.allocator, most * sizeof *tensors);
+    if (!tensors) return tsm_out_of_memory(error);
+    for (size_t i = 0; i < most; i++) {
+        const tsm_tensor *value = trained_value(trainer, &model->graph.initializers.items[i]);
+        if (value) tensors[count++] = *value;
+    }
+    pthread_mutex_lock(&trainer->lock);
+    tsm_status status = tsm_model_with_initializers(model, tensors, count, result, error);
+    pthread_mutex_unlock(&trainer->lock);
+    tsm_free(tensors);
+    return status;
+}
+
+tsm_status tsm_trainer_model(tsm_trainer *trainer, tsm_model *model, tsm_model **result,
+                             tsm_error *error) {
+    if (result) *result = NULL;
+    if (!trainer || !result)
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or result is NULL");
+    tsm_model *inference;
+    tsm_status status = tsm_inference_model(trainer, model, &inference, error);
+    if (status == TSM_OK) status = insert_weights(trainer, inference, result, error);
+    tsm_model_close(inference);
+    return status;
+}
+
+/* ---- Fingerprints: checkpoints hold them, so what is hashed, and how, must never change ---- */
+
+typedef struct {
+    uint64_t hash;
+    tsm_status status;
+    tsm_error *error;
+} hasher;
+
+static void hash_word(hasher *self, uint64_t word) {
+    self->hash = (self->hash ^ word) * 0xFF51AFD7ED558CCDU;
+    self->hash ^= self->hash >> 29;
+}
+
+static void hash_bytes(hasher *self, const void *bytes, size_t count) {
+    hash_word(self, count);
+    for (size_t done = 0; done < count; done += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        if (count - done >= sizeof word) {
+            memcpy(&word, (const char *)bytes + done, sizeof word);
+        } else {
+            memcpy(&word, (const char *)bytes + done, count - done);
+        }
+        hash_word(self, word);
+    }
+}
+
+static void hash_text(hasher *self, const char *text) { hash_bytes(self, text, strlen(text)); }
+
+static void hash_names(hasher *self, tsm_names names) {
+    hash_word(self, (uint64_t)names.count);
+    for (int i = 0; i < names.count; i++) hash_text(self, names.items[i]);
+}
+
+static void hash_tensor(hasher *self, const tsm_model_tensor *stored, bool with_elements) {
+    hash_word(self, stored->dtype);
+    hash_bytes(self, stored->extents, (size_t)stored->rank * sizeof(int64_t));
+    if (!with_elements || !stored->data || stored->dtype == TSM_STRING) return;
+    if (self->status == TSM_OK) self->status = tsm_file_check(stored->file, self->error);
+    if (self->status == TSM_OK) hash_bytes(self, stored->data, stored->bytes);
+    tsm_file_drop_pages(stored->file, stored->data, stored->bytes);
+}
+
+static void hash_attribute(hasher *self, const tsm_model_attribute *attribute) {
+    hash_text(self, attribute->name);
+    for (int i = 0; i < attribute->count; i++) {
+        tsm_model_kind kind = attribute->kind;
+        if (kind == TSM_KIND_FLOAT || kind == TSM_KIND_FLOATS) {
+            hash_bytes(self, &attribute->floats[i], sizeof(float));
+        } else if (kind == TSM_KIND_INTEGER || kind == TSM_KIND_INTEGERS) {
+            hash_word(self, (uint64_t)attribute->integers[i]);
+        } else if (kind == TSM_KIND_STRING || kind == TSM_KIND_STRINGS) {
+            hash_text(self, attribute->strings[i].data);
+        } else if (tsm_attribute_tensor_count(attribute)) {
+            hash_tensor(self, &attribute->tensors[i], true);
+        }
+    }
+}
+
+static void hash_node(void *self, const tsm_model_node *node) {
+    hash_text(self, node->operator_name);
+    hash_names(self, node->inputs);
+    hash_names(self, node->outputs);
+    for (int i = 0; i < node->attributes.count; i++)
+        hash_attribute(self, &node->attributes.items[i]);
+}
+
+tsm_status tsm_trainer_fingerprint(tsm_trainer *trainer, tsm_model *model, uint64_t *fingerprint,
+                                   tsm_error *error) {
+    if (!trainer || !fingerprint) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or fingerprint is NULL");
+    }
+    tsm_model *inference, *saved = NULL;
+    hasher self = {1, tsm_inference_model(trainer, model, &inference, error), error};
+    if (self.status == TSM_OK) self.status = tsm_unify_opsets(inference, &saved, error);
+    tsm_model_close(inference);
+    if (!saved) return self.status;
+    tsm_visit_nodes(saved->graph.nodes, hash_node, &self);
+    for (int i = 0; i < saved->functions.count; i++) {
+        tsm_visit_nodes(saved->functions.items[i].nodes, hash_node, &self);
+    }
+    /* A sum, since a file lists its sparse initializers apart. */
+    *fingerprint = self.hash;
+    for (int i = 0; i < saved->graph.initializers.count; i++) {
+        const tsm_model_tensor *stored = &saved->graph.initializers.items[i];
+        self.hash = 1;
+        hash_text(&self, stored->name);
+        hash_tensor(&self, stored, !trained_value(trainer, stored));
+        *fingerprint += self.hash;
+    }
+    tsm_model_close(saved);
+    return self.status;
+}

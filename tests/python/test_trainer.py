@@ -1,0 +1,440 @@
+"""The Trainer: what it trains, what a step does, and how a step fails."""
+
+import concurrent.futures
+import runpy
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+
+import tensmith
+from tensmith import Session, Tensor, nn, optim
+from training_models import batch_of, cross_entropy, mlp, mlp_gradients, mlp_weights, snapshot
+
+WEIGHTS = mlp_weights()
+
+
+def trainer_of(model=None, loss=cross_entropy, optimizer=None, **options):
+    optimizer = optimizer or optim.SGD(lr=1)
+    return tensmith.Trainer(model or mlp(), loss, optimizer, compile="never", **options)
+
+
+def assert_moved(trainer, moves, tolerance=1e-6):
+    for name, start in WEIGHTS.items():
+        np.testing.assert_allclose(
+            start - trainer.weights[name], moves.get(name, 0), atol=tolerance
+        )
+
+
+def parse(text, opset=17, producer="test", functions=""):
+    head = f'<ir_version: 8, opset_import: ["": {opset}, "local": 1], producer_name: "{producer}">'
+    return onnx.parser.parse_model(f"{head} main {text} {functions}")
+
+
+# ---- A step ----
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": mlp(with_loss=True), "loss": "loss"},
+        {"model": mlp(opset=7)},
+        {"recompute": True},
+        {"loss_scale": 1024},
+        {"engine": "unoptimized"},
+        {"engine": "reference"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_step_gives_the_old_loss_and_descends(options):
+    trainer, batch = trainer_of(**options), batch_of(1)
+    loss, gradients = mlp_gradients(WEIGHTS, batch)
+    actual = trainer.step(batch)
+    assert type(actual) is float
+    assert actual == pytest.approx(loss, rel=1e-6)
+    assert_moved(trainer, gradients)
+    assert trainer.steps == 1
+    assert trainer.loss(batch) == pytest.approx(mlp_gradients(trainer.weights, batch)[0], rel=1e-6)
+
+
+def test_run_gives_tensors_gradients_and_updated_weights():
+    trainer, batch = trainer_of(gradients=["hidden"], loss_scale=4), batch_of(1)
+    names = ["logits", "hidden@gradient", "first.w@gradient", "first.w@updated", "first.w"]
+    _, outputs = trainer.run(batch, names)
+    _, gradients = mlp_gradients(WEIGHTS, batch)
+    np.testing.assert_allclose(
+        outputs["logits"], Session(mlp()).run({"x": batch["x"]})["logits"], atol=1e-6
+    )
+    np.testing.assert_allclose(outputs["hidden@gradient"], 4 * gradients["hidden"], atol=1e-6)
+    np.testing.assert_allclose(outputs["first.w@gradient"], 4 * gradients["first.w"], atol=1e-6)
+    np.testing.assert_array_equal(outputs["first.w@updated"], trainer.weights["first.w"])
+    np.testing.assert_array_equal(outputs["first.w"], WEIGHTS["first.w"])
+
+
+def test_groups_have_settings_of_their_own_that_may_change():
+    optimizer = optim.SGD([{"params": ["*.b"], "lr": 3}, {}], lr=1)
+    trainer, batch = trainer_of(optimizer=optimizer), batch_of(1)
+    optimizer.param_groups[1].update(lr=0.5, weight_decay=0.25)
+    trainer.step(batch)
+    _, g = mlp_gradients(WEIGHTS, batch)
+    moves = {name: 0.5 * (g[name] + 0.25 * WEIGHTS[name]) for name in ("first.w", "second.w")}
+    assert_moved(trainer, {**moves, "first.b": 3 * g["first.b"]})
+
+
+@pytest.mark.parametrize("limit", [0.1, 100])
+@pytest.mark.parametrize("members", [None, ["first.w", "first.b"]])
+@pytest.mark.parametrize(("batches", "reduction"), [(1, "mean"), (3, "mean"), (3, "sum")])
+def test_accumulated_gradients_are_clipped_together(limit, members, batches, reduction):
+    trainer = trainer_of(
+        clip_norm=[("first.*", limit)] if members else limit,
+        accumulation_steps=batches,
+        accumulation=reduction,
+        loss_scale=16,
+    )
+    for _ in range(2):  # The second round would show what the first left behind.
+        trainer.set_state(WEIGHTS)
+        for seed in range(batches):
+            assert_moved(trainer, {}, tolerance=0)
+            trainer.step(batch_of(seed))
+        each = [mlp_gradients(WEIGHTS, batch_of(seed))[1] for seed in range(batches)]
+        g = {name: getattr(np, reduction)([x[name] for x in each], 0) for name in WEIGHTS}
+        norm = np.sqrt(sum((g[name] ** 2).sum() for name in members or g))
+        assert_moved(trainer, g | {name: g[name] * min(1, limit / norm) for name in members or g})
+    assert trainer.steps == 2
+
+
+def test_threads_take_turns():
+    alone, shared = (trainer_of(optimizer=optim.Adam()) for _ in range(2))
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        losses = list(pool.map(shared.step, [batch_of(1)] * 30))
+    assert sorted(losses) == sorted(alone.step(batch_of(1)) for _ in range(30))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrow_model_trains_in_float32_masters(dtype):
+    trainer = trainer_of(mlp(dtype), optimizer=optim.SGD(lr=1e-4), loss_scale="dynamic")
+    start, batch = trainer.weights, batch_of(1, dtype=dtype)
+    trainer.step(batch)
+    for name, gradient in list(mlp_gradients(start, batch)[1].items())[:3]:
+        master = trainer.state[f"{name}@master"]
+        moved = start[name].astype(float) - master
+        np.testing.assert_allclose(moved, 1e-4 * gradient, atol=1e-6)  # Activations are rounded.
+        assert abs(moved).max() > 5e-6
+        np.testing.assert_array_equal(trainer.weights[name], master.astype(dtype), strict=True)
+    trainer.set_state({"first.b": np.ones(20, dtype)})
+    np.testing.assert_array_equal(trainer.state["first.b@master"], np.ones(20, np.float32))
+    assert trainer.evaluate(batch)["logits"].dtype == dtype
+
+
+def test_dynamic_scale_shrinks_to_fit_and_loses_no_step():
+    model = parse(
+        "(float[2] x) => (float y) <float[2] w = {0, 0}>"
+        "{ p = Mul (x, w) y = ReduceSum <keepdims = 0> (p) }"
+    )
+    trainer = trainer_of(model, "y", loss_scale="dynamic")
+    trainer.step({"x": np.float32([2**120, 1])})
+    assert trainer.state["@loss_scale"] == 2**7
+    assert trainer.weights["w"].tolist() == [-(2**120), -1]
+    trainer.set_state({"@steady_steps": 1999})
+    trainer.step({"x": np.float32([0, 1])})
+    assert trainer.state["@loss_scale"] == 2**8
+
+
+# ---- What is trained ----
+
+
+def test_default_weights_are_those_with_a_gradient():
+    model = parse(
+        """(float[1, 1, 2, 2] x) => (float y)
+        <float[1] scale = {1}, float[1] bias = {0}, float[1] mean = {0}, float[1] variance = {1},
+         float[4] scales = {1, 1, 2, 2}, float[4] more_scales = {1, 1, 1, 1}, float half = {0.5},
+         float[1] unused = {1}, float[1] limit = {0}, float[1] inner = {2}, float[1] argument = {3},
+         bool yes = {1}> {
+            a = BatchNormalization (x, scale, bias, mean, variance)
+            b = Resize (a, , scales)
+            c = Greater (b, limit)
+            d = Where (c, b, half)
+            e = If (yes) <then_branch = t () => (float[1, 1, 4, 4] r) { r = Mul (d, inner) },
+                          else_branch = f () => (float[1, 1, 4, 4] s) { s = Identity (d) }>
+            g = local.grow (e, argument, more_scales)
+            y = ReduceSum <keepdims = 0> (g)
+        }""",
+        functions='<domain: "local", opset_import: ["": 17]> grow (a, b, s) => (d)'
+        "{ c = Mul (a, b) d = Resize (c, , s) }",
+    )
+    trainer = trainer_of(model, "y", optim.AdamW(lr=0.1, weight_decay=1))
+    assert trainer.trainable == ["scale", "bias", "inner", "argument"]
+    before = trainer.weights
+    trainer.step({"x": np.float32([[[[1, -2], [3, 4]]]])})
+    changed = [name for name, value in trainer.weights.items() if (value != before[name]).any()]
+    assert changed == trainer.trainable
+    assert trainer_of(model, "y", trainable=["half", "i*"]).trainable == ["half", "inner"]
+
+
+def test_frozen_weights_stay_and_have_no_state():
+    trainer = trainer_of(trainable="second.*")
+    trainer.step(batch_of(1))
+    assert_moved(trainer, {"second.w": mlp_gradients(WEIGHTS, batch_of(1))[1]["second.w"]})
+    assert not [name for name in trainer.state if "first" in name]
+
+
+@pytest.mark.parametrize(("producer", "names"), [("pytorch", ["a", "b"]), ("other", ["a"])])
+def test_parameters_that_pytorch_stored_once_are_parted(producer, names):
+    text = """(float[1] x) => (float[1] y) <float[1] a = {1}>
+        { b = Identity (a) p = Mul (x, a) y = Add (p, b) }"""
+    trainer = trainer_of(parse(text, producer=producer), "y")
+    trainer.step({"x": np.float32([3])})
+    moves = {name: 1 - value.item() for name, value in trainer.weights.items()}
+    assert moves == dict(zip(names, [3, 1] if len(names) == 2 else [4], strict=True))
+
+
+def test_loss_function_brings_weights_that_are_trained_and_saved(tmp_path):
+    head, temperature = nn.Linear(20, 3), Tensor(np.float32(2))
+    temperature.stop_gradient = False
+    offsets, calls = np.float32([1, 2, 3]), []
+
+    def scores(outputs, batch):
+        return {"scores": (head(outputs["hidden"]) + offsets) / temperature}
+
+    def loss(outputs, batch):
+        calls.append(batch)
+        return nn.cross_entropy(scores(outputs, batch)["scores"], batch["labels"])
+
+    trainer = trainer_of(mlp(opset=11), loss, optim.Adam(lr=0.05))
+    assert len(trainer.trainable) == 5
+    batch = batch_of(1, size=16)
+    batch |= {"labels": batch["labels"] % 3, "unread": object()}
+    history = trainer.fit([batch], 40, progress=False)
+    assert history.losses[-1] < history.losses[0] / 10
+    assert len(calls) == 1
+    assert temperature.item() != 2
+
+    hidden = trainer.evaluate(batch, ["hidden"])["hidden"]
+    expected = scores({"hidden": Tensor(hidden)}, None)["scores"].numpy()
+    trainer.save(tmp_path / "head.onnx", scores)
+    onnx.checker.check_model(tmp_path / "head.onnx", full_check=True)
+    (actual,) = onnxruntime.InferenceSession(tmp_path / "head.onnx").run(
+        ["scores"], {"x": batch["x"]}
+    )
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+    for parameter in head.parameters():  # What is assigned between steps is taken over.
+        parameter.set_value(np.zeros(parameter.shape, np.float32))
+    odds = np.exp(offsets / temperature.item())
+    assert trainer.step(batch) == pytest.approx(
+        -np.log(odds / odds.sum())[batch["labels"]].mean(), rel=1e-5
+    )
+
+
+def test_first_real_batch_decides_the_labels_type():
+    def loss(outputs, batch):
+        return ((outputs["logits"] - batch["hidden"]) ** 2).mean() * batch.get("factor", 1)
+
+    trainer = trainer_of(loss=loss)
+    trainer.set_state({"second.w": np.zeros((20, 5), np.float32)})
+    batch = {"x": batch_of(1)["x"], "hidden": np.full((8, 5), 0.5, np.float32)}
+    assert trainer.step(batch) == 0.25
+
+
+# ---- Batch normalisation and dropout ----
+
+NORMALIZING = """(float[n, 2] x) => (float[n, 2] y, float loss)
+    <float[2] scale = {1, 2}, float[2] bias = {0, 1},
+     float[2] mean = {1, 1}, float[2] variance = {4, 4}>
+    { %s c = Mul (y, x) loss = ReduceSum <keepdims = 0> (c) }"""
+PLAIN = "y = BatchNormalization <momentum = 0.75> (x, scale, bias, mean, variance)"
+TRAINING = PLAIN.replace("y =", "y, m, v =").replace("<", "<training_mode = 1, ")
+ROWS = np.float32([[1, 2], [3, -4], [8, 0.5]])
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "mode", "trains"),
+    [
+        (PLAIN, 15, "as written", False),
+        (PLAIN, 9, "training", True),
+        (PLAIN.replace("y =", "y, m, v, sm, sv ="), 9, "as written", True),
+        (TRAINING, 15, "as written", True),
+        (TRAINING, 15, "inference", False),
+    ],
+)
+def test_batch_norm_follows_its_mode_and_is_saved_for_inference(node, opset, mode, trains):
+    trainer = trainer_of(parse(NORMALIZING % node, opset), "loss", batch_norm=mode)
+    mean, variance = (ROWS.mean(0), ROWS.var(0)) if trains else (1, 4)
+    standard = (ROWS - mean) / np.sqrt(variance + 1e-5)
+    assert trainer.step({"x": ROWS}) == pytest.approx(((standard * [1, 2] + [0, 1]) * ROWS).sum())
+    weights = trainer.weights
+    np.testing.assert_allclose(weights["scale"], [1, 2] - (standard * ROWS).sum(0), rtol=1e-5)
+    np.testing.assert_allclose(weights["mean"], 0.75 + 0.25 * mean, rtol=1e-6)
+    np.testing.assert_allclose(weights["variance"], 3 + 0.25 * variance, rtol=1e-6)
+
+    standard = (ROWS - weights["mean"]) / np.sqrt(weights["variance"] + 1e-5)
+    saved = trainer.to_model().serialize()
+    onnx.checker.check_model(saved, full_check=True)
+    elsewhere = onnxruntime.InferenceSession(saved).run(["y"], {"x": ROWS})[0]
+    for y in trainer.evaluate({"x": ROWS})["y"], elsewhere:
+        np.testing.assert_allclose(y, standard * weights["scale"] + weights["bias"], rtol=1e-5)
+
+
+def test_statistics_are_parted_from_parameters_and_shared_between_calls():
+    first = "a = BatchNormalization <momentum = 0.5> (x, scale, bias, mean, scale)"
+    second = "y = BatchNormalization <momentum = 0.5> (a, scale, bias, mean, variance)"
+    model = parse(NORMALIZING % f"{first} {second}")
+    trainer = trainer_of(model, "loss", optim.SGD(lr=0), batch_norm="training")
+    trainer.step({"x": ROWS})
+    weights = trainer.weights
+    assert weights["scale"].tolist() == [1, 2]
+    np.testing.assert_allclose(weights["a_running_variance"], np.add([1, 2], ROWS.var(0)) / 2)
+    np.testing.assert_allclose(weights["mean"], ((1 + ROWS.mean(0)) / 2 + [0, 1]) / 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "mode", "ratio"),
+    [
+        ("Dropout <ratio = 0.25> (p)", 9, "training", 0.25),
+        ("Dropout (p, quarter)", 13, "as written", 0),
+        ("Dropout (p, quarter)", 13, "training", 0.25),
+        ("Dropout (p, quarter, yes)", 13, "as written", 0.25),
+        ("Dropout (p, quarter, yes)", 13, "inference", 0),
+    ],
+)
+def test_dropout_draws_afresh_and_its_gradient_has_the_same_mask(node, opset, mode, ratio):
+    text = f"""(float[n] x) => (float[n] y)
+        <float[1] w = {{1}}, float quarter = {{0.25}}, bool yes = {{1}}>
+        {{ p = Mul (x, w) y = {node} loss = ReduceSum (y) }}"""
+    trainer = trainer_of(parse(text, opset), "loss", optim.SGD(lr=0), dropout=mode, gradients=["x"])
+    batch = {"x": np.ones(4000, np.float32)}
+    first, second = (trainer.run(batch, ["y", "x@gradient"])[1] for _ in range(2))
+    assert (first["y"] == 0).mean() == pytest.approx(ratio, abs=0.03)
+    assert first["y"].max() == pytest.approx(1 / (1 - ratio))
+    np.testing.assert_array_equal(first["x@gradient"], first["y"])
+    assert (first["y"] != second["y"]).any() == bool(ratio)
+    for outputs in trainer.evaluate(batch), Session(trainer.to_model()).run(batch):
+        np.testing.assert_array_equal(outputs["y"], batch["x"])
+
+
+# ---- Failures ----
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"clip_norm": 1},
+        {"accumulation_steps": 2},
+        {"loss_scale": "dynamic"},
+        {"engine": "reference"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (
+            {"x": np.float32([[np.nan, 1], [2, 3]])},
+            tensmith.NotFiniteError,
+            "the loss is not finite",
+        ),
+        ({"root": np.float32([0, 1])}, tensmith.NotFiniteError, 'gradient of "bias" is not finite'),
+        ({"labels": [0, 2]}, tensmith.InputError, "2 is out of range"),
+        ({"labels": [0, -1]}, tensmith.InputError, "out of range"),
+        ({"labels": [0]}, tensmith.InputError, "target"),
+    ],
+    ids=["loss", "gradient", "high_label", "negative_label", "few_labels"],
+)
+def test_failed_step_changes_nothing(options, change, error, message):
+    def loss(outputs, batch):
+        root = (abs(outputs["bias"]) * batch["root"]).sqrt().sum()
+        return nn.cross_entropy(outputs["y"], batch["labels"]) + root
+
+    trainer = trainer_of(parse(NORMALIZING % TRAINING), loss, optim.Adam(), **options)
+    trainer.set_state({"bias": [1.0, 1]})
+    good = {"x": ROWS[:2], "labels": [0, 1], "root": np.float32([1, 1])}
+    for _ in range(2):
+        trainer.step(good)
+        before = snapshot(trainer)
+        with pytest.raises(error, match=message):
+            trainer.step(good | change)
+        assert snapshot(trainer) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"trainable": ["third.*"]},
+            r'"third.\*", which matches no weight .* "first.w", "first.b"',
+        ),
+        ({"trainable": []}, "one or more"),
+        ({"loss": "hidden", "trainable": ["second.w"]}, "no gradient of the loss reaches it"),
+        ({"loss": "logits"}, r"the loss is float32\[.*5\], but it must be a float scalar"),
+        ({"loss": lambda outputs, batch: outputs["logits"]}, "must be a float scalar"),
+        ({"loss": lambda outputs, batch: 1.0}, "must give a Tensor, not float"),
+        (
+            {"loss": lambda outputs, batch: outputs["score"]},
+            r"no tensor 'score'; its outputs are \['logits'\]",
+        ),
+        ({"loss": lambda outputs, batch: batch["x"].sum()}, "nothing to train"),
+        ({"loss": "cost"}, 'no such tensor; its outputs are "logits"'),
+        (
+            {"optimizer": optim.SGD([{"params": "first.*"}, {"params": "*.w"}])},
+            "already in another",
+        ),
+        ({"optimizer": "adam"}, "give one such as"),
+        ({"clip_norm": 0}, "must be above 0"),
+        ({"loss_scale": 1e30}, "loss_scale is 1e"),
+        ({"batch_norm": True}, "batch_norm is True"),
+        ({"gradients": ["nothing"]}, "no such tensor"),
+    ],
+)
+def test_mistake_shows_before_any_batch(options, message):
+    with pytest.raises(tensmith.Error, match=message):
+        trainer_of(**options)
+
+
+def test_mistake_that_depends_on_the_batch_shows_at_the_first_step():
+    per_sample = trainer_of(loss=lambda outputs, batch: outputs["logits"].sum(1))
+    with pytest.raises(tensmith.ArgumentError, match=r"the loss is float32\[8\]"):
+        per_sample.step(batch_of(1))
+    trainer = trainer_of()
+    with pytest.raises(
+        tensmith.InputError, match=r"the batch has no 'labels'; it has \['x', 'y'\]"
+    ):
+        trainer.step({"x": batch_of(1)["x"], "y": 1})
+    with pytest.raises(tensmith.InputError, match="must map names to arrays"):
+        trainer.step(tuple(batch_of(1).values()))
+    assert trainer.step(batch_of(1)) > 0
+
+
+# ---- fit ----
+
+
+def test_fit_shows_its_progress_and_gives_a_history_that_plots(capsys, tmp_path):
+    trainer = trainer_of(optimizer=optim.Adam(lr=0.03))
+    batches = (batch_of(seed, size=8 + seed) for seed in range(4))
+    history = trainer.fit(batches, epochs=5, validation=[batch_of(0)])
+    assert history.epoch_ends == [4, 8, 12, 16, 20]
+    assert history.epoch_losses[-1] == pytest.approx(np.mean(history.losses[16:]))
+    assert history.epoch_losses[-1] < history.epoch_losses[0] / 2
+    assert history.validation_losses[-1] == trainer.loss(batch_of(0))
+    shown = capsys.readouterr()
+    assert not shown.out
+    assert all(
+        part in shown.err for part in ("epoch 5/5", "20/20", f"loss {np.mean(history.losses):.4f}")
+    )
+    axes = history.plot(tmp_path / "loss.svg")
+    assert list(axes.lines[0].get_ydata()) == history.losses
+    assert "validation" in (tmp_path / "loss.svg").read_text()
+    with pytest.raises(tensmith.ArgumentError, match="epoch 1 has no batches"):
+        trainer.fit(batches, progress=False)
+
+
+def test_digits_example_reaches_97_percent(tmp_path):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_digits.py"))
+    example["main"]([str(tmp_path / "digits.onnx")])
+    *_, images, labels = example["load_data"]()
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "digits.onnx").run(None, {"images": images})
+    assert (logits.argmax(1) == labels).mean() >= 0.97
