@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextvars import Token
 from typing import Any, Self
@@ -61,7 +62,7 @@ class Recorded:
     ) -> None:
         self.recording, self._name = recording, name
         self.is_number, self.number = is_number, number
-        self.extents: dict[int, Tensor] = {}  # Those chosen at run time that have been asked for.
+        self.extents: dict[int, str] = {}  # By axis, the run-time ones that have been asked for.
         self.known_dtype: DType | None
         self.known_shape: tuple[int | None, ...] | None
         if name is None:
@@ -121,6 +122,7 @@ class Recording:
         self.updates: dict[str, str] = {}
         self.is_random = False
         self._stand_ins: dict[int, tuple[str, Tensor]] = {}  # By the id of a captured Tensor.
+        self._labels: Counter[str] = Counter()
         self._tokens: list[Token[Recording | None]] = []
         _by_builder[id(self.builder)] = self
 
@@ -251,4 +253,8 @@ class Recording:
         needed = max(_first_opsets().get(name, 0), _SETTLED_IN.get(name, 13))
         if not domain and self.builder.opset < needed:
             self.builder.opset = max(needed, OPSET)
+        if label := attributes.get("name"):  # Errors quote it, and no two nodes may share one.
+            self._labels[label] += 1
+            number = self._labels[label]
+            attributes = {**attributes, "name": label if number == 1 else f"{label} {number}"}
         return self.builder.node(name, *inputs, outputs=count, domain=domain, **attributes)

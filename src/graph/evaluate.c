@@ -15,12 +15,14 @@
 #include "graph/forest.h"
 
 tsm_status tsm_report_fault(tsm_error *error, const tsm_fault *fault) {
+    bool is_natural = fault->origin && fault->origin->natural == fault->origin;
+    int64_t index = fault->index + (is_natural && fault->index < 0 ? fault->extent : 0);
     tsm_report_origin(error, TSM_INVALID_INPUT, fault->origin);
     tsm_report_more(error, "index %" PRId64 " is out of range for an axis of extent %" PRId64,
-                    fault->index, fault->extent);
+                    index, fault->extent);
     if (fault->extent > 0) {
-        tsm_report_more(error, "; it must be between %" PRId64 " and %" PRId64, -fault->extent,
-                        fault->extent - 1);
+        tsm_report_more(error, "; it must be between %" PRId64 " and %" PRId64,
+                        is_natural ? 0 : -fault->extent, fault->extent - 1);
     }
     tsm_report_more(error, ".");
     return TSM_INVALID_INPUT;

@@ -18,10 +18,13 @@ typedef const tsm_node *tsm_value;
 typedef TSM_LIST(tsm_value) tsm_values;
 
 /* The model's node that a primitive came from, for errors and profiles. It outlives every plan. */
-typedef struct {
+typedef struct tsm_origin {
     const char *operator_name;
     const char *name; /* Of the node or, if it has none, of its first output. */
     int opset;
+    /* The same node, as the origin of checks on indices that cannot count from the end. Such a
+     * check is given a negative index less the extent. That origin's `natural` is itself. */
+    const struct tsm_origin *natural;
 } tsm_origin;
 
 /* The attributes below are compared as bytes: they have no padding, and unused entries are zero. */

@@ -100,10 +100,16 @@ tsm_value tsm_reflect(tsm_graph *graph, tsm_value indices, int64_t extent, bool 
 
 tsm_value tsm_wrap_natural_index(tsm_graph *graph, tsm_value indices, int64_t extent) {
     indices = tsm_cast(graph, indices, TSM_INT64);
-    /* A negative index is pushed out of range. One that is far out is reported as it was given. */
-    tsm_value beyond = tsm_minimum(graph, indices, tsm_integer(graph, TSM_INT64, -extent - 1));
+    /* A negative index is pushed out of range, which tsm_report_fault() undoes. */
+    tsm_value beyond =
+        tsm_maximum(graph, indices, tsm_integer(graph, TSM_INT64, INT64_MIN + extent));
+    beyond = tsm_subtract(graph, beyond, tsm_integer(graph, TSM_INT64, extent));
     indices = tsm_select(graph, tsm_is_below(graph, indices, 0), beyond, indices);
-    return tsm_wrap_index(graph, indices, extent);
+    const tsm_origin *origin = graph->origin;
+    if (origin && origin->natural) graph->origin = origin->natural;
+    indices = tsm_wrap_index(graph, indices, extent);
+    graph->origin = origin;
+    return indices;
 }
 
 tsm_value tsm_element_offsets(tsm_graph *graph, tsm_value x, tsm_value indices, int axis) {

@@ -256,7 +256,9 @@ static void define_outputs(tsm_resolver *resolver, scope *names, const tsm_model
     count_expansion(resolver);
     const tsm_meaning *meaning = tsm_find_meaning(resolver, node, names->opsets);
     step->row = meaning->row;
-    step->origin = (tsm_origin){node->operator_name, tsm_node_label(node), meaning->opset};
+    tsm_origin *natural = TSM_NEW(resolver->arena, tsm_origin, 1);
+    *natural = (tsm_origin){node->operator_name, tsm_node_label(node), meaning->opset, natural};
+    step->origin = *natural;
     resolver->origin = &step->origin;
     int *outputs = TSM_NEW(resolver->arena, int, node->outputs.count);
     for (int i = 0; i < node->outputs.count; i++) {

@@ -1,6 +1,9 @@
 """Tensor, computed and recorded, and the part of Paddle that is built on it."""
 
+import copy
 import operator
+import sys
+from pickle import dumps, loads
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -9,16 +12,14 @@ import pytest
 
 import tensmith
 from distributions import assert_normal, assert_uniform, assert_unrelated
-from tensmith import Tensor
+from tensmith import Tensor, _core
+from tensmith.recording import Recording
+from tensmith.tensor import operation as operations
+from tensor_checks import assert_holds
 from tensmith.compat import paddle
 
 A, B = np.array([[-7, 0, 3], [8, 2, -1]]), np.array([2, 3, 1])
 ARITHMETIC = ["add", "sub", "mul", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "ne"]
-
-
-def assert_holds(tensor, expected):
-    assert isinstance(tensor, Tensor)
-    np.testing.assert_array_equal(tensor.numpy(), expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -124,3 +125,106 @@ def test_a_seed_replays_draws_even_among_threads():
     with ThreadPoolExecutor(4) as pool:
         again = set(pool.map(lambda _: paddle.randn([500]).numpy().tobytes(), draws))
     assert again == {draw.tobytes() for draw in draws}
+
+
+# ---- The cache of programs ----
+
+
+def test_settings_that_python_calls_equal_get_their_own_programs():
+    x = Tensor([2])
+    assert [(x**y).dtype.name for y in (1, 1.0, True)] == ["int64", "float32", "int64"]
+    assert [(x + y).dtype.name for y in (1, 1.0)] == ["int64", "float32"]
+    assert [np.signbit((x * y).item()) for y in (0.0, -0.0)] == [False, True]
+    assert (x.sum(keepdim=True).shape, x.sum(axis=False).shape) == ([1], [])
+
+
+def test_the_cache_is_bounded_and_keeps_what_is_in_use(monkeypatch):
+    monkeypatch.setattr(operations, "CACHE_CAPACITY", 8)
+    x = Tensor([1.0], stop_gradient=False)
+    y = x * 3
+    for length in range(2, 30):
+        assert_holds(Tensor(np.ones(length)) * 2, np.full(length, 2.0))
+        assert (x * 3)._edge[0].program is y._edge[0].program
+        assert len(_core.programs) <= 8
+
+
+def test_threads_share_programs_while_they_are_evicted(monkeypatch):
+    monkeypatch.setattr(operations, "CACHE_CAPACITY", 8)
+
+    def work(i):
+        x = Tensor(np.full([1, 7, 9000][i % 3] + i % 5, float(i)), stop_gradient=False)
+        (x * x).sum().backward()
+        return (x.grad == 2 * i).all().item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(90)))
+
+
+def test_calls_leak_nothing():
+    x, array, number = Tensor([1.0]), np.ones(1, np.float32), 1.5e3
+    before = [sys.getrefcount(item) for item in (x, x._value, array, number)]
+    for _ in range(10):
+        _ = x + array + number, x**number, tensmith.tensor.concat([x] * 100), x == "text"
+        with pytest.raises(tensmith.OperandError):
+            x.add(object())
+    assert [sys.getrefcount(item) for item in (x, x._value, array, number)] == before
+
+
+def test_arrays_in_any_layout_are_operands():
+    x = Tensor(A)
+    for array in A[::-1], np.asfortranarray(A), A.astype(">i8"), np.broadcast_to(B, (2, 3)):
+        assert_holds(x + array, A + array)
+    assert_holds(x - [1, 2, 3], A - [1, 2, 3])
+    assert_holds(Tensor([[x[0, 0], 2], (3, 4)]), [[-7, 2], [3, 4]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool", "bfloat16"])
+def test_dlpack_shares_memory(dtype):
+    x = Tensor(A, dtype)
+    y = tensmith.tensor.from_dlpack(type("Exporter", (), {"__dlpack__": x.__dlpack__})())
+    assert_holds(y, x.numpy())
+    assert np.shares_memory(np.asarray(x), np.asarray(y))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: loads(dumps(x))])
+def test_a_copy_is_a_leaf_of_its_own(duplicate):
+    x = Tensor([1.0, 2.0], stop_gradient=False) * 2
+    x.name = "doubled"
+    y = duplicate(x)
+    x[0] = 0
+    assert_holds(y, np.float32([2, 4]))
+    assert (y.name, y.stop_gradient, y.is_leaf) == ("doubled", False, True)
+
+
+# ---- Recording ----
+
+
+def test_a_recording_captures_each_tensor_once_and_changes_none():
+    weight, state = tensmith.nn.Parameter([1.0, 2.0]), Tensor([0.0, 0.0])
+    state.name = "state"
+    with Recording(tensmith.Builder(11)) as recording:
+        x = recording.input("float32", [None, 2], "x")
+        state.add_(x.mean(0))
+        y = x * weight + weight.square().sum() + state + np.float32([1, 0])
+        with pytest.raises(tensmith.UnsupportedError, match="no elements"):
+            state.numpy()
+    assert list(recording.captured) == ["state", "parameter_0"]
+    assert_holds(state, np.float32([0, 0]))
+    names = [recording.name_of(y), recording.updates["state"]]
+    found = tensmith.Session(recording.builder.finish()).run({"x": [[1, 1], [3, 5]]}, names)
+    assert [array.tolist() for array in found.values()] == [[[9, 10], [11, 18]], [2, 3]]
+
+
+def test_a_recording_stops_gradients_where_the_tape_would():
+    with Recording() as recording:
+        x = recording.input("float64", [None], "x", stop_gradient=False)
+        with tensmith.no_grad():
+            quiet = x * x
+        stopped = x * 7
+        stopped.stop_gradient = True
+        y = quiet + stopped + x.detach() * x
+        dx = tensmith.tensor.apply("ai.tensmith:Gradient", y, None, x)
+    assert (quiet.stop_gradient, y.stop_gradient) == (True, False)
+    session = tensmith.Session(recording.builder.finish())
+    (found,) = session.run({"x": [2.0, 3.0]}, [recording.name_of(dx)]).values()
+    assert found.tolist() == [2, 3]

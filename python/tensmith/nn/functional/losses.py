@@ -70,7 +70,7 @@ def smooth_l1_loss(
 
 
 def _picked(log_chances: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
-    """Each sample's loss, for classes on the last axis. The rule checks each label's range."""
+    """Each sample's loss, for classes on the last axis. The rule checks the labels' range."""
     require(label.dtype not in FLOATS, f"the labels are {label.dtype}, but classes are integers")
     samples = log_chances.static_shape[:-1]
     pairs = zip(samples, label.static_shape, strict=False)
@@ -81,7 +81,7 @@ def _picked(log_chances: Tensor, label: Tensor, weight: Tensor | None, ignore_in
     rows = log_chances.flatten(0, -2) if log_chances.ndim > 1 else log_chances.unsqueeze(0)
     operands = rows, cast(label, INT64).flatten(), weight
     losses = apply(
-        "NegativeLogLikelihoodLoss", *operands, ignore_index=ignore_index, reduction="none"
+        "NegativeLogLikelihoodLoss", *operands, ignore_index=ignore_index, reduction="none", name="label"
     )
     return (
         losses if label.ndim == 1 else apply("Reshape", losses, apply("Shape", label), allowzero=1)
