@@ -307,6 +307,11 @@ TSM_API tsm_status tsm_builder_clear_outputs(tsm_builder *builder, tsm_error *er
 TSM_API tsm_status tsm_builder_add_output(tsm_builder *builder, const char *name,
                                           const tsm_tensor_info *declared, tsm_error *error);
 
+/* Tells the builder what the caller knows about the tensor `name`, and it could not work out. That
+ * is taken on trust, but must agree with what is known. The name in `declared` is ignored. */
+TSM_API tsm_status tsm_builder_declare(tsm_builder *builder, const char *name,
+                                       const tsm_tensor_info *declared, tsm_error *error);
+
 /* What is known about the tensor `name`. An extent that depends on a symbolic extent, or on a
  * tensor's values, is -1. Symbolic extents are taken to be at least 1. */
 TSM_API tsm_status tsm_builder_info(const tsm_builder *builder, const char *name,

@@ -136,6 +136,10 @@ class Builder:
         """Make a tensor the next output. `dtype` and `shape` supply what is not known about it."""
         self._handle.add_output(name, *_declare(dtype, shape))
 
+    def declare(self, name: str, dtype: DTypeLike | None = None, shape: Shape | None = None) -> None:
+        """Supply what is not known about a tensor. It is taken on trust."""
+        self._handle.declare(name, *_declare(dtype, shape))
+
     def info(self, name: str) -> TensorInfo:
         """What is known about a tensor. An extent that depends on a symbol or a value is None."""
         return TensorInfo(*self._handle.info(name))

@@ -165,6 +165,28 @@ tsm_status tsm_builder_add_output(tsm_builder *builder, const char *name,
     return tsm_attempt(builder, add_output, &(output_request){name, declared}, error);
 }
 
+static void declare(tsm_builder *builder, void *request) {
+    tsm_workshop *workshop = builder->workshop;
+    const output_request *given = request;
+    tsm_require(workshop, given->name, "name");
+    tsm_require(workshop, given->declared, "declared");
+    tsm_built_tensor *tensor = tsm_visible_tensor(builder, given->name), draft = *tensor;
+    const tsm_tensor_info *known = &tensor->info;
+    draft.info = merge_info(workshop, known, given->declared);
+    bool is_news = draft.info.dtype != known->dtype || draft.info.rank != known->rank;
+    for (int axis = 0; axis < known->rank; axis++) {
+        is_news |= draft.info.shape[axis] != known->shape[axis];
+    }
+    if (!is_news) return; /* Its samples say more than new ones would. */
+    tsm_sample_info(workshop, &draft, NULL);
+    *tensor = draft;
+}
+
+tsm_status tsm_builder_declare(tsm_builder *builder, const char *name,
+                               const tsm_tensor_info *declared, tsm_error *error) {
+    return tsm_attempt(builder, declare, &(output_request){name, declared}, error);
+}
+
 static void clear_outputs(tsm_builder *builder, void *request) {
     (void)request;
     const tsm_model_values *outputs = &builder->graph.outputs;

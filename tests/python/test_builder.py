@@ -22,6 +22,15 @@ def check_against_onnx_runtime(builder, feed):
     return results
 
 
+def test_what_is_declared_carries_on_to_later_nodes():
+    builder = tensmith.Builder()
+    x = builder.input("x", np.float32)
+    builder.declare(x, shape=[None, 3])
+    assert builder.info(builder.node("Transpose", x)).shape == (3, None)
+    with pytest.raises(tensmith.ModelError, match="is declared as"):
+        builder.declare(x, shape=[2, 4])
+
+
 def test_network_with_each_kind_of_attribute():
     random = np.random.default_rng(0)
     builder = tensmith.Builder()

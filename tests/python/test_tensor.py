@@ -3,8 +3,8 @@
 import copy
 import operator
 import sys
-from pickle import dumps, loads
 from concurrent.futures import ThreadPoolExecutor
+from pickle import dumps, loads
 
 import ml_dtypes
 import numpy as np
@@ -13,10 +13,10 @@ import pytest
 import tensmith
 from distributions import assert_normal, assert_uniform, assert_unrelated
 from tensmith import Tensor, _core
+from tensmith.compat import paddle
 from tensmith.recording import Recording
 from tensmith.tensor import operation as operations
 from tensor_checks import assert_holds
-from tensmith.compat import paddle
 
 A, B = np.array([[-7, 0, 3], [8, 2, -1]]), np.array([2, 3, 1])
 ARITHMETIC = ["add", "sub", "mul", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "ne"]

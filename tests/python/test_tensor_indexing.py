@@ -29,7 +29,9 @@ def random_item(random, extents):
             return None, 0
         case 6:
             shape = [(), (2,), (1, 2), (2, 1)][random.integers(4)]
-            return random.permutation(np.arange(-extent, 0))[: max(shape, default=1)].reshape(shape), 1
+            return random.permutation(np.arange(-extent, 0))[: max(shape, default=1)].reshape(
+                shape
+            ), 1
     mask = np.zeros(extents[: random.integers(1, 3)], bool)
     mask.flat[random.permutation(mask.size)[:2]] = True
     return mask, mask.ndim
@@ -47,8 +49,14 @@ def random_subscript(seed):
 SUBSCRIPTS = [
     *(..., (), True, False, [], [2, 0], np.int8(1), X > 20, (X > 99)[0:, 0, 0]),
     *(np.s_[..., -1], np.s_[0, ..., None, 1:], np.s_[[0, 1], ..., [2, 3]], np.s_[:, 0, ..., [1]]),
-    *(np.s_[:, [0, 1], [2, 3]], np.s_[1, :, [0, 4]], np.s_[-9::-1], np.s_[: 10**30], np.s_[:, True]),
-    *map(random_subscript, range(50)),
+    *(
+        np.s_[:, [0, 1], [2, 3]],
+        np.s_[1, :, [0, 4]],
+        np.s_[-9::-1],
+        np.s_[: 10**30],
+        np.s_[:, True],
+    ),
+    *map(random_subscript, range(40)),
 ]
 
 

@@ -326,6 +326,14 @@ static PyObject *add_output(builder_object *self, PyObject *arguments) {
     return none_or_raise(status, &error);
 }
 
+static PyObject *declare_known(builder_object *self, PyObject *arguments) {
+    declaration known;
+    if (!declare(arguments, &known)) return NULL;
+    tsm_error error;
+    tsm_status status = tsm_builder_declare(self->builder, known.info.name, &known.info, &error);
+    return none_or_raise(status, &error);
+}
+
 static PyObject *info(builder_object *self, PyObject *given_name) {
     const char *name = tsm_py_to_name(given_name);
     if (!name) return NULL;
@@ -355,6 +363,7 @@ static PyMethodDef methods[] = {
     {"add_initializer", TSM_PY_METHOD(add_initializer), METH_VARARGS, NULL},
     {"add_node", TSM_PY_METHOD(add_node), METH_VARARGS, NULL},
     {"add_output", TSM_PY_METHOD(add_output), METH_VARARGS, NULL},
+    {"declare", TSM_PY_METHOD(declare_known), METH_VARARGS, NULL},
     {"info", TSM_PY_METHOD(info), METH_O, NULL},
     {"finish", TSM_PY_METHOD(finish), METH_NOARGS, NULL},
     {0},

@@ -22,6 +22,7 @@ from tensmith.tensor.operation import (
     constant,
     integers,
     is_tensor,
+    known,
     operation,
     require,
 )
@@ -173,7 +174,8 @@ def _cut(x: Tensor, runs: dict[int, _Run]) -> Tensor:
     if not runs:
         return x._alias()
     starts, stops, steps = map(integers, zip(*runs.values(), strict=True))
-    return apply("Slice", x, starts, stops, integers(list(runs)), steps)
+    y = apply("Slice", x, starts, stops, integers(list(runs)), steps)
+    return known(y, x.dtype, [None if axis in runs else n for axis, n in enumerate(x.static_shape)])
 
 
 # ---- Reading and writing ----
@@ -188,7 +190,9 @@ def select(x: Tensor, pattern: list[Any], *operands: Tensor) -> Tensor:
             y = apply("Gather", y, positions[axis], axis=axis)
         return y
     tuples = shapes.stack(shapes.broadcast_tensors(list(positions.values())), -1)
-    y = apply("GatherND", moveaxis(y, list(positions), list(range(len(positions)))), tuples)
+    table = moveaxis(y, list(positions), list(range(len(positions))))
+    shape = *tuples.static_shape[:-1], *table.static_shape[len(positions) :]
+    y = known(apply("GatherND", table, tuples), x.dtype, shape)
     found = range(tuples.ndim - 1)
     return moveaxis(y, list(found), [subscript.place + axis for axis in found])
 
@@ -231,7 +235,7 @@ def _replaced(
     tuples = shapes.stack(shapes.broadcast_tensors(coordinates), -1)
     updates = _fit(value, [*tuples.shape[:-1], *table.shape[indexed:]])
     y = apply("ScatterND", table, tuples, updates, reduction=reduction)
-    return y if y.ndim == x.ndim else shapes.reshape_exactly(y, x.shape)
+    return known(y, x.dtype, x.static_shape) if table is x else shapes.reshape_exactly(y, x.shape)
 
 
 def _fit(value: Tensor, shape: list[Any]) -> Tensor:

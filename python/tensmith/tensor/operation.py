@@ -235,6 +235,17 @@ def _node(operator: str, count: int, inputs: list[Any], /, **attributes: Attribu
     return active().node(operator, count, inputs, attributes)
 
 
+def known(y: Tensor, dtype: DTypeLike, shape: Sequence[Any]) -> Tensor:
+    """`y`, whose type and shape are these. The builder alone may lose track of them where extents
+    are chosen at run time. An extent that is not a natural number is left open."""
+    value = y._value
+    if value.known_shape is not None and None not in value.known_shape:
+        return y
+    extents = [n if isinstance(n, int) and n >= 0 else None for n in shape]
+    value.recording.builder.declare(value.name, dtype, extents)
+    return active().tensor(value.name, y.stop_gradient)
+
+
 def axis_of(axis: int, rank: int) -> int:
     """`axis`, counted from the front. A tensor with no axes counts as having one."""
     axis, rank = operator.index(axis), max(rank, 1)

@@ -16,6 +16,8 @@ from tensmith.tensor.operation import (
     axis_of,
     integers,
     is_tensor,
+    known,
+    lift,
     operation,
     require,
 )
@@ -31,15 +33,18 @@ LAST, FIRST = 2**63 - 1, -(2**63)  # Bounds of a slice that are past either end.
 @operation("x")
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     """One extent may be -1, to be inferred. A 0 copies the extent at the same position."""
-    is_empty = isinstance(shape, list) and 0 in x.static_shape
-    if is_empty and not any(map(is_tensor, shape)) and -1 not in shape:  # type: ignore[arg-type, operator]
+    if is_tensor(shape) or isinstance(shape, int):
+        y = apply("Reshape", x, sizes := lift(integers(shape)))
+        return y if None in sizes.static_shape else known(y, x.dtype, [None] * len(sizes))
+    numbers = [None if is_tensor(n) else n for n in shape]
+    if 0 in x.static_shape and not {None, -1} & {*numbers}:
         return reshape_exactly(x, shape)
-    return apply("Reshape", x, integers(shape))
+    return known(apply("Reshape", x, integers(shape)), x.dtype, [n or None for n in numbers])
 
 
-def reshape_exactly(x: Tensor, shape: Shape) -> Tensor:
+def reshape_exactly(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """For bodies. Here an extent of 0 is just that."""
-    return apply("Reshape", x, integers(shape), allowzero=1)
+    return known(apply("Reshape", x, integers(shape), allowzero=1), x.dtype, shape)
 
 
 @operation("x")
@@ -110,19 +115,15 @@ def t(input: Tensor) -> Tensor:
 @operation("x")
 def broadcast_to(x: Any, shape: Shape) -> Tensor:
     """An extent of -1 keeps that of `x`."""
-    if isinstance(shape, list):
-        new = len(shape) - x.ndim
-        fault = f"{x.dtype}{list(x.static_shape)} cannot be broadcast to {shape}"
-        require(new >= 0, fault)
-        for axis, extent in enumerate(shape):
-            own = 1 if axis < new else x.static_shape[axis - new]
-            if is_tensor(extent):
-                continue
-            if extent == -1 and axis >= new:
-                shape[axis] = 1
-            else:
-                require(extent >= 0 and own in (1, None, extent), fault)
-    return apply("Expand", x, integers(shape))
+    if not isinstance(shape, list):
+        return apply("Expand", x, integers(shape))
+    fault = f"{x.dtype}{list(x.static_shape)} cannot be broadcast to {shape}"
+    require(len(shape) >= x.ndim, fault)
+    for axis in range(-x.ndim, 0):
+        if not is_tensor(shape[axis]) and shape[axis] == -1:
+            shape[axis] = x.shape[axis]
+        require(is_tensor(shape[axis]) or x.static_shape[axis] in (1, None, shape[axis]), fault)
+    return known(apply("Expand", x, integers(shape)), x.dtype, shape)
 
 
 @operation("x", "y")
@@ -166,7 +167,11 @@ def iota(count: int | Tensor) -> Tensor:
 @operation()
 def concat(x: Sequence[Tensor], axis: int = 0) -> Tensor:
     require(isinstance(x, list) and x, "concat() takes a list of at least one Tensor")
-    return apply("Concat", *promote(*x), axis=axis)
+    parts = promote(*x)
+    y, axis = apply("Concat", *parts, axis=axis), axis_of(axis, parts[0].ndim)
+    shape, lengths = list(parts[0].static_shape), [part.static_shape[axis] for part in parts]
+    shape[axis] = None if None in lengths else sum(filter(None, lengths))
+    return known(y, parts[0].dtype, shape)
 
 
 @operation()
@@ -188,7 +193,9 @@ def split(x: Tensor, num_or_sections: int | Sequence[Any], axis: int = 0) -> lis
     else:
         rest = extent - sum(num_or_sections) - 1
         sizes = [rest if not is_tensor(n) and n == -1 else n for n in num_or_sections]
-    return apply_several("Split", len(sizes), x, integers(sizes), axis=axis)
+    parts = apply_several("Split", len(sizes), x, integers(sizes), axis=axis)
+    before, after = x.static_shape[:axis], x.static_shape[axis + 1 :]
+    return [known(y, x.dtype, [*before, n, *after]) for y, n in zip(parts, sizes, strict=True)]
 
 
 @operation("x")

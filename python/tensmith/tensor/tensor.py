@@ -455,9 +455,15 @@ class Tensor(Methods):
     def data(self, value: Operand) -> None:
         self.set_value(value)
 
+    def _overwrite(self, value: Tensor) -> Self:
+        """A leaf stays one. Any other Tensor stops depending on what it was computed from."""
+        if self.is_leaf and not self.is_recorded:
+            return self.copy_(value)
+        self._check_writable()
+        return self._become(value)
+
     def fill_(self, value: Operand) -> Self:
-        self.set_value(creation.full_like(self.detach(), value))
-        return self
+        return self._overwrite(creation.full_like(self.detach(), value))
 
     def zero_(self) -> Self:
         return self.fill_(0)
@@ -481,12 +487,12 @@ class Tensor(Methods):
     def uniform_(self, min: float = -1.0, max: float = 1.0) -> Self:
         from tensmith import random
 
-        return self.copy_(random.uniform(self.shape, min, max, self.dtype))
+        return self._overwrite(random.uniform(self.shape, min, max, self.dtype))
 
     def normal_(self, mean: float = 0.0, std: float = 1.0) -> Self:
         from tensmith import random
 
-        return self.copy_(random.normal(self.shape, mean, std, self.dtype))
+        return self._overwrite(random.normal(self.shape, mean, std, self.dtype))
 
 
 class _Data(Tensor):

@@ -5,6 +5,7 @@ from typing import Any
 from tensmith.tensor import Tensor, apply, clip, log, log_softmax, moveaxis, sigmoid, where
 from tensmith.tensor.elementwise import as_float, cast, promote, widened
 from tensmith.tensor.operation import axis_of, choice, operation, require
+from tensmith.tensor.shapes import reshape_exactly
 from tensmith.tensor.types import FLOATS, INT64
 
 
@@ -81,11 +82,13 @@ def _picked(log_chances: Tensor, label: Tensor, weight: Tensor | None, ignore_in
     rows = log_chances.flatten(0, -2) if log_chances.ndim > 1 else log_chances.unsqueeze(0)
     operands = rows, cast(label, INT64).flatten(), weight
     losses = apply(
-        "NegativeLogLikelihoodLoss", *operands, ignore_index=ignore_index, reduction="none", name="label"
+        "NegativeLogLikelihoodLoss",
+        *operands,
+        ignore_index=ignore_index,
+        reduction="none",
+        name="label",
     )
-    return (
-        losses if label.ndim == 1 else apply("Reshape", losses, apply("Shape", label), allowzero=1)
-    )
+    return losses if label.ndim == 1 else reshape_exactly(losses, log_chances.shape[:-1])
 
 
 def _class_loss(
@@ -97,7 +100,7 @@ def _class_loss(
     if smoothing:
         spread = -(log_chances if weight is None else log_chances * weight).mean(-1)
         losses = (1 - smoothing) * losses + smoothing * where(counts, spread, 0)
-    shares = 1 if weight is None else weight[where(counts, cast(label, INT64), 0)]
+    shares = 1 if weight is None else weight[clip(cast(label, INT64), 0, weight.size - 1)]
     return losses, cast(where(counts, shares, 0), losses.dtype).sum()
 
 
