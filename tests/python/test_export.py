@@ -13,6 +13,7 @@ import pytest
 
 import tensmith
 from exported import QUICKLY, WARNINGS, assert_same_bits, attempt, make, require, run, succeed
+from gradient_checks import with_gradients
 from random_graphs import generate
 from tiny_models import WEIGHTS, identity, lookup, parse
 
@@ -149,6 +150,23 @@ def test_quantized_weights_give_the_librarys_bits(tmp_path):
     tensmith.export(model, tmp_path)
     make(tmp_path, f"CFLAGS={WARNINGS}")
     inputs = {"x": normal(5, 37)}
+    expected = list(library_results(model, inputs))
+    assert_same_bits(run(tmp_path, inputs.values(), expected), expected)
+
+
+def test_gradients_give_the_librarys_bits(tmp_path):
+    model = parse(
+        """(float[2, 32, 16, 16] x, float[32, 32, 3, 3] w) => (y) {
+            c = Conv <pads = [1, 1, 1, 1]> (x, w)
+            q = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (c)
+            k = Transpose <perm = [0, 1, 3, 2]> (q)  s = MatMul(q, k)
+            p = Softmax(s)  y = MatMul(p, q)
+        }"""
+    )
+    model, _ = with_gradients(model, {"y": None}, ["x", "w"])
+    tensmith.export(model, tmp_path)
+    make(tmp_path, QUICKLY)
+    inputs = {"x": normal(2, 32, 16, 16), "w": normal(32, 32, 3, 3, scale=0.05)}
     expected = list(library_results(model, inputs))
     assert_same_bits(run(tmp_path, inputs.values(), expected), expected)
 
