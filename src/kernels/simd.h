@@ -423,4 +423,44 @@ TSM_SIMD void tsm_transpose_quads(char *to, int64_t to_step, const char *from, i
     TSM_UNROLLED for (int i = 0; i < 4; i++) memcpy(to + i * to_step, &rows[i], 16);
 }
 
+#if defined(TSM_SIMD_AVX512) || defined(TSM_SIMD_AVX2)
+#define TSM_TRANSPOSES_VECTORS
+
+#if defined(TSM_SIMD_AVX512)
+#define TSM_INTRINSIC(name) _mm512_##name##_ps
+#else
+#define TSM_INTRINSIC(name) _mm256_##name##_ps
+#endif
+
+/* Lane j of vector i becomes lane i of vector j: first within each quad, and then across them. */
+TSM_SIMD void tsm_transpose_vectors(tsm_vector x[TSM_LANES]) {
+    TSM_UNROLLED for (int i = 0; i < TSM_LANES; i += 4) {
+        tsm_vector low[] = {TSM_INTRINSIC(unpacklo)(x[i], x[i + 1]),
+                            TSM_INTRINSIC(unpacklo)(x[i + 2], x[i + 3])};
+        tsm_vector high[] = {TSM_INTRINSIC(unpackhi)(x[i], x[i + 1]),
+                             TSM_INTRINSIC(unpackhi)(x[i + 2], x[i + 3])};
+        x[i] = TSM_INTRINSIC(shuffle)(low[0], low[1], 0x44);
+        x[i + 1] = TSM_INTRINSIC(shuffle)(low[0], low[1], 0xEE);
+        x[i + 2] = TSM_INTRINSIC(shuffle)(high[0], high[1], 0x44);
+        x[i + 3] = TSM_INTRINSIC(shuffle)(high[0], high[1], 0xEE);
+    }
+    TSM_UNROLLED for (int i = 0; i < 4; i++) {
+#if defined(TSM_SIMD_AVX512)
+        tsm_vector low[] = {_mm512_shuffle_f32x4(x[i], x[i + 4], 0x44),
+                            _mm512_shuffle_f32x4(x[i + 8], x[i + 12], 0x44)};
+        tsm_vector high[] = {_mm512_shuffle_f32x4(x[i], x[i + 4], 0xEE),
+                             _mm512_shuffle_f32x4(x[i + 8], x[i + 12], 0xEE)};
+        x[i] = _mm512_shuffle_f32x4(low[0], low[1], 0x88);
+        x[i + 4] = _mm512_shuffle_f32x4(low[0], low[1], 0xDD);
+        x[i + 8] = _mm512_shuffle_f32x4(high[0], high[1], 0x88);
+        x[i + 12] = _mm512_shuffle_f32x4(high[0], high[1], 0xDD);
+#else
+        tsm_vector low = _mm256_permute2f128_ps(x[i], x[i + 4], 0x20);
+        x[i + 4] = _mm256_permute2f128_ps(x[i], x[i + 4], 0x31);
+        x[i] = low;
+#endif
+    }
+}
+#endif
+
 #endif

@@ -75,6 +75,7 @@ static int64_t choose_depth_block(const tsm_matmul_problem *problem) {
     const tsm_matmul_plan *plan = &problem->plan;
     int64_t k = problem->k, n = plan->columns.extent;
     int64_t limit = plan->method == DOTS ? 16384 : plan->method == PACKED ? 1024 : 256;
+    if (plan->method == COPIED) limit = 768;
     /* Down a large matrix in place, each row is a stream that the CPU must notice and prefetch. */
     if (plan->method == IN_PLACE && n >= 256 && k * n > CACHED_MATRIX) limit = 16;
     return tsm_largest_piece(tsm_cut_within(k, 4, limit));
@@ -105,9 +106,8 @@ static void fit_caches(tsm_matmul_problem *problem, const tsm_machine *machine) 
     int64_t columns = room / tsm_min(m, rows);
     plan->row_block = rows;
     if (plan->method == COPIED) {
-        /* Here it is the block of `b` that stays, and many rows pass by to pay for the copy. */
-        plan->row_block = tsm_min(rows, 8 * TSM_TILE_ROWS);
-        columns = tsm_min(room / plan->depth_block, room / tsm_min(m, plan->row_block));
+        /* Many rows pay for the copy. It is fetched ahead, so it may overflow the cache a bit. */
+        columns = tsm_min(columns, (m > rows ? 4 : 1) * room / plan->depth_block);
         rows = 1024;
     }
     plan->rows = tsm_cut_within(m, TSM_TILE_ROWS, rows);
@@ -236,7 +236,8 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .columns = part->columns.count,
                          .accumulates = depth.first > 0,
                          .has_vnni = part->call->has_vnni};
-    if (plan->method == PACKED && rows.count > 2) { /* Fewer read panels side by side. */
+    bool has_panels = plan->method == PACKED || plan->method == COPIED;
+    if (has_panels && rows.count > 2) { /* Fewer read panels side by side. */
         tiling.upcoming = (uintptr_t)b.data + (uintptr_t)b.panel_step;
         tiling.upcoming_bytes = depth.count * b.row_step;
     }

@@ -9,6 +9,9 @@
 /* Rows that are copied together: few enough to stay in cache whatever their stride. */
 #define BAND 8
 
+/* Only a longer row repays a call of memcpy(). */
+#define LONG_ROW_BYTES 1024
+
 static tsm_matrix part_of(tsm_matrix whole, int64_t row, int64_t rows, int64_t column,
                           int64_t columns) {
     whole.data += (row * whole.row_stride + column * whole.column_stride) * whole.element_bytes;
@@ -37,13 +40,19 @@ static void copy_elements(char *to, int64_t row_step, tsm_matrix from) {
 static void copy_rows(char *to, int64_t row_step, tsm_matrix from) {
     int64_t bytes = from.columns * from.element_bytes;
     for (int64_t r = 0; r < from.rows; r++) {
-        memcpy(to + r * row_step, from.data + r * from.row_stride * from.element_bytes,
-               (size_t)bytes);
+        const char *row = from.data + r * from.row_stride * from.element_bytes;
+        if (bytes < TSM_VECTOR_BYTES || bytes > LONG_ROW_BYTES) {
+            memcpy(to + r * row_step, row, (size_t)bytes);
+            continue;
+        }
+        for (int64_t done = 0; done < bytes; done += TSM_VECTOR_BYTES) {
+            int64_t at = tsm_min(done, bytes - TSM_VECTOR_BYTES);
+            tsm_vector_store(to + r * row_step + at, tsm_vector_load(row + at));
+        }
     }
 }
 
-/* For elements of 4 bytes whose columns are contiguous. */
-static void transpose(char *to, int64_t row_step, tsm_matrix from) {
+static void transpose_in_quads(char *to, int64_t row_step, tsm_matrix from) {
     int64_t rows = from.rows / 4 * 4, columns = from.columns / 4 * 4;
     int64_t column_step = from.column_stride * 4;
     for (int64_t band = 0; band < columns; band += BAND) {
@@ -60,6 +69,47 @@ static void transpose(char *to, int64_t row_step, tsm_matrix from) {
     }
     if (rows < from.rows) {
         copy_elements(to + rows * row_step, row_step, part_of(from, rows, 4, 0, from.columns));
+    }
+}
+
+#ifdef TSM_TRANSPOSES_VECTORS
+TSM_SIMD void transpose_square(char *to, int64_t row_step, const char *from, int64_t column_step,
+                               int64_t rows) {
+    tsm_vector square[TSM_LANES];
+    TSM_UNROLLED for (int i = 0; i < TSM_LANES; i++, from += column_step) {
+        square[i] =
+            rows == TSM_LANES ? tsm_vector_load(from) : tsm_vector_load_first(from, 4 * rows);
+    }
+    tsm_transpose_vectors(square);
+    TSM_UNROLLED for (int i = 0; i < TSM_LANES; i++, to += row_step) {
+        if (i < rows) tsm_vector_store(to, square[i]);
+    }
+}
+#endif
+
+/* For elements of 4 bytes whose columns are contiguous. */
+static void transpose(char *to, int64_t row_step, tsm_matrix from) {
+    int64_t c = 0;
+#ifdef TSM_TRANSPOSES_VECTORS
+    int64_t column_step = 4 * from.column_stride;
+    int64_t rest = from.rows % TSM_LANES, rows = from.rows - rest;
+    for (; c + TSM_LANES <= from.columns; c += TSM_LANES) {
+        const char *band = from.data + c * column_step;
+        for (int64_t r = 0; r < rows; r += TSM_LANES) {
+            transpose_square(to + r * row_step + 4 * c, row_step, band + 4 * r, column_step,
+                             TSM_LANES);
+        }
+        if (rest > 2) {
+            transpose_square(to + rows * row_step + 4 * c, row_step, band + 4 * rows, column_step,
+                             rest);
+        } else if (rest > 0) {
+            copy_elements_of(4, to + rows * row_step + 4 * c, row_step,
+                             part_of(from, rows, rest, c, TSM_LANES));
+        }
+    }
+#endif
+    if (c < from.columns) {
+        transpose_in_quads(to + 4 * c, row_step, part_of(from, 0, from.rows, c, from.columns));
     }
 }
 
