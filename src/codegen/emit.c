@@ -68,7 +68,14 @@ static phrase column_offset(const emitter *e, int index) {
     return say(stepping == TSM_STILL ? "0" : "c");
 }
 
+/* Whether the statement stores a column's total, which is kept aside until the last row. */
+static bool keeps_total(const emitter *e, int index) {
+    return e->form->kind == TSM_NEST_COLUMNS && tsm_known_columns(e->form) &&
+           index == e->form->count - 1 && statement_at(e, index)->stepping != TSM_STILL;
+}
+
 static phrase element(const emitter *e, int index) {
+    if (keeps_total(e, index)) return say("totals[c]");
     return say("p%d[%s]", index, column_offset(e, index).text);
 }
 
@@ -168,10 +175,10 @@ static phrase row_start(const emitter *e, int index) {
     const tsm_statement *statement = statement_at(e, index);
     const char *type = type_of(e, index);
     const char *row = statement->placement == TSM_ONCE ? "0" : "r";
-    const char *column =
-        statement->stepping == TSM_STILL || e->form->columns || e->form->kind == TSM_NEST_ROWS
-            ? "0"
-            : "left";
+    const char *column = statement->stepping == TSM_STILL || tsm_known_columns(e->form) ||
+                                 e->form->kind == TSM_NEST_ROWS
+                             ? "0"
+                             : "left";
     if (statement->opcode == TSM_POSITION) {
         return say("tsm_position(at%d, %s, %s)", index, row, column);
     }
@@ -265,6 +272,7 @@ static void emit_pass(emitter *e, int pass) {
     if (has_helpings) open_helpings(e);
     open_loop(e, has_helpings       ? "TSM_COLUMNS_BETWEEN(left, end)"
                  : e->form->columns ? "TSM_FEW_COLUMNS(count)"
+                 : e->form->width   ? "TSM_KNOWN_COLUMNS(count)"
                                     : "TSM_EACH_COLUMN(count)");
     for (int i = 0; i <= pass; i++) {
         if (!is_in_pass(e, i, pass)) continue;
@@ -290,11 +298,12 @@ static void emit_row(emitter *e) {
     int store = e->form->count - 1;
     for (int i = 0; i <= store; i++) {
         const tsm_statement *statement = statement_at(e, i);
-        if (statement->has_array && e->form->columns) {
-            LINE(e, "tsm_%s row%d[%d];", type_of(e, i), i, e->form->columns);
+        if (statement->has_array && tsm_known_columns(e->form)) {
+            LINE(e, "%stsm_%s row%d[%d];", e->form->width ? "_Alignas(TSM_ALIGNMENT) " : "",
+                 type_of(e, i), i, tsm_known_columns(e->form));
         }
         if (statement->placement == TSM_ONCE) continue;
-        if (tsm_has_access(statement)) emit_pointer(e, i);
+        if (tsm_has_access(statement) && !keeps_total(e, i)) emit_pointer(e, i);
         if (ends_pass(e, i)) emit_pass(e, i);
         if (statement->placement == TSM_EACH_ROW) emit_value(e, i);
         if (statement->placement == TSM_WHOLE_ROW) emit_row_function(e, i);
@@ -332,7 +341,7 @@ static void emit_arguments(emitter *e, int index) {
 static bool emit_scratch(emitter *e) {
     const char *width = e->form->kind == TSM_NEST_ROWS ? "count" : "TSM_STRIP";
     bool has_arrays = false, has_scratch = false;
-    for (int i = 0; i < e->form->count && !e->form->columns; i++) {
+    for (int i = 0; i < e->form->count && !tsm_known_columns(e->form); i++) {
         const tsm_statement *statement = statement_at(e, i);
         bool is_tile = statement->stepping == TSM_TRANSPOSED;
         bool is_streamed = statement->opcode == TSM_STORE && tsm_loop_can_stream(e->form);
@@ -355,12 +364,19 @@ static void emit_uniform_values(emitter *e) {
     }
 }
 
+static phrase stored_total(const emitter *e) {
+    int store = e->form->count - 1;
+    return say("((tsm_%s *)tsm_address(at%d, 0, 0))[%s]", type_of(e, store), store,
+               column_offset(e, store).text);
+}
+
 static void emit_starting_totals(emitter *e) {
     int store = e->form->count - 1;
-    open_loop(e, "for (int64_t c = 0; c < block->columns; c++)");
-    LINE(e, "((tsm_%s *)tsm_address(at%d, 0, 0))[%s] = tsm_start_%s();", type_of(e, store), store,
-         column_offset(e, store).text, function_of(e, store - 1).text);
-    close_loop(e);
+    bool is_kept = keeps_total(e, store);
+    if (is_kept) LINE(e, "tsm_%s totals[%d];", type_of(e, store), tsm_known_columns(e->form));
+    LINE(e, "for (int64_t c = 0; c < %s; c++) %s = tsm_start_%s();",
+         is_kept ? "count" : "block->columns", is_kept ? "totals[c]" : stored_total(e).text,
+         function_of(e, store - 1).text);
 }
 
 /* ---- Loops ---- */
@@ -432,13 +448,14 @@ static bool counts_columns(const tsm_loop_form *form) {
 
 void tsm_emit_loop(tsm_text *text, const char *name, const tsm_loop_form *form) {
     emitter *e = &(emitter){text, form, 1};
-    bool is_cut = !form->columns && form->kind != TSM_NEST_ROWS && counts_columns(form);
+    int known = tsm_known_columns(form);
+    bool is_cut = !known && form->kind != TSM_NEST_ROWS && counts_columns(form);
     tsm_text_print(text, "static void %s(tsm_loop_block *block) {\n", name);
     LINE(e, "const int64_t rows = block->rows;");
     if (is_cut) {
         LINE(e, "const int64_t columns = block->columns;");
     } else if (counts_columns(form)) {
-        phrase count = form->columns ? say("%d", form->columns) : say("block->columns");
+        phrase count = known ? say("%d", known) : say("block->columns");
         LINE(e, "const int64_t count = %s;", count.text);
     }
     if (tsm_loop_can_stream(form)) LINE(e, "const bool streams = block->streams;");
@@ -453,6 +470,9 @@ void tsm_emit_loop(tsm_text *text, const char *name, const tsm_loop_form *form) 
         emit_strips(e, has_arrays);
     } else {
         emit_whole_rows(e);
+    }
+    if (keeps_total(e, form->count - 1)) {
+        LINE(e, "for (int64_t c = 0; c < count; c++) %s = totals[c];", stored_total(e).text);
     }
     if (tsm_loop_can_stream(form)) LINE(e, "if (streams) tsm_end_streaming();");
     close_loop(e);

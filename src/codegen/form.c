@@ -28,6 +28,14 @@ static bool can_unroll_columns(const tsm_nest *nest) {
     return tsm_nest_columns(nest) <= TSM_FEW && tsm_nest_rows(nest) >= MANY_ROWS;
 }
 
+/* With a known length, a short row's lanes are folded by straight-line code, and its columns'
+ * totals stay in registers. It takes a great many rows to be worth a form for one length. */
+static bool reduces_short_rows(const tsm_nest *nest) {
+    int64_t columns = tsm_nest_columns(nest), rows = 1;
+    for (int axis = 0; axis < nest->rank - 1; axis++) rows *= nest->extents[axis];
+    return nest->kind != TSM_NEST_MAP && columns > TSM_FEW && columns <= 64 && rows >= 4096;
+}
+
 /* gcc vectorises across rows of 5, 6 or 7 only if it does not know that they are dense. */
 static int row_step_of(int columns, int64_t stride) {
     bool is_dense = stride == columns && (columns <= 4 || columns == 8);
@@ -36,7 +44,7 @@ static int row_step_of(int columns, int64_t stride) {
 
 static void describe_access(tsm_loop_form *form, const tsm_nest *nest, tsm_statement *statement) {
     const int64_t *strides = nest->accesses.items[statement->access].strides + nest->rank - 2;
-    bool can_tile = !form->columns && form->kind != TSM_NEST_ROWS &&
+    bool can_tile = !tsm_known_columns(form) && form->kind != TSM_NEST_ROWS &&
                     (statement->opcode == TSM_LOAD || statement->opcode == TSM_STORE);
     statement->row_step = row_step_of(form->columns, strides[0]);
     statement->stepping = strides[1] == 0               ? TSM_STILL
@@ -118,6 +126,7 @@ const tsm_loop_form *tsm_describe_loop(tsm_arena *arena, const tsm_nest *nest,
     form->kind = nest->kind;
     form->count = count;
     if (has_whole_rows && can_unroll_columns(nest)) form->columns = (int)tsm_nest_columns(nest);
+    if (has_whole_rows && reduces_short_rows(nest)) form->width = (int)tsm_nest_columns(nest);
     for (int i = 0; i < count; i++) {
         const tsm_instruction *instruction = &nest->instructions.items[i];
         tsm_statement *statement = &form->statements[i];
@@ -159,7 +168,7 @@ int64_t tsm_loop_scratch_bytes(const tsm_loop_form *form, const tsm_nest *nest) 
     int64_t width =
         form->kind == TSM_NEST_ROWS ? tsm_min(tsm_nest_columns(nest), nest->chunk) : TSM_STRIP;
     int64_t bytes = 0, tile_rows = tsm_tile_rows(tsm_nest_rows(nest), tsm_loop_streams(nest));
-    for (int i = 0; i < form->count && !form->columns; i++) {
+    for (int i = 0; i < form->count && !tsm_known_columns(form); i++) {
         const tsm_statement *statement = &form->statements[i];
         int64_t size = (int64_t)tsm_dtype_size(statement->dtype);
         if (statement->stepping == TSM_TRANSPOSED) {
@@ -186,6 +195,7 @@ bool tsm_loop_gains(const tsm_loop_form *form, const tsm_nest *nest) {
                      tsm_primitive_is(statement->primitive, TSM_COSTLY);
     }
     if (form->columns) return !is_costly || form->columns <= WIDEST_COSTLY_UNROLLING;
+    if (form->width && !is_costly) return true;
     int64_t shortest =
         is_costly || form->kind == TSM_NEST_ROWS ? SHORTEST_LABORIOUS_ROW : TSM_FEW + 1;
     return tsm_nest_rows(nest) < MANY_ROWS || tsm_nest_columns(nest) >= shortest;

@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     tsm_nest_kind kind;
     int columns; /* 0 for any number. Otherwise they are unrolled, and the rows are vectorised. */
+    int width;   /* If not 0, the length of a reduction's short rows, which are vectorised. */
     int is_tiled;
     int count;
     tsm_statement statements[];
@@ -67,6 +68,11 @@ int64_t tsm_loop_scratch_bytes(const tsm_loop_form *form, const tsm_nest *nest);
 /* False where the interpreter is as fast. */
 bool tsm_loop_gains(const tsm_loop_form *form, const tsm_nest *nest);
 
+/* 0 unless the code is for one length of row. Its arrays are then its own, and not in scratch. */
+static inline int tsm_known_columns(const tsm_loop_form *form) {
+    return form->columns ? form->columns : form->width;
+}
+
 static inline bool tsm_has_access(const tsm_statement *statement) {
     return statement->opcode == TSM_LOAD || statement->opcode == TSM_POSITION ||
            statement->opcode == TSM_LOOK_UP || statement->opcode == TSM_STORE;
@@ -74,7 +80,7 @@ static inline bool tsm_has_access(const tsm_statement *statement) {
 
 /* Whether the loop can honour tsm_loop_block's `streams`. */
 static inline bool tsm_loop_can_stream(const tsm_loop_form *form) {
-    return !form->columns && form->kind != TSM_NEST_COLUMNS &&
+    return !tsm_known_columns(form) && form->kind != TSM_NEST_COLUMNS &&
            form->statements[form->count - 2].opcode != TSM_STORE &&
            form->statements[form->count - 1].stepping == TSM_CONTIGUOUS;
 }

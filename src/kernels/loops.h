@@ -10,6 +10,13 @@
 #define TSM_COLUMNS_BETWEEN(first, end) TSM_INDEPENDENT for (int64_t c = (first); c < (end); c++)
 #define TSM_FEW_COLUMNS(count) TSM_UNROLL_FULLY for (int64_t c = 0; c < (count); c++)
 
+/* gcc would unroll a short loop of known length first, and then fail to vectorise it. */
+#ifdef __clang__
+#define TSM_KNOWN_COLUMNS TSM_EACH_COLUMN
+#else
+#define TSM_KNOWN_COLUMNS(count) _Pragma("GCC unroll 1") TSM_EACH_COLUMN(count)
+#endif
+
 #define TSM_BITCAST(from, to, x) \
     ((union {                    \
          tsm_##from given;       \

@@ -53,6 +53,10 @@ def add_reductions(f):
                 x, label = f.tensor(131, width, dtype=dtype), f"{operator}_{dtype.__name__}_{width}"
                 f.output(f"rows_{label}", f.reduce(operator, x, 1))
             f.output(f"columns_{label}", f.reduce(operator, x, 0))
+    for width, dtype in (3, np.float32), (13, np.float32), (64, np.float64):
+        x = f.node("Abs", f.tensor(4100, width, dtype=dtype))
+        for axis in 0, 1:
+            f.output(f"many_rows_of_{width}_along_{axis}", f.reduce("Sum", x, axis))
     zeros = f.given(np.full((5, 40), -0.0, np.float32))
     f.output("columns_of_negative_zeros", f.reduce("Sum", zeros, 0))
     f.output(
