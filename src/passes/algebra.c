@@ -126,16 +126,22 @@ static tsm_value small_power(tsm_graph *graph, tsm_value x, double exponent) {
     if (exponent == -1) return reciprocal(graph, x);
     if (exponent == 0.5) return half_power(graph, x);
     if (exponent == -0.5) return reciprocal(graph, half_power(graph, x));
+    if (fabs(exponent) == 1.5) {
+        tsm_value size = tsm_abs(graph, x), root = half_power(graph, x);
+        tsm_value cube = tsm_multiply(graph, size, root);
+        return exponent > 0 ? cube : reciprocal(graph, cube);
+    }
     tsm_value square = tsm_multiply(graph, x, x);
     return exponent == 2 ? square : tsm_multiply(graph, square, exponent == 3 ? x : square);
 }
 
-/* The exponents 3, 4 and -0.5 round twice in the working type, which costs up to 2 ULP. */
+/* The exponents other than 2, -1 and 0.5 round more than once in the working type, which costs up
+ * to 2 ULP. To the power -1.5, what would be a denormal result is 0. */
 static tsm_value expand_power(tsm_graph *graph, tsm_value node) {
     double exponent;
     if (!tsm_is_uniform(node->operands[1], &exponent)) return node;
     bool is_product = exponent == 2 || exponent == 3 || exponent == 4;
-    bool is_root_or_inverse = exponent == -1 || fabs(exponent) == 0.5;
+    bool is_root_or_inverse = exponent == -1 || fabs(exponent) == 0.5 || fabs(exponent) == 1.5;
     if (!is_product && !(is_root_or_inverse && tsm_dtype_is(node->dtype, TSM_FLOAT))) return node;
     tsm_value x = tsm_widen(graph, node->operands[0]);
     return tsm_cast(graph, small_power(graph, x, exponent), node->dtype);

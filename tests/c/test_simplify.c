@@ -43,7 +43,7 @@ static void only_exact_reciprocals_replace_division(void) {
 
 static void small_powers_keep_their_special_cases(void) {
     const comparison two_ulp = {true, .relative = 0x1p-22};
-    const double exponents[] = {2, 0.5, -1, 3, 4, -0.5};
+    const double exponents[] = {2, 0.5, -1, 3, 4, -0.5, 1.5, -1.5};
     for (int i = 0; i < TSM_COUNT_OF(exponents); i++) {
         comparison how = i < 3 ? exact : two_ulp;
         CHECK(simplified(TSM_OP_POWER, TSM_FLOAT32, exponents[i], how) != TSM_OP_POWER);
