@@ -14,6 +14,8 @@ enum { MAX_MEMBERS = TSM_MAX_ACCESSES / 3 - 1 };
 /* A value that more groups ask for is stored. */
 enum { MAX_REQUESTS = 8 };
 
+enum { MANY_ROWS = 1024 };
+
 static tsm_node_state *state_of(const tsm_planner *planner, tsm_value x) {
     return &planner->states[x->id];
 }
@@ -55,6 +57,9 @@ static void study_live_nodes(tsm_planner *planner) {
         tsm_value node = graph->nodes.items[id];
         if (!live[id]) continue;
         if (node->is_constant) weigh_constant(planner, node);
+        if (node->primitive == TSM_OP_SCATTER) {
+            state_of(planner, tsm_unmoved(node->operands[0]))->scattered_at = id;
+        }
         if (!tsm_is(node, TSM_MOVEMENT)) continue;
         tsm_view *view = tsm_arena_allocate(planner->arena, sizeof *view);
         view_of(planner, node->operands[0], view);
@@ -301,12 +306,34 @@ static bool repeats_work(const tsm_request *request) {
     return (tsm_repeated_axes(domain, request->map) & tsm_all_axes(domain->rank - 1)) != 0;
 }
 
+/* Rows that add to the same totals cannot share a vector, so each row's own value would be computed
+ * alone. Stored, those values fill vectors, and take little room. */
+static bool would_be_scalar(const tsm_request *request, tsm_value node) {
+    const tsm_group *group = request->group;
+    int last = group->domain.rank - 1;
+    return group->reduces_into_target && group->target_map->strides[last] &&
+           !request->map->strides[last] && node->count >= MANY_ROWS;
+}
+
+/* A table that is read after a scatter into it must be copied whole for that scatter. */
+static bool would_outlive_table(const tsm_planner *planner, const tsm_request *request,
+                                tsm_value gather) {
+    tsm_value table = tsm_unmoved(gather->operands[0]);
+    int scatter = state_of(planner, table)->scattered_at;
+    return gather->id < scatter && scatter < request->group->step.node->id &&
+           gather->count < table->count;
+}
+
 static bool join_each(tsm_planner *planner, tsm_value node) {
     const tsm_request *first = &state_of(planner, node)->request;
     bool is_gather = node->primitive == TSM_OP_GATHER;
     if (first->next && !tsm_is_worth_recomputing(planner, node)) return false;
     for (const tsm_request *request = first; request; request = request->next) {
         if (repeats_work(request) || request->group->members.count >= MAX_MEMBERS) return false;
+        if (is_gather ? would_outlive_table(planner, request, node)
+                      : would_be_scalar(request, node)) {
+            return false;
+        }
         if (is_gather && !map_gather(planner, request->group, request->map, &(tsm_member){node})) {
             return false;
         }
@@ -367,6 +394,7 @@ static void store_update(tsm_planner *planner, tsm_value node, tsm_buffer *buffe
     tsm_section_view(&where, tsm_rank(node), node->section);
     write_value(planner, node->operands[1], buffer, &where);
     write_value(planner, node->operands[0], buffer, NULL);
+    planner->groups.items[planner->groups.count - 1]->step.update = node;
 }
 
 static void store_kernel(tsm_planner *planner, tsm_value node) {

@@ -69,6 +69,7 @@ static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_op
         tsm_hoist_reductions(&planner);
     }
     tsm_place_buffers(&planner);
+    if (options.fuse) tsm_trim_to_borders(&planner);
     tsm_assign_arena(&planner);
     return planner.plan;
 }

@@ -40,6 +40,8 @@ typedef struct {
     tsm_buffer **results;
     int result_count;
 
+    tsm_value update; /* If not NULL, the step writes the tensor that this one is an update of. */
+
     tsm_plan *bodies[2];
     tsm_buffer *body_arena;
     bool may_fail; /* By a bad index, in a host function, or by being cancelled. The run then stops.

@@ -5,6 +5,7 @@
  *   merge.c      makes one nest of several, with several stores
  *   order.c      runs reductions as early as it can
  *   place.c      removes copies by giving buffers the same place
+ *   borders.c    spares a copy the part that an update is about to overwrite
  *   arena.c      gives the remaining temporary buffers their offsets
  * The arena escapes when it runs out, so no phase checks an allocation. */
 #ifndef TSM_PLAN_PLANNER_H
@@ -53,6 +54,9 @@ typedef struct {
     tsm_value root;
     int cost, uses, exits, kernels_before;
     bool is_exit, may_repeat;
+    bool is_spread; /* It is cheaply made from smaller tensors alone, as an outer product is. */
+
+    int scattered_at; /* The id of the last scatter into it, which would rather work in place. */
 
     bool is_stored;
     bool is_packed;      /* A kernel wants it ahead of time. */
@@ -115,6 +119,7 @@ void tsm_merge_nests(tsm_planner *planner);
 void tsm_hoist_reductions(tsm_planner *planner);
 
 void tsm_place_buffers(tsm_planner *planner);
+void tsm_trim_to_borders(tsm_planner *planner);
 void tsm_assign_arena(tsm_planner *planner);
 
 #endif

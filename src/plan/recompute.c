@@ -9,6 +9,9 @@
 
 enum { MAX_COST = 24, COSTLY = 8, FEWEST_ELEMENTS = 4096 };
 
+/* Up to this cost, a value that would not stay in cache is never worth a trip to memory. */
+enum { TRIFLING_COST = 2, CACHED_BYTES = 1 << 20 };
+
 /* Reshapes and transposes keep a value's family. */
 static tsm_value full_operand(tsm_value node, int index) {
     tsm_value x = tsm_unmoved(node->operands[index]);
@@ -36,6 +39,14 @@ static void join_family(tsm_node_state *states, tsm_value node) {
     states[node->id].cost = cost;
 }
 
+static bool is_spread(tsm_value node) {
+    if (!tsm_is(node, TSM_ELEMENTWISE) || tsm_is(node, TSM_COSTLY)) return false;
+    for (int i = 0; i < node->operand_count; i++) {
+        if (tsm_unmoved(node->operands[i])->count > node->count / 4) return false;
+    }
+    return node->primitive != TSM_OP_WRAP_INDEX && tsm_bytes(node) >= CACHED_BYTES;
+}
+
 /* Such a gather, as an embedding's gradient is, reads less than its stored result would take. */
 static bool repeats_few_rows(tsm_value node) {
     return node->primitive == TSM_OP_GATHER && node->axis == 0 && tsm_extent(node, -1) >= 16 &&
@@ -58,7 +69,9 @@ void tsm_find_families(tsm_planner *planner, const bool *live) {
         if (!live[id] || tsm_is(node, TSM_MOVEMENT)) continue;
         states[id].root = node;
         if (tsm_is(node, TSM_ELEMENTWISE)) join_family(states, node);
-        states[id].may_repeat = states[id].root != node || repeats_few_rows(node);
+        states[id].is_spread = is_spread(node);
+        states[id].may_repeat =
+            states[id].root != node || states[id].is_spread || repeats_few_rows(node);
         for (int i = 0; i < node->operand_count; i++) {
             tsm_node_state *operand = &states[tsm_unmoved(node->operands[i])->id];
             if (operand->root == states[id].root || operand->is_exit) continue;
@@ -70,7 +83,11 @@ void tsm_find_families(tsm_planner *planner, const bool *live) {
 
 bool tsm_is_worth_recomputing(const tsm_planner *planner, tsm_value node) {
     const tsm_node_state *states = planner->states, *state = &states[node->id];
-    if (node->primitive == TSM_OP_GATHER) return true;
+    if (node->primitive == TSM_OP_GATHER || state->is_spread) return true;
+    if (state->root->primitive == TSM_OP_INPUT && state->cost <= TRIFLING_COST &&
+        tsm_bytes(node) >= CACHED_BYTES && tsm_bytes(node) >= tsm_bytes(state->root)) {
+        return true;
+    }
     if (states[state->root->id].exits < 2) return false;
     /* Readers that follow each other closely find it in cache, and soon let it go. */
     int earliest = INT32_MAX, latest = 0;

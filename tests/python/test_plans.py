@@ -158,3 +158,32 @@ def test_half_precision_weights_are_not_kept_widened():
     session = tensmith.Session(parse(graph, weights=weights))
     np.testing.assert_allclose(session.run({"x": x})["y"], x @ weights.astype(float), atol=1e-4)
     assert session.statistics.constant_bytes < 1.25 * weights.nbytes
+
+
+def test_an_update_that_cannot_work_in_place_copies_only_its_border():
+    builder, x = tensmith.Builder(), normal(30, 31, 32)
+    name = builder.input("x", x.dtype, x.shape)
+    lists = map(builder.initializer, (integers(0, 0, 0), integers(28, 30, 29)))
+    patch = builder.node("Neg", builder.node("Slice", name, *lists))
+    window = map(builder.initializer, (integers(1, 0, 2), integers(-1, -1, -1)))
+    builder.output(builder.node("PutSlice", name, patch, *window, domain="ai.tensmith"))
+    y, plan = run(builder.finish(), {"x": x})
+    expected = x.copy()
+    expected[1:-1, :-1, 2:-1] = -x[:28, :30, :29]
+    np.testing.assert_array_equal(y, expected, strict=True)
+    assert kinds(plan) == ["copy"] * 5 + ["fused"]
+    assert sum(kernel["bytes"] for kernel in plan["kernels"]) == 2 * x.nbytes
+
+
+def test_a_row_is_read_before_a_scatter_so_that_the_table_is_not_copied():
+    builder = tensmith.Builder()
+    table, row = builder.input("table", np.float32, [500, 8]), builder.input("row", np.int64, [])
+    doubled = builder.node("Add", table, table)
+    old = builder.node("Gather", doubled, row)
+    zeros = builder.initializer(np.zeros(8, np.float32))
+    cleared = builder.node("Put", doubled, row, zeros, domain="ai.tensmith")
+    builder.output(builder.node("Add", cleared, old))
+    x = normal(500, 8)
+    y, plan = run(builder.finish(), {"table": x, "row": np.array(-3)})
+    np.testing.assert_array_equal(y, np.where(np.arange(500)[:, None] == 497, 0, 2 * x) + 2 * x[-3])
+    assert "copy" not in kinds(plan)

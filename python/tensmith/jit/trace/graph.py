@@ -42,7 +42,16 @@ class Node:
     result     the position of a result of its one input, which has several
     """
 
-    __slots__ = ("attributes", "dtype", "inputs", "operator", "payload", "serial", "shape")
+    __slots__ = (
+        "attributes",
+        "dtype",
+        "inputs",
+        "operator",
+        "payload",
+        "serial",
+        "shape",
+        "varies",
+    )
 
     def __init__(
         self,
@@ -58,6 +67,10 @@ class Node:
         self.operator, self.inputs, self.attributes = operator, inputs, attributes
         self.dtype, self.shape, self.payload = dtype, shape, payload
         self.serial = next_serial()
+        # Whether its elements depend on the run, as opposed to constants and shapes alone.
+        self.varies: bool = operator in ("input", "parameter", "loop") or (
+            operator != "Shape" and any(x.varies for x in inputs)
+        )
 
     @property
     def ndim(self) -> int:

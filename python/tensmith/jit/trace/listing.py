@@ -47,13 +47,15 @@ def _read_whole(node: Node) -> Sequence[Node]:
 
 
 def needed_witnesses(outputs: Sequence[Node], checks: Sequence[Check]) -> list[Node]:
-    """A bad index must fail the run even if what it picks is never used."""
+    """A bad index must fail the run even if what it picks is never used, or is known beforehand."""
     if not checks:
         return []
     checked = {
         (node.inputs[1], node.inputs[0].shape[dict(node.attributes)["axis"]])
         for node in _reach(outputs, _read_whole)
-        if node.operator in ("Gather", "ai.tensmith:Put") and all(node.shape)
+        if node.operator in ("Gather", "ai.tensmith:Put")
+        and all(node.shape)
+        and node.inputs[0].varies
     }
     return [check.witness for check in checks if check.indices not in checked]
 

@@ -139,7 +139,7 @@ class _Loop:
             parameter = body.parameters[position]
             if body.results.setdefault(position, root.node) is parameter:  # It is only read.
                 parameter.operator, parameter.inputs = "Identity", (body.initial[position],)
-                parameter.payload = None
+                parameter.payload, parameter.varies = None, body.initial[position].varies
                 del body.results[position]
         owned = list(enumerate(body.owners))
         for check in checks:
