@@ -263,6 +263,18 @@ def test_a_long_loop_is_one_graph_for_any_count():
     assert len(report.graphs[0].nodes) < 100
 
 
+def test_a_long_loop_may_assign_to_variables_that_a_closure_reads():
+    def f(x):
+        for _ in range(50):
+            mean = x.mean()
+            x = x * 0.5 + sum(mean * k + x for k in (0.1, 0.2)) * 0.1
+        return x, mean
+
+    Compiled(f).check(vector())
+    report = tensmith.explain(f, vector())
+    assert not report.breaks and len(report.graphs[0].nodes) < 100
+
+
 def keeps_a_history(x):
     history = []
     for step in range(100):

@@ -84,7 +84,7 @@ def decorate(target: F, cache: "Cache") -> F:
     if not callable(target) or isinstance(target, type):
         raise ArgumentError(f"jit takes a function, a method or a Layer, not {target!r}")
     function = function_of(target)
-    is_own = function is target or isinstance(target, _core.Jitted)
+    is_own = isinstance(target, FunctionType | _core.Jitted)
     jitted = cache.wrap(function)
     return cast(F, functools.update_wrapper(jitted, target, updated=("__dict__",) * is_own))
 
@@ -97,7 +97,7 @@ def is_layer(target: object) -> bool:
 def function_of(target: Callable[..., Any]) -> FunctionType:
     """A Python function that does what `target` does."""
     if isinstance(target, _core.Jitted):
-        return target._function
+        return cast(FunctionType, target._function)
     if isinstance(target, FunctionType):
         return target
 

@@ -156,7 +156,7 @@ class _Assembler:
     def _companions(self, steps: set[int]) -> set[int]:
         """Steps that never run, but that CPython looks for: a loop's end, which FOR_ITER skips, and
         the opening MAKE_CELLs, by which 3.11 tells that a variable holds a cell."""
-        found = set()
+        found: set[int] = set()
         for pc, step in enumerate(self._routine.steps):
             if step.name == "FOR_ITER" and pc in steps and step.target is not None:
                 found.update(range(step.target - LOOP_END_LENGTH, step.target))

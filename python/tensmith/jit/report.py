@@ -54,7 +54,8 @@ class Graph:
 
 
 def _describe_kernel(kernel: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}: {value}" for key, value in kernel.items() if "seconds" not in key)
+    result = f"{kernel.get('dtype', '')}{kernel.get('shape', '')}"
+    return f"{kernel['kind']} {result}: {', '.join(kernel.get('operations', ()))}".rstrip(": ")
 
 
 @dataclass(repr=False)
@@ -68,8 +69,12 @@ class Report:
     notes: list[Cause] = field(default_factory=list)  # What later calls will do differently.
 
     def _lines(self) -> Iterator[str]:
-        counts = {"graph": self.graphs, "break": self.breaks, "fallback": self.fallbacks}
-        yield ", ".join(f"{len(x)} {name}{'s' * (len(x) != 1)}" for name, x in counts.items())
+        counts = {
+            "graph": len(self.graphs),
+            "break": len(self.breaks),
+            "fallback": len(self.fallbacks),
+        }
+        yield ", ".join(f"{n} {name}{'s' * (n != 1)}" for name, n in counts.items())
         for number, graph in enumerate(self.graphs, 1):
             yield f"\nGraph {number}: {graph}"
         causes = {"Break": self.breaks, "Fallback": self.fallbacks, "Note": self.notes}
@@ -101,7 +106,8 @@ class _Reporter(Observer):
     def translated(self, exit: Exit, function: FunctionType, state: State) -> None:
         if (segment := exit.segment) is None or not segment.operations:
             return
-        guards = [*map(exit.records.describe, exit.records.guards()), *segment.guards]
+        own = map(exit.records.describe, exit.records.guards())
+        guards = [*(guard for guard in own if not guard.endswith("__) is dict")), *segment.guards]
         kernels = segment.kernels(*exit.inputs(function, state))
         graph = Graph(
             *exit.start, segment.operations, segment.inputs, segment.graph(), kernels, guards

@@ -72,6 +72,10 @@ class Routine:
         steps = (self.steps[pc] for pc in loop.body)
         return {index for step in steps for op, index in step.operations if op in _WRITES}
 
+    def cells_written_in(self, loop: Loop) -> set[int]:
+        steps = (self.steps[pc] for pc in loop.body)
+        return {index for step in steps for op, index in step.operations if op is Op.STORE_CELL}
+
     def loops_around(self, pc: int) -> list[Loop]:
         """The innermost comes first."""
         around = (loop for loop in self.loops.values() if pc in loop.body)

@@ -64,6 +64,9 @@ class Translator:
         for index, example in enumerate(state):
             path = names[index] if index < len(names) else f"<operand {index - len(names)}>"
             values.append(Unread(example, guards.add(Kind.ARGUMENT, constant=index, path=path)))
+        if len(values) > len(names) and not context.settings.as_paddle:
+            # It is what the break has given, such as the loop's next item.
+            context.history.expect_to_vary(guards.paths[-1])
         stack = tuple(outside.settle(context, value) for value in values[len(names) :])
         variables = Frame.entry(function, values[: len(names)]).variables
         frame = Frame(context, function, Snapshot(self._pc, variables, stack))

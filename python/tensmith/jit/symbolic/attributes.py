@@ -97,7 +97,12 @@ def find(context: Context, owner: Value, name: str) -> Value:
 
 def _may_have(context: Context, array: Array, name: str) -> bool:
     kind = arrays.type_of(context, array)
-    return hasattr(kind, name) or bool(kind.__dictoffset__) or hasattr(kind, "__getattr__")
+    if hasattr(kind, name) or hasattr(kind, "__getattr__"):
+        return True
+    if array.slot is None or not kind.__dictoffset__:
+        return False
+    slot = context.records.call(hasattr, array.slot, context.records.constant(name))
+    return bool(folding.reveal(context, outside.read(context, hasattr(array.example, name), slot)))
 
 
 def _absent(raised: Raised) -> Value:
@@ -210,10 +215,8 @@ def _of_class(context: Context, owner: Value, name: str) -> Value:
     if name == "__class__":
         return Constant(type(kind))
     on_metaclass = outside.read_class_attribute(context, type(kind), name)
-    if (
-        not hasattr(on_metaclass.kind, "__set__")
-        and type(kind).__getattribute__ is type.__getattribute__
-    ):  # type: ignore[comparison-overlap]
+    rule: object = type(kind).__getattribute__
+    if rule is type.__getattribute__ and not hasattr(on_metaclass.kind, "__set__"):
         member = outside.read_class_attribute(context, kind, name)
         if issubclass(kind, enum.Enum) and name in kind.__members__:
             return Constant(kind[name])
@@ -236,9 +239,9 @@ def _of_constant(context: Context, owner: Constant, name: str) -> Value:
             raise Break(f"the attribute {name} of an enum is read")
         return _bind(context, member, owner, owner.kind, name)
     if is_data(example) or owner.kind is frozenset:
-        member = getattr(owner.kind, name, None)
-        if type(member).__flags__ & _BINDS_AS_FUNCTION:
-            return Method(Constant(member), owner, name)
+        method = getattr(owner.kind, name, None)
+        if type(method).__flags__ & _BINDS_AS_FUNCTION:
+            return Method(Constant(method), owner, name)
         if not hasattr(example, name):
             return MISSING
         return folding.fold(context, getattr, [owner, Constant(name)])

@@ -12,7 +12,7 @@ from typing import Any
 
 from tensmith.jit.instructions import Intrinsic
 from tensmith.jit.symbolic import attributes, calls, folding, iteration, operators, outside
-from tensmith.jit.symbolic.context import Break, Context, handlers, handles
+from tensmith.jit.symbolic.context import Break, Context, H, handlers, handles
 from tensmith.jit.symbolic.values import (
     MISSING,
     NONE,
@@ -20,6 +20,7 @@ from tensmith.jit.symbolic.values import (
     Dict,
     DictView,
     List,
+    Object,
     Set,
     Tuple,
     Value,
@@ -79,10 +80,10 @@ def contains(context: Context, items: Iterable[Value], wanted: Value) -> bool:
     return _find(context, items, wanted) is not None
 
 
-def _for(kind: type | tuple[type, ...], *functions: object) -> Callable[[Any], Any]:
+def _for(kind: type | tuple[type, ...], *functions: object) -> Callable[[H], H]:
     """As handles(), for a method: it does not apply to a subclass's instance, which is opaque."""
 
-    def register(method: Callable[..., Value | None]) -> Callable[..., Value | None]:
+    def register(method: H) -> H:
         def checked(context: Context, owner: Value, /, *arguments: Value, **named: Value) -> Any:
             if not isinstance(owner, kind):
                 return None
@@ -250,7 +251,8 @@ def get_entry(context: Context, mapping: Dict, index: Value) -> Value:
 def _entries(context: Context, source: Value, may_be_pairs: bool) -> dict[Any, Value]:
     if isinstance(source, Dict):
         return pairs_of(context, source)
-    if (keys := attributes.find(context, source, "keys")) is not MISSING:
+    keys = attributes.find(context, source, "keys") if isinstance(source, Object) else MISSING
+    if keys is not MISSING:
         names = iteration.collect(context, calls.call(context, keys, []))
         return {key_of(context, x): operators.get_item(context, source, x) for x in names}
     pairs = [iteration.collect(context, pair) for pair in iteration.collect(context, source)]
@@ -259,14 +261,15 @@ def _entries(context: Context, source: Value, may_be_pairs: bool) -> dict[Any, V
     return {key_of(context, key): value for key, value in pairs}
 
 
-def _of_dicts(name: str) -> Callable[[Any], Any]:
+def _of_dicts(name: str) -> Callable[[H], H]:
     return _for(Dict, getattr(dict, name), getattr(OrderedDict, name))
 
 
 @_of_dicts("update")
 def update(context: Context, target: Dict, source: Value | None = None, /, **named: Value) -> Value:
     entries = _entries(context, source, may_be_pairs=True) if source else {}
-    context.write(target, changes={**target.changes, **entries, **named})
+    entries.update(named)
+    context.write(target, changes={**target.changes, **entries})
     return NONE
 
 
@@ -321,7 +324,7 @@ def _get(context: Context, mapping: Dict, key: Value, default: Value = NONE, /) 
 def _set_default(context: Context, mapping: Dict, key: Value, default: Value = NONE, /) -> Value:
     if look_up(context, mapping, key_of(context, key)) is MISSING:
         store(context, mapping, key_of(context, key), default)
-    return _get(context, mapping, key)  # type: ignore[no-any-return]
+    return _get(context, mapping, key)
 
 
 @_of_dicts("pop")
@@ -354,8 +357,12 @@ def copy_entries(context: Context, mapping: Dict, /) -> Value:
     return context.new_dict(pairs_of(context, mapping), mapping.kind)
 
 
+def _view(method: str, context: Context, mapping: Dict, /) -> Value:
+    return DictView(mapping, method)
+
+
 for _name in ("keys", "values", "items"):
-    _of_dicts(_name)(lambda _, mapping, /, *, _method=_name: DictView(mapping, _method))
+    _of_dicts(_name)(functools.partial(_view, _name))
 
 
 # ---- Sets ----------------------------------------------------------------------------------------

@@ -1,6 +1,6 @@
 """The state of one translation: its records, its trace, and the log that undoes changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from tensmith.jit import policy
@@ -54,6 +54,9 @@ class History:
         self._first: dict[object, object] = {}
         self._varying: set[object] = set()
 
+    def expect_to_vary(self, place: object) -> None:
+        self._varying.add(place)
+
     def varies(self, place: object, value: object) -> bool:
         first = self._first.setdefault(place, value)
         if first is not value and type(first) is type(value) and repr(first) != repr(value):
@@ -74,6 +77,7 @@ class Context:
         self.last_operation = 0  # The clock when the trace last computed something.
         # While a loop's body is recorded once for all turns, older values must not change.
         self.frozen_before: int | None = None
+        self.thawed: Collection[Value] = ()  # All but these, the cells that the loop carries.
         self._log: list[tuple[Callable[..., object], tuple[object, ...]]] = []
 
         # All of these are rolled back.
@@ -124,7 +128,8 @@ class Context:
     def write(self, owner: Value, **changes: object) -> None:
         """Change a value, as the user's program does."""
         is_outside = owner.slot is not None
-        if self.frozen_before is not None and (is_outside or owner.born <= self.frozen_before):
+        is_old = self.frozen_before is not None and (is_outside or owner.born <= self.frozen_before)
+        if is_old and owner not in self.thawed:
             raise Break(f"the loop changes a {owner.kind.__name__} that outlives one turn")
         if is_outside:
             self.enter(self.modified, owner)

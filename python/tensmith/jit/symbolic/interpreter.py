@@ -74,7 +74,7 @@ def run(context: Context, frame: Frame, within: Loop | None = None) -> Value | N
 def _run_callee(context: Context, frame: Frame) -> Value:
     if context.depth >= policy.DEEPEST_CALL:
         raise Break("calls are nested too deeply to inline", translates_callee=context.is_patient)
-    if context.clock - context.last_operation > 2 * context.limits.idle_steps:
+    if context.clock - context.last_operation > context.limits.idle_steps:
         raise Break("there is much Python and no array work", translates_callee=False)
     context.depth += 1
     try:
@@ -365,7 +365,7 @@ def _raise(context: Context, frame: Frame, count: int) -> None:
     operands = [
         calls.call(context, x, []) if _is_exception_class(x) else x for x in frame.pop(count)
     ]
-    thrown, cause = (*(operands or [context.handling]), NONE)[:2]
+    thrown, cause = (*(operands or [context.handling or NONE]), NONE)[:2]
     if not isinstance(thrown, Thrown) or not (isinstance(cause, Thrown) or cause is NONE):
         raise Break("an exception is raised")
     raise Raised(thrown)

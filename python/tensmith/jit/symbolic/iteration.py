@@ -209,7 +209,7 @@ class _Zipping(Iterator):
         self.sources, self.is_strict = sources, is_strict
 
     def advance(self, context: Context) -> Value | None:
-        items = []
+        items: list[Value] = []
         for source in self.sources:
             if (item := advance(context, source)) is None:
                 rest = self.sources[1:]

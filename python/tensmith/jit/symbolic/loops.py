@@ -9,7 +9,7 @@
 
 from tensmith.jit import policy
 from tensmith.jit.routine import Loop
-from tensmith.jit.symbolic import arrays, attributes, folding, interpreter, iteration
+from tensmith.jit.symbolic import arrays, attributes, folding, interpreter, iteration, outside
 from tensmith.jit.symbolic.context import Break, Context, Raised
 from tensmith.jit.symbolic.frames import Frame, Turns
 from tensmith.jit.symbolic.values import MISSING, Array, Constant, Value
@@ -71,9 +71,8 @@ def record_whole(context: Context, frame: Frame) -> bool:
     if is_short and (is_fixed or context.is_patient):
         return False
     before, moment = frame.snapshot(), context.now()
-    trace, frozen_before = context.trace, context.frozen_before
+    trace, outer = context.trace, (context.frozen_before, context.thawed)
     operations, elements = trace.operations, trace.elements
-    context.frozen_before = context.clock
     try:
         is_scalar = _record(context, frame, loop, counter)
     except LongLoop as inner:
@@ -84,7 +83,7 @@ def record_whole(context: Context, frame: Frame) -> bool:
         if not is_scalar:
             return True
     finally:
-        context.frozen_before = frozen_before
+        context.frozen_before, context.thawed = outer
     is_many = count is None or count > 16 * context.limits.short_loop
     if is_scalar and is_many:
         raise LongLoop(context, frame, loop, context.clock, is_cheap=True)
@@ -109,34 +108,56 @@ def _turn_count(context: Context, counter: iteration.Counting) -> int | None:
 
 def _record(context: Context, frame: Frame, loop: Loop, counter: iteration.Counting) -> bool:
     """Gives True, having left the loop unfinished, if all its work is on scalars."""
-    routine, trace = frame.routine, context.trace
-    written = sorted(routine.written_in(loop))
-    carried = [index for index in written if routine.is_live(index, loop.header)]
-    carried = [index for index in carried if not _is_only_set_aside(frame, loop, index)]
-    first = [_state(context, frame.variable(context, index)) for index in carried]
+    trace, carried = context.trace, _Carried(context, frame, loop)
+    first = carried.read()
     start, stop = (arrays.to_nest(context, end) for end in (counter.start, counter.stop))
     recording = trace.begin_loop(start, stop, counter.step, first)
-    for index, initial, state in zip(carried, first, recording.states, strict=True):
-        frame.variables[index] = MISSING if initial is None else Array(state)
+    states = zip(first, recording.states, strict=True)
+    carried.write([MISSING if initial is None else Array(state) for initial, state in states])
     frame.stack.append(Array(recording.index))
 
     operations, elements = trace.operations, trace.elements
+    context.frozen_before, context.thawed = context.clock, list(carried.cells.values())
     if interpreter.run(context, frame, within=loop) is not None:
         raise Break("the loop may return")
     is_scalar = not policy.gain(trace.operations - operations, trace.elements - elements)
     if is_scalar and not context.needs_one_graph:
         return True
 
-    last = [_state(context, frame.variable(context, index)) for index in carried]
+    last = carried.read()
     if any(state is None for state in last):
         raise Break("a variable is unbound at the end of a turn")
-    finals = trace.end_loop(recording, last)
-    for index in written:
-        if not routine.is_live(index, loop.header):
-            frame.variables[index] = MISSING
-    for index, final in zip(carried, finals, strict=True):
-        frame.variables[index] = arrays.from_nest(context, final)
+    carried.write([arrays.from_nest(context, final) for final in trace.end_loop(recording, last)])
+    for index in carried.dead:
+        frame.variables[index] = MISSING
     return False
+
+
+class _Carried:
+    """The variables that a loop's body assigns to, and that may be read after the turn."""
+
+    def __init__(self, context: Context, frame: Frame, loop: Loop) -> None:
+        self._context, self._frame = context, frame
+        routine = frame.routine
+        written = sorted(routine.written_in(loop))
+        self.dead = [index for index in written if not routine.is_live(index, loop.header)]
+        live = (index for index in written if index not in self.dead)
+        self._plain = [index for index in live if not _is_only_set_aside(frame, loop, index)]
+        # A variable that a comprehension or a lambda reads is in a cell.
+        cells = (index for index in sorted(routine.cells_written_in(loop)) if index not in written)
+        self.cells = {frame.name_of(index): frame.cell(context, index) for index in cells}
+
+    def read(self) -> list[object]:
+        context = self._context
+        values = [self._frame.variable(context, index) for index in self._plain]
+        values += [outside.read_contents(context, cell, name) for name, cell in self.cells.items()]
+        return [_state(context, outside.settle(context, value)) for value in values]
+
+    def write(self, values: list[Value]) -> None:
+        for index, value in zip(self._plain, values, strict=False):
+            self._frame.variables[index] = value
+        for cell, value in zip(self.cells.values(), values[len(self._plain) :], strict=True):
+            self._context.write(cell, contents=value)
 
 
 def _is_only_set_aside(frame: Frame, loop: Loop, index: int) -> bool:

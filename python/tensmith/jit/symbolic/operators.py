@@ -100,7 +100,13 @@ def is_same(context: Context, a: Value, b: Value) -> bool:
         return False
     elif isinstance(a, Constant) and (a.kind is bool or not is_data(a.example)):
         return folding.reveal(context, a) is folding.reveal(context, b)
-    elif not isinstance(a, Constant | Tuple | Span):
+    elif isinstance(a, Constant):
+        if a.example is b.example:  # Both are literals, or one is compared with a literal.
+            context.records.add(Kind.IS, *(folding.slot_of(context, x) for x in (a, b)))
+            return True
+        if holds(context, operator.ne, a, b) and holds(context, operator.eq, a, a):
+            return False
+    elif not isinstance(a, Tuple | Span):
         return False
     raise Break("whether two equal constants are one object is up to CPython")
 
@@ -160,7 +166,7 @@ def _of_containers(context: Context, function: Operator, a: Value, b: Value) -> 
     if isinstance(a, Dict) and isinstance(b, Dict) and name == "or" and b.kind is dict:
         target = a if function is operator.ior else containers.copy_entries(context, a)
         containers.update(context, target, b)
-        return target  # type: ignore[no-any-return]
+        return target
     if isinstance(a, Set) and isinstance(b, Set):
         rule = containers.derive_set if plain is function else containers.change_set
         if name in ("and", "or", "xor", "sub"):
@@ -217,7 +223,7 @@ def _overloaded(context: Context, function: Operator, a: Value, b: Value) -> Val
     return context.throw(TypeError())
 
 
-@handles(object.__lt__, object.__le__, object.__gt__, object.__ge__)
+@handles(*(vars(object)[f"__{name}__"] for name in ("lt", "le", "gt", "ge")))
 def _default_comparison(context: Context, a: Value, b: Value, /) -> Value:
     return Constant(NotImplemented)
 
@@ -250,6 +256,15 @@ for _function in (*_NAMES, *_PLAIN_FORMS):
     handlers[_function] = functools.partial(_binary_handler, _function)
 for _function in (operator.neg, operator.pos, operator.invert, operator.abs, abs):
     handlers[_function] = functools.partial(_unary, _function)
+
+
+handlers[operator.inv] = handlers[operator.invert]
+
+
+@handles(operator.concat)
+def _concatenate(context: Context, a: Value, b: Value, /) -> Value | None:
+    is_sequence = a.kind is b.kind and a.kind in (list, tuple, str)
+    return binary(context, operator.add, a, b) if is_sequence else None
 
 
 def as_index(context: Context, value: Value) -> Value:

@@ -203,10 +203,12 @@ def read_key(context: Context, mapping: Dict, key: Hashable) -> Value:
         return MISSING
     guards = context.records
     owner = guards.paths[mapping.slot]
-    if not isinstance(key, str) or not owner.endswith("__"):
-        path = f"{owner}[{records.name_of(key)}]"
+    if owner.endswith(".__dict__"):
+        path = f"{owner.removesuffix('__dict__')}{key}"
+    elif owner.endswith((".__globals__", ".__builtins__")):
+        path = f"{'builtins.' * owner.endswith('__builtins__')}{key}"
     else:
-        path = f"{owner.removesuffix('__dict__')}{key}" if owner.endswith(".__dict__") else key
+        path = f"{owner}[{records.name_of(key)}]"
     slot = guards.add(Kind.LOOKUP, mapping.slot, guards.constant(key), path=path)
     return read(context, dict.get(mapping.example, key, records.MISSING), slot)
 

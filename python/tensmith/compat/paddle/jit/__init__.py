@@ -27,9 +27,7 @@ def to_static(
     """
     if input_spec is not None:
         warnings.warn("input_spec has no effect: shapes are taken from each call", stacklevel=2)
-    if function is None:
-        return functools.partial(to_static, **options)
-    return sot.symbolic_translate(function)
+    return sot.symbolic_translate if function is None else sot.symbolic_translate(function)
 
 
 def not_to_static(func: F | None = None) -> Any:
