@@ -1,6 +1,7 @@
 """Adds Gradient nodes to models, and judges them by central differences in float64."""
 
 import copy
+import functools
 
 import numpy as np
 import onnx
@@ -56,17 +57,28 @@ def is_real(array):
     return isinstance(array, np.ndarray) and array.dtype == np.float64
 
 
+def assert_slope(objective, slope, label, coarseness):
+    """`objective` gives the terms of a sum, a distance along a line. A step that is too long near a
+    pole is too short where much cancels, so others are tried; a wrong slope fits none."""
+    for step in coarseness * STEP * np.array([1, 0.1, 100]):
+        above, below = objective(step), objective(-step)
+        slopes = (above - below) / (2 * step)
+        size = np.linalg.norm(slopes) + 1e-3 * np.linalg.norm(above)
+        if abs(slope - slopes.sum()) <= coarseness * TOLERANCE * size + 1e-9:
+            return
+    raise AssertionError(f"{label} is {slope}, but differences give {slopes.sum()}")
+
+
 def check_gradients(model, feeds, *, xs=None, ys=None, order=2, recompute=0, coarseness=1):
     """Compares the slope along a random direction of each x, and then that of the gradients."""
-    step, tolerance = coarseness * STEP, coarseness * TOLERANCE
     generator = np.random.default_rng(order)
     session = tensmith.Session(model, compile="never")
     xs = xs or [name for name, array in feeds.items() if is_real(array)]
     results = {y: array for y, array in session.run(feeds, ys).items() if is_real(array)}
     seeds = {y: generator.uniform(-1, 1, array.shape) for y, array in results.items()}
 
-    def objective(x, change):
-        moved = session.run(feeds | {x: np.asarray(feeds[x] + change)}, list(seeds))
+    def objective(x, direction, distance):
+        moved = session.run(feeds | {x: np.asarray(feeds[x] + distance * direction)}, list(seeds))
         return np.concatenate([(moved[y] * seed).ravel() for y, seed in seeds.items()])
 
     extended, names = with_gradients(model, seeds, xs, recompute=recompute)
@@ -74,20 +86,9 @@ def check_gradients(model, feeds, *, xs=None, ys=None, order=2, recompute=0, coa
     for x, gradient in zip(xs, found.values(), strict=True):
         assert (gradient.dtype, gradient.shape) == (feeds[x].dtype, feeds[x].shape)
         direction = generator.uniform(-1, 1, gradient.shape)
-        above, below = objective(x, step * direction), objective(x, -step * direction)
-        slopes = (above - below) / (2 * step)
-        actual = np.sum(gradient * direction)
-        margin = tolerance * (np.linalg.norm(slopes) + 1e-3 * np.linalg.norm(above)) + 1e-9
-        assert abs(actual - slopes.sum()) <= margin, (
-            f"with {order} orders to go, the slope along {x} is {slopes.sum()}, not {actual}"
-        )
+        along = functools.partial(objective, x, direction)
+        label = f"the slope of {', '.join(seeds)} along {x}"
+        assert_slope(along, np.sum(gradient * direction), label, coarseness)
     if order > 1:
-        check_gradients(
-            extended,
-            feeds,
-            xs=xs,
-            ys=names,
-            order=order - 1,
-            recompute=recompute,
-            coarseness=coarseness,
-        )
+        options = {"order": order - 1, "recompute": recompute, "coarseness": coarseness}
+        check_gradients(extended, feeds, xs=xs, ys=names, **options)

@@ -12,12 +12,15 @@ from onnx import helper, numpy_helper
 
 import tensmith
 from compilers import COMPILERS
+from gradient_checks import check_gradients, gradients, is_real
 from random_graphs import generate
+from random_graphs.retyping import retyped
 
 FIRST, _, END = os.environ.get("TENSMITH_SEEDS", "0:600").partition(":")
 SEEDS = range(int(FIRST), int(END or int(FIRST) + 1))
 LARGE_EVERY = 8
 BATCH = 50
+GRADIENT_BATCH = 25
 COMPILED_BATCH = 10  # Of the seeds of a batch. Compiling takes far longer than all the rest.
 
 
@@ -179,3 +182,55 @@ def test_both_tiers_give_the_same_bits(first, monkeypatch):
     run_in_place(session, copies(inputs), outputs)
     session.compile()
     assert_same_bits(run_in_place(session, copies(inputs), outputs), interpreted, "in place")
+
+
+# ---- Gradients ----
+
+
+def find_smooth_outputs(model, feeds):
+    """The float64 outputs, or nothing if the move off the grid broke the model or met a pole."""
+    try:
+        results = tensmith.Session(model).run(feeds)
+    except tensmith.Error:  # Other values may give other shapes, which need not fit.
+        return {}
+    reals = {name: array for name, array in results.items() if is_real(array)}
+    return reals if all(np.all(np.abs(array) < 1e4) for array in reals.values()) else {}
+
+
+def check_gradients_of(case, seed):
+    """float64 is held to differences, and float32, which has other kernels, to float64.
+
+    Returns whether the graph had anything to judge.
+    """
+    model, feeds = retyped(case, np.float64, seed)
+    xs, ys = [x for x in feeds if is_real(feeds[x])], find_smooth_outputs(model, feeds)
+    if not xs or not ys:
+        return False
+    rng = np.random.default_rng(seed)
+    seeds = {y: np.asarray(rng.uniform(-1, 1, array.shape), np.float32) for y, array in ys.items()}
+    expected = gradients(model, feeds, {y: np.float64(x) for y, x in seeds.items()}, xs)
+    roots = {"Sqrt", "Pow"} & {word.partition("(")[0] for word in case.listing.split()}
+    if roots and not all(np.isfinite(array).all() for array in expected):
+        return False
+    check_gradients(model, feeds, order=1 if roots else 2, recompute=seed % 2)
+
+    narrow = *retyped(case, np.float32, seed), seeds, xs
+    found = gradients(*narrow, threads=1)
+    largest = max(np.abs(array).max(initial=1) for array in expected)
+    for array, reference in zip(found, expected, strict=True):
+        np.testing.assert_allclose(array, reference, rtol=0, atol=1e-4 * largest)
+    again = gradients(*narrow, threads=3)
+    assert_same_bits(dict(enumerate(again)), dict(enumerate(found)), "3 threads")
+    return True
+
+
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
+def test_random_graphs_have_the_expected_gradients(first):
+    seeds, judged = range(first, min(first + GRADIENT_BATCH, SEEDS.stop)), 0
+    for seed in seeds:
+        case = generate(seed, large=seed % (2 * BATCH) == 0)
+        try:
+            judged += check_gradients_of(case, seed)
+        except (AssertionError, tensmith.Error) as error:
+            pytest.fail(f"seed {seed}: {error}\n{case.listing}", pytrace=False)
+    assert judged >= len(seeds) // 3
