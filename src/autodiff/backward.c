@@ -12,12 +12,15 @@
 typedef struct {
     tsm_gradient_sum sum;
     tsm_value *results; /* Of a tuple: the gradient of each, or NULL. */
+    int awaited;        /* How many of its uses on the way to a y have yet to be visited. */
+    bool is_needed;     /* It is on that way, and has yet to be visited itself. */
     bool is_whole;      /* Some consumer reads all of the node, and does not just pick from it. */
 } adjoint;
 
 typedef struct {
     tsm_graph *graph;
     tsm_activity activity;
+    tsm_values due;    /* Views whose gradients are complete. */
     adjoint *adjoints; /* Indexed like the activity's flags. */
 } sweep;
 
@@ -120,7 +123,7 @@ static void apply_rule(const sweep *run, tsm_value node, const tsm_value *dys) {
     if (!derivative.rule && !derivative.joint_rule) refuse(graph, node);
 }
 
-static void visit(const sweep *run, tsm_value node) {
+static void pass_back(const sweep *run, tsm_value node) {
     tsm_graph *graph = run->graph;
     adjoint *own = adjoint_of(run, node);
     graph->origin = node->origin;
@@ -137,6 +140,40 @@ static void visit(const sweep *run, tsm_value node) {
     if (tuple->results) tuple->results[node->index] = dy;
 }
 
+static void count_uses(const sweep *run, tsm_value node) {
+    for (int i = 0; adjoint_of(run, node)->is_needed && i < node->operand_count; i++) {
+        if (!tsm_is_active_operand(&run->activity, node, i)) continue;
+        adjoint *operand = adjoint_of(run, node->operands[i]);
+        operand->is_needed = true;
+        operand->awaited++;
+    }
+}
+
+/* Nodes run in the order that they are built in. The broadcast of a bias may be much older than its
+ * consumer, so a view goes as soon as it can: its large gradient is then summed, and not kept. */
+static void visit(sweep *run, tsm_value node) {
+    if (!adjoint_of(run, node)->is_needed) return;
+    adjoint_of(run, node)->is_needed = false;
+    pass_back(run, node);
+    for (int i = 0; i < node->operand_count; i++) {
+        tsm_value x = node->operands[i];
+        if (!tsm_is_active_operand(&run->activity, node, i) || --adjoint_of(run, x)->awaited)
+            continue;
+        if (tsm_is(x, TSM_MOVEMENT)) tsm_append_value(run->graph, &run->due, x);
+    }
+}
+
+static void sweep_back(sweep *run, const tsm_graph *source) {
+    const tsm_origin *origin = run->graph->origin;
+    int first = run->activity.first, last = run->activity.end - 1;
+    for (int id = last; id >= first; id--) count_uses(run, source->nodes.items[id]);
+    for (int id = last; id >= first && !tsm_failed(run->graph); id--) {
+        visit(run, source->nodes.items[id]);
+        while (run->due.count) visit(run, run->due.items[--run->due.count]);
+    }
+    run->graph->origin = origin;
+}
+
 const tsm_value *tsm_pull_back(tsm_graph *graph, tsm_objective objective) {
     sweep run = {graph, tsm_find_activity(graph, objective.xs, objective.ys)};
     run.adjoints = TSM_GRAPH_NEW(graph, adjoint, run.activity.end - run.activity.first);
@@ -144,14 +181,10 @@ const tsm_value *tsm_pull_back(tsm_graph *graph, tsm_objective objective) {
     for (int i = 0; i < objective.ys.count && !tsm_failed(graph); i++) {
         tsm_value y = objective.ys.items[i];
         if (!tsm_is_active(&run.activity, y)) continue;
-        adjoint_of(&run, y)->is_whole = true;
+        adjoint_of(&run, y)->is_needed = adjoint_of(&run, y)->is_whole = true;
         tsm_accumulate(graph, &adjoint_of(&run, y)->sum, objective.seeds[i]);
     }
-    const tsm_origin *origin = graph->origin;
-    for (int id = run.activity.end - 1; id >= run.activity.first && !tsm_failed(graph); id--) {
-        visit(&run, objective.xs.items[0]->graph->nodes.items[id]);
-    }
-    graph->origin = origin;
+    if (objective.xs.count && !tsm_failed(graph)) sweep_back(&run, objective.xs.items[0]->graph);
     if (tsm_failed(graph)) return NULL;
     for (int i = 0; i < objective.xs.count; i++) {
         tsm_value x = objective.xs.items[i];

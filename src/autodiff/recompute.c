@@ -12,6 +12,9 @@
 #include "autodiff/sum.h"
 #include "graph/shorthand.h"
 
+/* Of a longer chain of movement, the middle is kept like any other value. */
+enum { MAX_MOVES = 16 };
+
 typedef struct {
     int last_use;   /* The place of its last consumer on the way; 0 if it has none. */
     bool is_needed; /* It is active, and a y depends on it. */
@@ -46,14 +49,17 @@ static bool is_view(tsm_value node) {
 
 /* ---- Choosing the cuts ---- */
 
+/* A segment makes the movement that it needs for itself, so what is kept is what was moved. */
 static void trace_back(const plan *self) {
     for (int place = self->count - 1; place >= 0; place--) {
         tsm_value node = node_at(self, place);
+        int use =
+            (int)tsm_max(place, tsm_is(node, TSM_MOVEMENT) ? self->entries[place].last_use : 0);
         for (int i = 0; self->entries[place].is_needed && i < node->operand_count; i++) {
             if (!tsm_is_active(&self->activity, node->operands[i])) continue;
             entry *operand = entry_of(self, node->operands[i]);
             operand->is_needed = true;
-            operand->last_use = (int)tsm_max(operand->last_use, place);
+            operand->last_use = (int)tsm_max(operand->last_use, use);
         }
     }
 }
@@ -77,7 +83,7 @@ static void weigh_cuts(const plan *self, double all_work) {
         own->is_free = is_source(self, node) ||
                        (is_view(node) && tsm_is_active(&self->activity, node->operands[0]) &&
                         entry_of(self, node->operands[0])->is_free);
-        if (own->is_free || !own->last_use) continue;
+        if (own->is_free || !own->last_use || tsm_is(node, TSM_MOVEMENT)) continue;
         double bytes = tsm_is_float(node) ? (double)tsm_bytes(node) : all_work;
         own[1].crossing += bytes;
         self->entries[own->last_use + 1].crossing -= bytes;
@@ -145,10 +151,16 @@ static tsm_value as_x(const plan *self, segment *part, tsm_value original, tsm_v
 }
 
 /* The entry of an active operand, whose copy is made now if it comes from outside the segment. */
-static const entry *fetch(const plan *self, segment *part, tsm_value node) {
+static const entry *fetch(const plan *self, segment *part, tsm_value node, int moves) {
     entry *own = entry_of(self, node);
     if (own->copy && own->segment == part->start) return own;
     own->segment = part->start;
+    if (tsm_is(node, TSM_MOVEMENT) && moves < MAX_MOVES) {
+        const entry *moved = fetch(self, part, node->operands[0], moves + 1);
+        own->is_distinct = moved->is_distinct;
+        own->copy = tsm_emit_like(self->graph, node, &moved->copy);
+        return own;
+    }
     own->is_distinct = part->is_due && !own->is_free;
     own->copy = as_x(self, part, node, own->is_distinct ? barrier(self->graph, part, node) : node);
     return own;
@@ -163,7 +175,7 @@ static void recompute_node(const plan *self, segment *part, tsm_value node) {
     for (int i = 0; i < node->operand_count; i++) {
         operands[i] = node->operands[i];
         if (!tsm_is_active(&self->activity, operands[i])) continue;
-        const entry *operand = fetch(self, part, operands[i]);
+        const entry *operand = fetch(self, part, operands[i], 0);
         operands[i] = operand->copy;
         own->is_distinct |= operand->is_distinct;
     }

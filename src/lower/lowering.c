@@ -431,6 +431,20 @@ tsm_values tsm_values_in_use(tsm_graph *graph, const tsm_onnx_node *node) {
     return list_live(graph, node->lowering);
 }
 
+/* A gradient may read any earlier value. Those that took a kernel to compute are worth keeping. */
 tsm_values tsm_lowering_live_values(tsm_lowering *lowering) {
-    return list_live(lowering->graph, lowering);
+    tsm_graph *graph = lowering->graph;
+    tsm_values live = list_live(graph, lowering);
+    bool *is_watched =
+        tsm_keeps_marks(graph) ? TSM_GRAPH_NEW(graph, bool, graph->nodes.count) : NULL;
+    for (int id = 0; is_watched && id < graph->nodes.count; id++) {
+        tsm_value node = graph->nodes.items[id];
+        is_watched[id] = tsm_is_watch(node);
+        for (int i = 0; i < node->operand_count; i++)
+            is_watched[id] |= is_watched[node->operands[i]->id];
+        bool is_costly = tsm_is(node, TSM_HEAVY) || node->primitive == TSM_OP_PROJECT;
+        if (is_watched[id] && is_costly && !tsm_is(node, TSM_TUPLE))
+            add_live_parts(graph, node, &live);
+    }
+    return live;
 }

@@ -245,7 +245,7 @@ def deep_network(layers, rows, width):
 
 def count_kernels(model, feeds, primitive):
     profile = tensmith.Session(model).profile(feeds)
-    return sum(primitive in kernel["kind"].split("+") for kernel in profile["kernels"])
+    return sum(kernel["kind"] == primitive for kernel in profile["kernels"])
 
 
 @pytest.mark.parametrize("trained", [1, 3, 6])
@@ -274,6 +274,47 @@ def test_recomputing_shrinks_the_arena_and_changes_no_result():
     assert recomputed < kept / 3
     expected, found = (session.run(feeds).values() for session in sessions)
     assert_all_close(found, expected, rtol=0)
+
+
+def attention_stack(layers):
+    body = " ".join(
+        f"""p{i} = MatMul(h{i}, w)  q{i} = Add(p{i}, b{i})  k{i} = Transpose<perm = [0, 2, 1]>(h{i})
+            s{i} = MatMul(q{i}, k{i})  a{i} = Softmax(s{i})  h{i + 1} = MatMul(a{i}, h{i})"""
+        for i in range(layers)
+    )
+    model = parse("(float[64, 6, 16] h0) => (float y)", f"{body} y = ReduceSum(h{layers})")
+    biases = {f"b{i}": normal(16, dtype=np.float32) for i in range(layers)}
+    model = stored(model, w=normal(16, 16, dtype=np.float32), **biases)
+    return model, {"h0": normal(64, 6, 16, dtype=np.float32) / 4}, list(biases)
+
+
+def test_attention_is_fused_and_computed_once_for_the_loss_and_its_gradient():
+    model, feeds, biases = attention_stack(3)
+    model, _ = with_gradients(model, {"y": None}, biases)
+    kernels = tensmith.Session(model).profile(feeds)["kernels"]
+    assert [kernel["kind"] for kernel in kernels].count("attention") == 3
+    projections = [kernel["node"] for kernel in kernels if kernel["kind"] == "matmul"]
+    assert projections.count("p0") == 1
+
+
+@pytest.mark.parametrize(("recompute", "most_tensors"), [(0, 2 * 32 + 12), (1, 32)])
+def test_a_bias_s_gradient_is_summed_at_once_and_not_kept(recompute, most_tensors):
+    """Each layer needs its input and its queries."""
+    model, feeds, biases = attention_stack(32)
+    model, _ = with_gradients(model, {"y": None}, biases, recompute=recompute)
+    arena = tensmith.Session(model).profile(feeds)["arena_bytes"]
+    assert arena <= most_tensors * feeds["h0"].nbytes
+
+
+def test_a_stage_hands_its_products_to_the_gradient():
+    model = parse(
+        "(float[8, 12] x, float[12, 12] w) => (float[N] y)",
+        """p = MatMul(x, w)  s = Sin(p)  q = MatMul(s, w)  c = Less(q, x)  at = NonZero(c)
+           places = Transpose(at)  y = GatherND(q, places)""",
+    )
+    feeds = {"x": normal(8, 12, dtype=np.float32), "w": normal(12, 12, dtype=np.float32)}
+    model, _ = with_gradients(model, {"y": None}, ["x"])
+    assert count_kernels(model, feeds, "matmul") == 4
 
 
 def test_recomputed_gradients_have_gradients():
