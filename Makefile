@@ -126,14 +126,14 @@ test-models: build $(call extra,models)
 # One build folder serves them all, so the library is compiled once, and the extension for each.
 test-pythons: $(addprefix test-on-python-,$(PYTHONS))
 
-test-on-python-%: build/pythons/%/ready $(call extra,build)
-	@$(cmake) -B build/pythons/build -U '*Python*' -DTENSMITH_PYTHON=ON \
+test-on-python-%: build/pythons/cpython-%/ready $(call extra,build)
+	@$(cmake) -B build/pythons -U '*Python*' -DTENSMITH_PYTHON=ON \
 	    -DPython_EXECUTABLE="$(CURDIR)/$(<D)/bin/python" >/dev/null
-	@$(ninja) build/pythons/build _core
+	@$(ninja) build/pythons _core
 	@$(<D)/bin/python -m pytest $(addprefix tests/python/test_jit_,python.py breaks.py guards.py paddle.py)
 
-.PRECIOUS: build/pythons/%/ready
-build/pythons/%/ready: pyproject.toml
+.PRECIOUS: build/pythons/cpython-%/ready
+build/pythons/cpython-%/ready: pyproject.toml
 	@rm -rf $(@D)
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" -c conda-forge python=$* pip
 	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \

@@ -178,7 +178,7 @@ def test_an_exception_is_the_one_that_python_raises(function):
         with pytest.raises(Exception) as caught:
             call(x, log)
         frames = traceback.extract_tb(caught.tb)[1:]
-        places = [(frame.name, frame.lineno) for frame in frames if frame.filename == __file__]
+        places = [(frame.filename, frame.name, frame.lineno) for frame in frames]
         return caught.type, str(caught.value), repr(caught.value.__cause__), places, x, log
 
     jitted = Compiled(function).jitted
@@ -202,8 +202,11 @@ def test_a_handler_catches_what_a_graph_could_not_foresee():
 
 def test_a_warning_names_the_users_line():
     def f(x):
-        warnings.warn("careful", stacklevel=1)
-        return x + 1
+        return warns(x) + 1
+
+    def warns(x):
+        warnings.warn("careful", stacklevel=2)
+        return x
 
     with pytest.warns(UserWarning) as caught:
         Compiled(f).jitted(vector())

@@ -35,6 +35,14 @@ def counts(function, *calls):
     return found
 
 
+class Factors(list):
+    def __call__(self):
+        """It must not be taken for the callee in `FACTORS[0](2)`."""
+
+
+FACTORS = Factors([abs])
+
+
 def scale(x, k):
     return x * k
 
@@ -67,7 +75,7 @@ def test_resume_functions_count_when_they_first_run():
 def test_a_frame_that_falls_back_may_have_its_callees_translated(recursive, count):
     def f(x):
         psdb.fallback(recursive=recursive)
-        return scale(x, 2)
+        return scale(x, FACTORS[0](2))
 
     with pytest.raises(utils.FallbackError):
         symbolic_translate(f)(ones(1))

@@ -344,6 +344,26 @@ def generators(x, items, table, thing):
 
 
 @case
+def consumers_take_one_item_at_a_time(x, items, table, thing):
+    def doubled():
+        x[:] = x * 2
+        return x
+
+    items.extend(items[-1] + k for k in range(6))
+    table.update((key, len(table)) for key in "ab")
+    return sum(doubled() for _ in range(3)), list(k for k in range(9) if k > 99)  # noqa: C400
+
+
+@case
+def deletions(x, items, table, thing):
+    global SPARE
+    SPARE = y = z = x + 1
+    result = (lambda: y + z)() + SPARE  # noqa: F821
+    del SPARE, y
+    return result, "SPARE" in globals()
+
+
+@case
 def exceptions(x, items, table, thing):
     try:
         try:

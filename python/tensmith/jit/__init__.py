@@ -77,7 +77,7 @@ def decorate(target: F, cache: "Cache") -> F:
         return cast(F, type(target)(decorate(target.__func__, cache)))
     if isinstance(target, MethodType):
         return cast(F, MethodType(decorate(target.__func__, cache), target.__self__))
-    if is_layer(target):
+    if _is_layer(target):
         layer: Any = target
         layer.forward = decorate(layer.forward, cache)
         return target
@@ -89,7 +89,12 @@ def decorate(target: F, cache: "Cache") -> F:
     return cast(F, functools.update_wrapper(jitted, target, updated=("__dict__",) * is_own))
 
 
-def is_layer(target: object) -> bool:
+def as_function(target: Any) -> Any:
+    """What to decorate so that a Layer is left unchanged."""
+    return MethodType(type(target).__call__, target) if _is_layer(target) else target
+
+
+def _is_layer(target: object) -> bool:
     layers = sys.modules.get("tensmith.nn")
     return layers is not None and isinstance(target, layers.Layer)
 

@@ -209,8 +209,16 @@ class _Assembler:
             self._items.append(self._library.TryEnd(begin))
 
     def _loads_callee(self, pc: int) -> bool:
-        step, following = self._routine.steps[pc], self._routine.steps[pc + 1 : pc + 2]
-        return step.name == "LOAD_GLOBAL" and bool(step.leaves) and following[0].name != "LOAD_ATTR"
+        """Whether the step loads a global that is then called as it is, and not as `table[0]()`."""
+        step = self._routine.steps[pc]
+        if step.name != "LOAD_GLOBAL" or not step.leaves:
+            return False
+        above = 0
+        for step in self._routine.steps[pc + 1 :]:
+            above += step.growth
+            if above <= 0 or step.target is not None:
+                break
+        return above == -1 and step.name.startswith("CALL")
 
     def _emit_callee(self, load: Any) -> None:
         if not NULL_FOLLOWS_CALLABLE:

@@ -28,8 +28,8 @@ class Limits(NamedTuple):
 
 
 # A first call must be quick.
-QUICK = Limits(short_loop=4, unrolled_operations=96, idle_steps=1500, items=256)
-PATIENT = Limits(short_loop=64, unrolled_operations=4096, idle_steps=200_000, items=4096)
+QUICK = Limits(short_loop=4, unrolled_operations=128, idle_steps=1500, items=256)
+PATIENT = Limits(short_loop=64, unrolled_operations=4096, idle_steps=50_000, items=4096)
 DEEPEST_CALL = 32
 
 

@@ -3,14 +3,16 @@
 import linecache
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
-from tensmith.jit import decorate, is_available, is_layer
+from tensmith.errors import Error
+from tensmith.jit import as_function, decorate, is_available
 from tensmith.jit.cache import Cache
 from tensmith.jit.exits import Exit, Observer, State, Then
 from tensmith.jit.policy import Settings
 from tensmith.jit.routine import Location
+from tensmith.jit.trace import Decline
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,10 @@ class _Reporter(Observer):
             return
         own = map(exit.records.describe, exit.records.guards())
         guards = [*(guard for guard in own if not guard.endswith("__) is dict")), *segment.guards]
-        kernels = segment.kernels(*exit.inputs(function, state))
+        try:
+            kernels = segment.kernels(*exit.inputs(function, state))
+        except (Decline, Error):
+            kernels = []  # It cannot run on these values, and the fallback will say so.
         graph = Graph(
             *exit.start, segment.operations, segment.inputs, segment.graph(), kernels, guards
         )
@@ -126,10 +131,8 @@ def explain(
     function: Callable[..., Any], arguments: Sequence[object], keywords: Mapping[str, object]
 ) -> Report:
     report = Report()
-    if is_layer(function):  # decorate() would change it.
-        function = MethodType(type(function).__call__, function)
     if is_available():
-        function = decorate(function, Cache(Settings, _Reporter(report)))
+        function = decorate(as_function(function), Cache(Settings, _Reporter(report)))
     else:
         report.fallbacks.append(Cause("<unknown>", 0, repr(function), "this Python is not known"))
     report.result = function(*arguments, **keywords)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.jit.symbolic import containers, folding
-from tensmith.jit.symbolic.context import Break, Context, Declined
+from tensmith.jit.symbolic.context import Break, Context, Declined, NotKnown
 from tensmith.jit.symbolic.values import (
     Array,
     Constant,
@@ -143,7 +143,10 @@ def type_of(context: Context, array: Array) -> type:
 
 def number(context: Context, array: Array) -> Any:
     """The value of an extent, or of what is computed from extents. It is guarded."""
-    return _ask(context.trace.constant, proxy_of(context, array))
+    try:
+        return context.trace.constant(proxy_of(context, array))
+    except Decline:
+        raise NotKnown("Python needs a value that is not known until the graph has run") from None
 
 
 def is_among(values: Sequence[Value]) -> bool:

@@ -5,9 +5,10 @@ and their exceptions are Python's own.
 """
 
 import functools
+import itertools
 import operator
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from tensmith.jit.instructions import Intrinsic
@@ -16,6 +17,7 @@ from tensmith.jit.symbolic.context import Break, Context, H, handlers, handles
 from tensmith.jit.symbolic.values import (
     MISSING,
     NONE,
+    Array,
     Constant,
     Dict,
     DictView,
@@ -109,15 +111,23 @@ def _tuple(context: Context, iterable: Value | None = None, /) -> Value:
 
 @_for(List, list.append)
 def _append(context: Context, target: List, item: Value, /) -> Value:
-    return extend(context, target, Tuple((item,)))
+    _add_items(context, target, (item,))
+    return NONE
 
 
 @_for(List, list.extend)
 def extend(context: Context, target: List, iterable: Value, /) -> Value:
-    more = iteration.collect(context, iterable)
+    if isinstance(iterable, List | Tuple):
+        _add_items(context, target, items_of(context, iterable))
+    else:
+        for item in iteration.each(context, iterable):  # It may be reading the list as it grows.
+            _add_items(context, target, (item,))
+    return NONE
+
+
+def _add_items(context: Context, target: List, more: tuple[Value, ...]) -> None:
     items = None if target.items is None else target.items + more
     context.write(target, items=items, appended=target.appended + more)
-    return NONE
 
 
 @_for(List, list.insert)
@@ -200,6 +210,8 @@ def _count(context: Context, sequence: List | Tuple, item: Value, /) -> Value:
 
 
 def key_of(context: Context, value: Value) -> Hashable:
+    if isinstance(value, Array) and attributes.type_of(context, value) is not int:
+        raise Break(f"a {attributes.type_of(context, value).__name__} is used as a key")
     key: Hashable = folding.reveal(context, value)
     if not outside.is_key(key) or key != key:  # A NaN is found only by its identity.
         raise Break(f"a {type(key).__name__} is used as a key")
@@ -248,17 +260,20 @@ def get_entry(context: Context, mapping: Dict, index: Value) -> Value:
     return found
 
 
-def _entries(context: Context, source: Value, may_be_pairs: bool) -> dict[Any, Value]:
-    if isinstance(source, Dict):
-        return pairs_of(context, source)
+def _entries(context: Context, source: Value, may_be_pairs: bool) -> Iterator[tuple[Any, Value]]:
     keys = attributes.find(context, source, "keys") if isinstance(source, Object) else MISSING
-    if keys is not MISSING:
-        names = iteration.collect(context, calls.call(context, keys, []))
-        return {key_of(context, x): operators.get_item(context, source, x) for x in names}
-    pairs = [iteration.collect(context, pair) for pair in iteration.collect(context, source)]
-    if not may_be_pairs or any(len(pair) != 2 for pair in pairs):
+    if isinstance(source, Dict):
+        yield from pairs_of(context, source).items()
+    elif keys is not MISSING:
+        for key in iteration.collect(context, calls.call(context, keys, [])):
+            yield key_of(context, key), operators.get_item(context, source, key)
+    elif may_be_pairs:
+        for item in iteration.each(context, source):
+            if len(pair := iteration.collect(context, item)) != 2:
+                raise Break("an item for a dict is not a pair")
+            yield key_of(context, pair[0]), pair[1]
+    else:
         raise Break(f"a {source.kind.__name__} is not a mapping")
-    return {key_of(context, key): value for key, value in pairs}
 
 
 def _of_dicts(name: str) -> Callable[[H], H]:
@@ -267,20 +282,21 @@ def _of_dicts(name: str) -> Callable[[H], H]:
 
 @_of_dicts("update")
 def update(context: Context, target: Dict, source: Value | None = None, /, **named: Value) -> Value:
-    entries = _entries(context, source, may_be_pairs=True) if source else {}
-    entries.update(named)
-    context.write(target, changes={**target.changes, **entries})
+    entries = _entries(context, source, may_be_pairs=True) if source else ()
+    for key, value in itertools.chain(entries, named.items()):
+        store(context, target, key, value)
     return NONE
 
 
 @handles(Intrinsic.UPDATE)
 def _spread_into_display(context: Context, target: Dict, source: Value) -> Value:
-    return update(context, target, context.new_dict(_entries(context, source, may_be_pairs=False)))
+    entries = dict(_entries(context, source, may_be_pairs=False))
+    return update(context, target, context.new_dict(entries))
 
 
 @handles(Intrinsic.MERGE)
 def _spread_into_call(context: Context, target: Dict, source: Value) -> Value:
-    entries = _entries(context, source, may_be_pairs=False)
+    entries = dict(_entries(context, source, may_be_pairs=False))
     if entries.keys() & keys_of(context, target):
         raise Break("a keyword argument is given twice")
     return update(context, target, context.new_dict(entries))
@@ -351,7 +367,7 @@ def _clear_entries(context: Context, mapping: Dict, /) -> Value:
 
 
 @_of_dicts("copy")
-def copy_entries(context: Context, mapping: Dict, /) -> Value:
+def copy_entries(context: Context, mapping: Dict, /) -> Dict:
     if mapping.kind is defaultdict:
         raise Break("a defaultdict is copied")
     return context.new_dict(pairs_of(context, mapping), mapping.kind)

@@ -30,6 +30,10 @@ class Declined(Break):
     """The trace would not record a call."""
 
 
+class NotKnown(Declined):
+    """A number is needed that is not known until the graph runs."""
+
+
 class Fallback(Break):
     """The whole frame must run its original code."""
 

@@ -58,7 +58,8 @@ def is_pure(function: object) -> bool:
     if isinstance(function, np.ufunc):  # np.frompyfunc() makes ufuncs of any function.
         return any("O" not in signature for signature in function.types)
     if isinstance(function, type) and function.__module__ == "numpy":
-        return issubclass(function, np.generic) or function in _PURE
+        reads_clock = function is np.datetime64  # If it is given "now".
+        return (issubclass(function, np.generic) and not reads_clock) or function in _PURE
     return function in _PURE
 
 

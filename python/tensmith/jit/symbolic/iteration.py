@@ -28,6 +28,11 @@ Recipe: TypeAlias = tuple[Callable[..., object], Sequence[Value]]
 
 
 class Iterator(Value):
+    # Whether the turns of a loop over it are different code, as with Layers. If so, compiling the
+    # body on its own would take a translation for each turn, and save nothing over unrolling it.
+    gives_objects = True
+    expected_count = 0  # If it is known.
+
     def advance(self, context: Context) -> Value | None:
         """The next item, or None at the end."""
         raise NotImplementedError
@@ -56,6 +61,11 @@ class _Indexing(Iterator):
 
     def __init__(self, source: Value) -> None:
         self.source = source
+        if isinstance(source, List | Tuple) and source.items:
+            self.gives_objects = not isinstance(source.items[0], Array | Constant)
+            self.expected_count = len(source.items)
+        else:
+            self.gives_objects = not isinstance(source, Array)
         self.kind = type(iter(source.kind())) if source.kind in (list, tuple, str) else object
 
     def advance(self, context: Context) -> Value | None:
@@ -104,6 +114,7 @@ class Counting(Iterator):
     """Over a range, whose ends may vary."""
 
     kind = type(iter(range(0)))
+    gives_objects = False
 
     def __init__(self, start: Value, stop: Value, step: int) -> None:
         self.start, self.stop, self.step = start, stop, step
@@ -190,6 +201,8 @@ class _Enumerating(Iterator):
 
     def __init__(self, source: Value, count: Value) -> None:
         self.source, self.count = source, count
+        if isinstance(source, Iterator):
+            self.gives_objects, self.expected_count = source.gives_objects, source.expected_count
 
     def advance(self, context: Context) -> Value | None:
         item, count = advance(context, self.source), self.count
@@ -207,6 +220,9 @@ class _Zipping(Iterator):
 
     def __init__(self, sources: Sequence[Value], is_strict: bool = False) -> None:
         self.sources, self.is_strict = sources, is_strict
+        known = [source for source in sources if isinstance(source, Iterator)]
+        self.gives_objects = any(source.gives_objects for source in known)
+        self.expected_count = min((source.expected_count for source in known), default=0)
 
     def advance(self, context: Context) -> Value | None:
         items: list[Value] = []

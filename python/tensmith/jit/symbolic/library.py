@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -137,12 +137,18 @@ def _join(context: Context, separator: Value, parts: Value, /) -> Value:
 
 @handles(sum)
 def _sum(context: Context, iterable: Value, /, start: Value | None = None) -> Value:
-    total, items = start or Constant(0), iteration.collect(context, iterable)
-    if all(isinstance(item, Constant) for item in (total, *items)):
-        return folding.fold(context, sum, [Tuple(items), total])  # It may compensate for rounding.
-    for item in items:
-        total = ops.binary(context, operator.add, total, item)
-    return total
+    total = start or Constant(0)
+    constants: list[Value] = []  # Summed by the real function, which may compensate for rounding.
+
+    def settled() -> Value:
+        return folding.fold(context, sum, [Tuple(tuple(constants)), total]) if constants else total
+
+    for item in iteration.each(context, iterable):
+        if isinstance(total, Constant) and isinstance(item, Constant):
+            constants.append(item)
+        else:
+            total, constants = ops.binary(context, operator.add, settled(), item), []
+    return context.throw(TypeError()) if total.kind in (str, bytes) else settled()
 
 
 @handles(math.prod)
@@ -175,20 +181,19 @@ def _extreme(
     if others and default is not MISSING:
         return None
     has_key = key.kind is not NONE.kind
-    items = (first, *others) if others else iteration.collect(context, first)
-    if not items:
-        return default if default is not MISSING else context.throw(ValueError())
-    if not has_key and len(items) > 1 and all(isinstance(x, Constant | Array) for x in items):
-        if not arrays.is_among(items):
-            return folding.fold(context, function, items)
-        return arrays.call(context, function, items)
+    items: Iterable[Value] = (first, *others) if others else iteration.each(context, first)
+    if not has_key:
+        items = tuple(items)
+        if len(items) > 1 and all(isinstance(x, Constant | Array) for x in items):
+            evaluate = arrays.call if arrays.is_among(items) else folding.fold
+            return evaluate(context, function, items)
     beats = operator.gt if function is max else operator.lt
-    best, best_score = items[0], None
+    best, best_score = default, None
     for item in items:
         score = calls.call(context, key, [item]) if has_key else item
         if best_score is None or ops.holds(context, beats, score, best_score):
             best, best_score = item, score
-    return best
+    return best if best is not MISSING else context.throw(ValueError())
 
 
 handlers[max] = functools.partial(_extreme, max)

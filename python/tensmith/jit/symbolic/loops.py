@@ -10,7 +10,7 @@
 from tensmith.jit import policy
 from tensmith.jit.routine import Loop
 from tensmith.jit.symbolic import arrays, attributes, folding, interpreter, iteration, outside
-from tensmith.jit.symbolic.context import Break, Context, Raised
+from tensmith.jit.symbolic.context import Break, Context, NotKnown, Raised
 from tensmith.jit.symbolic.frames import Frame, Turns
 from tensmith.jit.symbolic.values import MISSING, Array, Constant, Value
 from tensmith.jit.trace import Decline
@@ -49,11 +49,15 @@ def go_round(context: Context, frame: Frame) -> None:
     limits, trace = context.limits, context.trace
     operations = trace.operations - turns.operations
     gain = policy.gain(operations, trace.elements - turns.elements)
-    is_large = operations > limits.unrolled_operations or (
-        context.clock - turns.clock > limits.idle_steps * (4 if gain else 1)
-    )
-    # Layers and lists of weights make loops that are large, but do not have many turns.
-    is_long = turns.count > (8 if gain else 2) * limits.short_loop
+    is_for = frame.routine.steps[loop.header].name == "FOR_ITER"
+    iterator = frame.stack[-1] if is_for else None
+    expected, gives_objects = turns.count, False
+    if isinstance(iterator, iteration.Iterator):
+        expected, gives_objects = max(iterator.expected_count, expected), iterator.gives_objects
+    steps = (context.clock - turns.clock) * expected // turns.count
+    is_large = operations * expected // turns.count > limits.unrolled_operations
+    is_large |= steps > limits.idle_steps * (4 if gain else 1)
+    is_long = expected > (16 if gives_objects and gain else 3) * limits.short_loop
     if loop.header in frame.not_unrolled or (is_large and is_long):
         is_cheap = gain < turns.count * policy.BREAK_COST
         raise LongLoop(context, frame, loop, turns.clock, is_cheap)
@@ -66,6 +70,9 @@ def record_whole(context: Context, frame: Frame) -> bool:
         return False
     frame.not_unrolled.discard(loop.header)
     count = _turn_count(context, counter)
+    counter.expected_count = count or 0
+    if frame.routine.is_generator:
+        return False
     is_fixed = all(isinstance(x, Constant) and not x.varies for x in (counter.start, counter.stop))
     is_short = count is not None and count <= context.limits.short_loop
     if is_short and (is_fixed or context.is_patient):
@@ -77,8 +84,9 @@ def record_whole(context: Context, frame: Frame) -> bool:
         is_scalar = _record(context, frame, loop, counter)
     except LongLoop as inner:
         is_scalar = inner.is_cheap and trace.operations - operations == trace.elements - elements
-    except (Break, Decline, Raised):
+    except (Break, Decline, Raised) as error:
         is_scalar = False
+        counter.gives_objects = isinstance(error, NotKnown)  # As with `layers[i]`.
     else:
         if not is_scalar:
             return True
@@ -89,8 +97,6 @@ def record_whole(context: Context, frame: Frame) -> bool:
         raise LongLoop(context, frame, loop, context.clock, is_cheap=True)
     context.roll_back(moment, keep_guards=False)
     frame.restore(before)
-    if count is not None and is_many and not context.needs_one_graph:
-        frame.not_unrolled.add(loop.header)
     return False
 
 

@@ -1,6 +1,5 @@
 """paddle.jit: to_static(), on tensmith's bytecode translator."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -27,7 +26,7 @@ def to_static(
     """
     if input_spec is not None:
         warnings.warn("input_spec has no effect: shapes are taken from each call", stacklevel=2)
-    return sot.symbolic_translate if function is None else sot.symbolic_translate(function)
+    return sot.translate_in_place if function is None else sot.translate_in_place(function)
 
 
 def not_to_static(func: F | None = None) -> Any:

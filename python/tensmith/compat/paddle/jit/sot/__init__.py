@@ -17,7 +17,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def symbolic_translate(fn: F, **options: object) -> F:
     """`fn`, translated when it is called. Paddle's options are accepted, and have no effect."""
-    return jit.decorate(fn, OpcodeExecutorCache()) if jit.is_available() else fn
+    return translate_in_place(jit.as_function(fn))  # type: ignore[no-any-return]
+
+
+def translate_in_place(target: F) -> F:
+    """The same, except that a Layer has its `forward` replaced."""
+    return jit.decorate(target, OpcodeExecutorCache()) if jit.is_available() else target
 
 
 def skip_function(function: F) -> F:
