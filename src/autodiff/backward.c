@@ -60,11 +60,8 @@ static tsm_value find_disguise(const tsm_activity *activity, tsm_value x) {
 
 static bool may_spoil_zeros(tsm_value node, int operand) {
     double factor;
-    bool is_by_number = node->primitive == TSM_OP_MULTIPLY || node->primitive == TSM_OP_DIVIDE;
-    if (is_by_number && tsm_is_uniform(node->operands[1 - operand], &factor) && !operand &&
-        isnormal(factor)) {
-        return false;
-    }
+    bool is_scaling = node->primitive == TSM_OP_MULTIPLY || node->primitive == TSM_OP_DIVIDE;
+    if (is_scaling && tsm_is_uniform(node->operands[1], &factor) && isnormal(factor)) return false;
     return node->operands[operand]->shape == node->shape && !tsm_is_watch(node) &&
            (derivative_of(node).flags & TSM_SCALES);
 }
@@ -157,9 +154,9 @@ static void visit(sweep *run, tsm_value node) {
     pass_back(run, node);
     for (int i = 0; i < node->operand_count; i++) {
         tsm_value x = node->operands[i];
-        if (!tsm_is_active_operand(&run->activity, node, i) || --adjoint_of(run, x)->awaited)
-            continue;
-        if (tsm_is(x, TSM_MOVEMENT)) tsm_append_value(run->graph, &run->due, x);
+        if (!tsm_is_active_operand(&run->activity, node, i)) continue;
+        bool is_complete = --adjoint_of(run, x)->awaited == 0;
+        if (is_complete && tsm_is(x, TSM_MOVEMENT)) tsm_append_value(run->graph, &run->due, x);
     }
 }
 

@@ -104,8 +104,9 @@ static const int *choose_cuts(const plan *self, int *count) {
     *count = 1 + (int)sqrt(values / 2.0);
     int *cuts = TSM_GRAPH_NEW(self->graph, int, *count);
     for (int i = 1; cuts && i < *count; i++) cuts[i] = -1;
-    for (int place = 0; cuts && done < all_work; done += work_at(self, place++)) {
+    for (int place = 0; cuts && values && place < self->count; place++) {
         int nearest = (int)lround(done / all_work * *count);
+        done += work_at(self, place);
         if (nearest == 0 || nearest == *count) continue;
         double best = cuts[nearest] < 0 ? all_work : self->entries[cuts[nearest]].crossing;
         if (self->entries[place].crossing < best) cuts[nearest] = place;

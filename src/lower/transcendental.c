@@ -19,14 +19,25 @@ static tsm_value other_side(tsm_graph *graph, tsm_value x) {
     return tsm_sqrt(graph, tsm_multiply(graph, below, tsm_plus(graph, x, 1)));
 }
 
+/* Differentiating the formula would give NaN at the ends, where the slope is infinite. */
+static tsm_value gradient_asin(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    return tsm_divide(graph, dy, other_side(graph, y->operands[operand]));
+}
+
+static tsm_value gradient_acos(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
+    return tsm_negate(graph, gradient_asin(graph, y, dy, operand));
+}
+
 static void lower_asin(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_atan2(graph, x, other_side(graph, x)));
+    tsm_value y = tsm_atan2(graph, x, other_side(graph, x));
+    tsm_onnx_set_rounded(graph, node, 0, TSM_WITH_GRADIENT(graph, gradient_asin, 0, y, x));
 }
 
 static void lower_acos(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_float_input(graph, node, 0);
-    tsm_onnx_set_rounded(graph, node, 0, tsm_atan2(graph, other_side(graph, x), x));
+    tsm_value y = tsm_atan2(graph, other_side(graph, x), x);
+    tsm_onnx_set_rounded(graph, node, 0, TSM_WITH_GRADIENT(graph, gradient_acos, 0, y, x));
 }
 
 static void lower_atan(tsm_graph *graph, tsm_onnx_node *node) {

@@ -155,6 +155,10 @@ KINKS = [
     ("y = Pow(x, zero)", [-3, 0, 1], [0, 0, 0]),
     ("y = Pow(zero, x)", [0, 2], [0, 0]),
     ("y = Pow(x, x)", [0, 1], [0, 1]),
+    ("y = Asin(x)", [-1, 0, 1], [INF, 1, INF]),
+    ("y = Acos(x)", [-1, 0, 1], [-INF, -1, -INF]),
+    ("y = Acosh(x)", [1], [INF]),
+    ("y = Atanh(x)", [-1, 0, 1], [INF, 1, INF]),
     ("y = Asinh(x)", [0, 2.0**100], [1, 2.0**-100]),
     ("y = Cosh(x)", [0, 1e-6], [0, 1e-6]),
     ("y = ai.tensmith.Atan2(x, zero)", [0], [0]),
@@ -182,6 +186,22 @@ def test_an_ignored_sample_has_no_gradient_even_if_it_is_nan():
     )
     feeds = {"x": np.float32([[np.nan, 1], [3, 3]]), "labels": np.array([-100, 1])}
     assert_all_close(gradients(model, feeds, {"y": None}, ["x"]), [[[0, 0], [0.5, -0.5]]])
+
+
+def test_fused_attention_gives_a_query_that_sees_no_key_no_gradient():
+    mask = np.arange(15).reshape(3, 5) % 4 > 0
+    mask[1] = False
+    arrays = {"q": normal(2, 2, 3, 4), "k": normal(2, 2, 5, 4), "v": normal(2, 2, 5, 4)}
+    seed, found = normal(2, 2, 3, 4), []
+    for name, dtype in ("float", np.float32), ("double", np.float64):
+        ports = ", ".join(f"{name}[2, 2, {x}s, 4] {x}" for x in "qkv")
+        signature = f"({ports}, bool[3, 5] mask) => ({name}[2, 2, 3, 4] y)"
+        model = parse(signature, "y = Attention(q, k, v, mask)", opset=23)
+        feeds = {x: array.astype(dtype) for x, array in arrays.items()} | {"mask": mask}
+        found.append(gradients(model, feeds, {"y": seed.astype(dtype)}, list(arrays)))
+    assert not found[0][0][:, :, 1].any()
+    assert all(np.isfinite(array).all() for array in found[0])
+    assert_all_close(*found, atol=1e-5)
 
 
 def test_dropout_masks_the_gradient_as_it_did_the_values():
