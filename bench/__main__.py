@@ -15,6 +15,7 @@ from pathlib import Path
 import tensmith
 from bench import (
     chart,
+    eager,
     engines,
     exported,
     inference,
@@ -27,7 +28,7 @@ from bench import (
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, startup, loops, new_shapes, exported, training, programs]
+SUITES = [inference, startup, loops, new_shapes, exported, training, programs, eager]
 
 
 def parse() -> argparse.Namespace:

@@ -69,7 +69,8 @@ class Recorded:
             self.known_dtype, self.known_shape = np.asarray(number).dtype, ()
             return
         _, self.known_dtype, shape = recording.builder.info(name)
-        self.known_shape = shape and tuple(x if isinstance(x, int) else None for x in shape)
+        extents = (x if isinstance(x, int) else None for x in shape or ())
+        self.known_shape = None if shape is None else tuple(extents)
 
     @property
     def name(self) -> str:

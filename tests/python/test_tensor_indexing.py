@@ -142,8 +142,9 @@ def test_a_write_to_a_part_goes_through_to_the_whole():
     x, expected = Tensor(X), X.copy()
     for array in x, expected:
         array[0][1][2:] = -1
-        row = array[2]
+        row, overlapping = array[2], array[1:, 0]
         row[0] = 5
+        overlapping[:, 1] = 6
         row[1] *= 2
         array[[1]][0] = 9  # A copy.
     assert_holds(x, expected)

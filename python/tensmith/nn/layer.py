@@ -177,8 +177,8 @@ class Layer:
                 continue
             seen.add(id(layer))
             if include_self or layer is not self:
-                yield name, layer  # type: ignore[misc]
-            waiting += [(_join(name, k), x) for k, x in reversed(layer._sub_layers.items())]  # type: ignore[misc]
+                yield name, layer
+            waiting += [(_join(name, k), x) for k, x in reversed(layer._sub_layers.items())]
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]

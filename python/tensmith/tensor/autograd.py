@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
 class Handle:
     """Of a hook, which it can take away again."""
 
-    def __init__(self, hooks: dict[Self, Any], hook: object) -> None:
+    def __init__(self, hooks: dict[Handle, Any], hook: object) -> None:
         self._hooks = hooks
         hooks[self] = hook
 
@@ -98,7 +98,7 @@ class Node:
         self.edges: dict[int, Edge] = {}  # By input, for those that want a gradient.
         values = []
         for index, x in enumerate(inputs):
-            if not isinstance(x, _core.Tensor):
+            if not is_tensor(x):
                 values.append(x.copy() if isinstance(x, np.ndarray) else x)  # It may be written to.
                 continue
             values.append(x._value)

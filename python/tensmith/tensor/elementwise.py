@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -112,8 +113,12 @@ def divide(x: Any, y: Any) -> Tensor:
 @operation("x")
 def pow(x: Any, y: Any) -> Tensor:
     """A number `y` chooses the plan, so that a square is a product."""
-    exponent = lift(np.array(y, np.float32) if isinstance(y, list) else y)
-    return _combine(functools.partial(apply, "Pow"), x, exponent)
+    return _power(x, y)
+
+
+@operation("x", "y")
+def _power(x: Any, y: Any) -> Tensor:
+    return _combine(functools.partial(apply, "Pow"), x, y)
 
 
 @operation("x", "y")
@@ -175,7 +180,7 @@ logical_xor = _logical("logical_xor", "Xor")
 # ---- One operand ----
 
 
-def _unary(name: str, body: Callable[[Tensor], Tensor]) -> Unary:
+def _unary(name: str, body: Callable[[Any], Any]) -> Unary:
     made: Unary = _named(name, body, "x")
     return made
 
@@ -189,7 +194,7 @@ def _rounding(name: str, operator: str) -> Unary:
     return _unary(name, lambda x: apply(operator, x) if x.dtype in FLOATS else x._alias())
 
 
-def _test(name: str, body: Callable[[Tensor], Tensor]) -> Unary:
+def _test(name: str, body: Callable[[Any], Any]) -> Unary:
     return _unary(name, lambda x: body(x if x.dtype in FLOATS else cast(x, FLOAT32)))
 
 
@@ -259,9 +264,7 @@ def nan_to_num(
     """An infinity becomes the largest finite number of its sign, unless another is given."""
     if x.dtype not in FLOATS:
         return x._alias()
-    import ml_dtypes
-
-    largest = float(ml_dtypes.finfo(x.dtype).max)
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     y = where(x == math.inf, largest if posinf is None else posinf, x)
     y = where(x == -math.inf, -largest if neginf is None else neginf, y)
     return where(isnan(x), nan, y)

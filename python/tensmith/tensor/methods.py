@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensmith import _core
-from tensmith.tensor import creation, elementwise, indexing, linalg, reductions, shapes
+from tensmith.tensor import elementwise, indexing, linalg, reductions, shapes
+
+# By name, since only such an import has mypy infer these modules' types before this one's.
+from tensmith.tensor.creation import full
+from tensmith.tensor.indexing import gather
+from tensmith.tensor.linalg import matmul
 from tensmith.tensor.operation import apply, as_operator, is_tensor, operation
 from tensmith.tensor.types import FLOATS, as_dtype
 
@@ -49,7 +54,7 @@ def numel(x: Tensor) -> Tensor:
 
 @operation("input")
 def rank(input: Tensor) -> Tensor:
-    return creation.full([], input.ndim, np.int32)
+    return full([], input.ndim, np.int32)
 
 
 class Methods(_core.Tensor):
@@ -63,7 +68,7 @@ class Methods(_core.Tensor):
     __mod__, __rmod__ = _both_ways(elementwise.remainder)
     __pow__: Operator = as_operator(elementwise.pow, operands="x")
     __rpow__: Operator = as_operator(elementwise.pow, swapped=True)
-    __matmul__, __rmatmul__ = _both_ways(linalg.matmul)
+    __matmul__, __rmatmul__ = _both_ways(matmul)
     __and__, __rand__ = _both_ways(elementwise.bitwise_and)
     __or__, __ror__ = _both_ways(elementwise.bitwise_or)
     __xor__, __rxor__ = _both_ways(elementwise.bitwise_xor)
@@ -121,25 +126,27 @@ class Methods(_core.Tensor):
     tril, triu, unbind, unflatten = shapes.tril, shapes.triu, shapes.unbind, shapes.unflatten
     unsqueeze = shapes.unsqueeze
 
-    gather, gather_nd, index_add = indexing.gather, indexing.gather_nd, indexing.index_add
+    gather, gather_nd, index_add = gather, indexing.gather_nd, indexing.index_add
     index_put, index_select = indexing.index_put, indexing.index_select
     masked_select, put_along_axis = indexing.masked_select, indexing.put_along_axis
     scatter, scatter_nd_add = indexing.scatter, indexing.scatter_nd_add
     take_along_axis = indexing.take_along_axis
 
     addmm, cholesky, det, dot = linalg.addmm, linalg.cholesky, linalg.det, linalg.dot
-    inner, matmul, outer, tensordot = linalg.inner, linalg.matmul, linalg.outer, linalg.tensordot
+    inner, matmul, outer, tensordot = linalg.inner, matmul, linalg.outer, linalg.tensordot
     trace = linalg.trace
 
     astype = elementwise.cast
     mod = floor_mod = elementwise.remainder
-    mm = bmm = mv = linalg.matmul
+    mm = bmm = mv = matmul
     amax, amin = reductions.max, reductions.min
     unstack = shapes.unbind
     reshape = view = _spread(shapes.reshape)
     expand = broadcast_to = _spread(shapes.broadcast_to)
     transpose, tile = _spread(shapes.transpose), _spread(shapes.tile)
     clone, numel, rank = clone, numel, rank
+
+    type = "DENSE_TENSOR"  # Paddle has other kinds.
 
     def dim(self) -> int:
         return len(self._value.shape)

@@ -152,7 +152,7 @@ def _recording_of(values: list[Any]) -> Recording:
         if isinstance(value, list | tuple):
             values += value
         elif is_tensor(value) and not isinstance(value._value, np.ndarray):
-            return value._value.recording
+            return cast("Recording", value._value.recording)
     raise ArgumentError("a Tensor has been left with no value")
 
 

@@ -32,14 +32,14 @@ class _Origin(NamedTuple):
     """Where a Tensor was cut from, by a subscript for which NumPy would give a view."""
 
     base: Tensor
-    version: int
+    shape: tuple[int | None, ...]  # The base's. Reshaping that in place cuts the tie.
     pattern: list[Any]
     operands: list[Any]
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        self._check_writable()
+        self._prepare_write()
         result = function(self, *arguments, **options)
         if result.dtype != self.dtype or result.static_shape != self.static_shape:
             found, own = (f"{x.dtype}{list(x.static_shape)}" for x in (result, self))
@@ -52,7 +52,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        self._check_writable()
+        self._prepare_write()
         self._origin = None
         return self._become(function(self, *arguments, **options))
 
@@ -83,7 +83,6 @@ class Tensor(Methods):
     _grad: Tensor | None = None
     _hooks: dict[autograd.Handle, autograd.Hook] | None = None  # Of a leaf.
     _origin: _Origin | None = None
-    _version = 0  # Counts the writes.
     _given_name: str | None = None
     _role = "generated_tensor"  # Or "owner.part". Names are made from it.
     persistable = False
@@ -232,7 +231,6 @@ class Tensor(Methods):
         del array
         if not (is_owner and is_writable and sys.getrefcount(self._value) == 2):
             self._value = self._value.copy()
-        self._version += 1
         return self._elements()
 
     def numpy(self) -> NDArray[Any]:
@@ -317,6 +315,8 @@ class Tensor(Methods):
                 raise UnsupportedError("a recorded Tensor cannot become a leaf of the tape")
             self._value = self.detach()._value
         self._requires_grad, self._edge = not stops, None
+        if not stops:
+            self._origin = None  # An optimizer may now replace its elements.
 
     @property
     def is_leaf(self) -> bool:
@@ -383,7 +383,7 @@ class Tensor(Methods):
         pattern, operands = indexing.parse(self, index)
         part = indexing.select(self, pattern, *operands)
         if indexing.is_basic(operands):
-            part._origin = _Origin(self, self._version, pattern, operands)
+            part._origin = _Origin(self, self._value.shape, pattern, operands)
         return part
 
     def __setitem__(self, index: Any, value: Operand) -> None:
@@ -397,35 +397,41 @@ class Tensor(Methods):
 
     # ---- Writing ----
 
-    def _check_writable(self) -> None:
-        """So that a write that cannot be carried through to a base changes nothing."""
+    def _prepare_write(self) -> None:
+        """Check that it and its bases may be written to, and catch up with writes to those."""
         is_leaf = self._edge is None and not self.is_recorded
         if self._requires_grad and is_leaf and autograd.grad_mode.get():
             raise GradientError(
                 "a leaf that wants a gradient cannot be written to; use no_grad() or set_value()"
             )
-        if self._origin is not None and self._origin.version == self._origin.base._version:
-            self._origin.base._check_writable()
+        if origin := self._live_origin():
+            origin.base._prepare_write()
+            self._adopt(indexing.select(origin.base, origin.pattern, *origin.operands))
+
+    def _live_origin(self) -> _Origin | None:
+        origin = self._origin
+        return origin if origin and origin.shape == origin.base.static_shape else None
 
     def _replace(self, pattern: list[Any], operands: list[Any], value: Any) -> None:
-        self._check_writable()
+        self._prepare_write()
         if isinstance(value, list | tuple):
             value = value if _holds_tensors(value) else np.array(value, self.dtype)
         self._become(indexing.replace(self, pattern, value, *operands))
 
-    def _become(self, result: Tensor) -> Self:
+    def _adopt(self, result: Tensor) -> None:
         """Take the value of a new Tensor and, unless under no_grad(), its place on the tape."""
         if result.is_recorded and not self.is_recorded:
             result._value.recording.assign(self, result)
-        else:
-            self._value = result._value
-            if autograd.grad_mode.get() and (result._requires_grad or self._requires_grad):
-                self._requires_grad, self._edge = result._requires_grad, result._edge
-        self._version += 1
-        origin, self._origin = self._origin, None
-        if origin is not None and origin.version == origin.base._version:
+            return
+        self._value = result._value
+        if autograd.grad_mode.get() and (result._requires_grad or self._requires_grad):
+            self._requires_grad, self._edge = result._requires_grad, result._edge
+
+    def _become(self, result: Tensor) -> Self:
+        """As _adopt(), and write on through to the Tensor that it was cut from."""
+        self._adopt(result)
+        if origin := self._live_origin():
             origin.base._replace(origin.pattern, origin.operands, self)
-            self._origin = origin._replace(version=origin.base._version)
         return self
 
     def _like_self(self, value: Operand) -> Tensor:
@@ -459,7 +465,7 @@ class Tensor(Methods):
         """A leaf stays one. Any other Tensor stops depending on what it was computed from."""
         if self.is_leaf and not self.is_recorded:
             return self.copy_(value)
-        self._check_writable()
+        self._prepare_write()
         return self._become(value)
 
     def fill_(self, value: Operand) -> Self:

@@ -29,7 +29,11 @@ def cross_entropy(
     """Without a reduction, the losses keep the classes' axis if the labels have it."""
     is_soft = label.is_floating_point()
     require(is_soft == soft_label or label_smoothing, "labels must be floats just if soft_label")
-    options = {"axis": axis, "label_smoothing": label_smoothing, "from_logits": use_softmax}
+    options: dict[str, Any] = {
+        "axis": axis,
+        "label_smoothing": label_smoothing,
+        "from_logits": use_softmax,
+    }
     if is_soft and weight is not None:  # A sample's whole loss is scaled by its classes' weight.
         shares = (label.moveaxis(axis, -1) * weight).sum(-1)
         loss = _own.cross_entropy(input, label, reduction="none", **options) * shares
@@ -49,7 +53,8 @@ def softmax_with_cross_entropy(
     return_softmax: bool = False,
     axis: int = -1,
 ) -> Any:
-    loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    require(label.is_floating_point() == soft_label, "labels must be floats just if soft_label")
+    loss = _own.cross_entropy(logits, label, None, ignore_index, "none", axis=axis)
     loss = loss if loss.ndim == logits.ndim else loss.unsqueeze(axis)
     return (loss, logits.softmax(axis)) if return_softmax else loss
 

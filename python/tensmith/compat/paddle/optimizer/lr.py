@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+# ruff: noqa: N803
+
 
 class LRScheduler:
     """A subclass defines get_lr() from `base_lr` and `last_epoch`."""

@@ -37,7 +37,9 @@ class Optimizer:
         self._penalties: dict[int, L2Decay] = {}  # By the id of a parameter.
         self._factors: list[float] = []  # Of each group's learning rate.
         groups: list[Group] = []
-        for given in items if items and isinstance(items[0], Mapping) else [{"params": items}]:
+        if not (items and isinstance(items[0], Mapping)):
+            items = [{"params": items}]
+        for given in items:
             unknown = given.keys() - {"params", "learning_rate", "weight_decay"}
             require(not unknown, f"a group of parameters cannot set {', '.join(sorted(unknown))}")
             members, decay = list(given["params"]), given.get("weight_decay", weight_decay)
