@@ -1,12 +1,12 @@
 """What startup.py's new processes run. It imports no more than the one engine needs."""
 
 import os
-import re
 import tempfile
 import time
 from importlib import import_module
 from pathlib import Path
 
+from bench import memory
 from bench.engines import ENGINES, MODULES, Inputs
 from bench.settings import Settings
 
@@ -22,6 +22,4 @@ def open_and_run(engine: str, model: Path, inputs: Inputs, settings: Settings) -
         for _ in range(9):
             call(inputs)
         del call  # Stops any compiler that is writing to the folder.
-    # getrusage() would report the parent's peak, which a process inherits.
-    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return [seconds, int(kibibytes) * 1024]
+    return [seconds, memory.peak_bytes()]

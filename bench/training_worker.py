@@ -7,16 +7,14 @@ job names is imported, since the other may not be installed.
 """
 
 import json
-import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench import timing
+from bench import memory, timing
 
 # Given a batch, makes the call that takes a step on it and gives the loss.
 Stepper = Callable[[dict[str, np.ndarray]], Callable[[], float]]
@@ -40,13 +38,6 @@ def _open_torch(job: dict[str, Any]) -> Stepper:
     return training_torch.open_trainer(job["model"], job["learning_rate"], job["threads"])
 
 
-def _peak_bytes() -> int:
-    """getrusage() would count the memory of the process that started this one."""
-    match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert match is not None
-    return 1024 * int(match[1])
-
-
 def main() -> None:
     job = json.loads(sys.argv[1])
     answers, sys.stdout = sys.stdout, sys.stderr
@@ -63,7 +54,7 @@ def main() -> None:
     requests: dict[str, Callable[[], object]] = {
         "losses": lambda: [step() for _ in steps],
         "time": partial(timing.take_turn, step),
-        "memory": _peak_bytes,
+        "memory": memory.peak_bytes,
     }
     for line in sys.stdin:
         answer = requests[line.strip()]()

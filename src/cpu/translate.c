@@ -4,6 +4,8 @@
 
 #include "cpu/tile_step.h"
 
+enum { SHORT_ROW = 64 }; /* A routine's vector loop would hardly start. */
+
 typedef struct {
     tsm_arena *arena;
     const tsm_nest *nest;
@@ -54,7 +56,9 @@ static tsm_routine *choose_routine(translator *t, const tsm_instruction *instruc
         tsm_routine *routine =
             last == 1 ? routines->map(instruction->primitive, dtype, form) : NULL;
         if (routine) return routine;
-        step->operands[i] = spread(t, step->operands[i], axis);
+        /* Spread over the whole tile, it lets short rows be taken as one long one. */
+        bool is_short = tsm_nest_columns(t->nest) < SHORT_ROW;
+        step->operands[i] = spread(t, step->operands[i], is_short ? step->varies : axis);
     }
     return routines->map(instruction->primitive, dtype, TSM_NO_SCALAR);
 }

@@ -11,8 +11,9 @@
 
 enum { QUERY, KEY, VALUE, GRADIENT = 6 };
 
-#define MAX_QUERIES (12 * TSM_TILE_ROWS) /* In a block: the depth of the keys' and values' sums. \
-                                          */
+#define MAX_QUERIES                                                              \
+    (12 * TSM_TILE_ROWS) /* In a block: the depth of the keys' and values' sums. \
+                          */
 #define PANEL (TSM_PANEL_BYTES / 4)
 
 /* Offsets into scratch, and steps, all in floats. */
@@ -171,25 +172,26 @@ static void weigh_all(head *task, tsm_panels queries, tsm_panels outputs) {
 static void pull_back_row(const head *task, int64_t row) {
     const scratch_layout *layout = &task->layout;
     const float *peaks = task->scratch + layout->peaks + row;
-    int64_t blocks = count_blocks(task);
+    float *first_weights = task->scratch + layout->weights + row * TSM_SCORE_STRIDE;
+    int64_t blocks = count_blocks(task), to_slopes = layout->slopes - layout->weights;
     float total = task->totals[row], peak = peaks[(blocks - 1) * MAX_QUERIES];
     bool is_zeroed = !(total > 0) && task->at.problem->zero_undefined_rows;
     tsm_vector means = {0};
     for (int64_t block = 0; block < blocks; block++) {
-        float *weights = task->scratch + block * layout->score_step + row * TSM_SCORE_STRIDE;
+        float *weights = first_weights + block * layout->score_step;
         float factor =
             (block + 1 < blocks ? tsm_exp_f32(peaks[block * MAX_QUERIES] - peak) : 1) / total;
         for (int64_t i = 0, count = keys_of(task, block).count; i < count; i += TSM_LANES) {
             tsm_vector weight = is_zeroed ? (tsm_vector){0} : tsm_vector_load(weights + i) * factor;
             tsm_vector_store(weights + i, weight);
             means = tsm_vector_multiply_add(TSM_FLOAT32, weight,
-                                            tsm_vector_load(weights + layout->slopes + i), means);
+                                            tsm_vector_load(weights + to_slopes + i), means);
         }
     }
     float mean = tsm_vector_total_f32(means), scale = task->at.problem->scale;
     for (int64_t block = 0; block < blocks; block++) {
-        float *weights = task->scratch + block * layout->score_step + row * TSM_SCORE_STRIDE;
-        float *slopes = weights + layout->slopes;
+        float *weights = first_weights + block * layout->score_step;
+        float *slopes = weights + to_slopes;
         for (int64_t i = 0, count = keys_of(task, block).count; i < count; i += TSM_LANES) {
             tsm_vector excess = tsm_vector_load(slopes + i) - mean;
             tsm_vector_store(slopes + i, tsm_vector_load(weights + i) * excess * scale);

@@ -40,6 +40,7 @@ typedef struct {
     char *result;
     int64_t *offsets, taps;
     int64_t owned_first, owned_end; /* The offsets that the task may write. */
+    bool overlaps; /* If not, what it writes is still zero, and reading that back would stall. */
 } window;
 
 TSM_SIMD tsm_vector load(const char *from, int64_t bytes) {
@@ -66,7 +67,8 @@ TSM_SIMD void route_vector(tsm_dtype dtype, window at, int64_t column, int64_t b
         tsm_vector_u32 taken = pending & is_peak(dtype, load(at.x + offset, bytes), peak);
         pending ^= taken;
         if (offset < at.owned_first) continue;
-        tsm_vector sum = tsm_vector_add(dtype, load(at.result + offset, bytes), (tsm_vector)taken);
+        tsm_vector earlier = at.overlaps ? load(at.result + offset, bytes) : (tsm_vector){0};
+        tsm_vector sum = tsm_vector_add(dtype, earlier, (tsm_vector)taken);
         if (bytes == TSM_VECTOR_BYTES) {
             tsm_vector_store(at.result + offset, sum);
         } else {
@@ -131,6 +133,8 @@ static void route_image(const tsm_unpool_problem *problem, const tsm_call *call,
                  .offsets = call->scratch,
                  .owned_first = lines.first * line_bytes,
                  .owned_end = (lines.first + lines.count) * line_bytes};
+    for (int i = 0; i < 3; i++)
+        at.overlaps |= (axes[i].size - 1) * axes[i].dilation >= axes[i].stride;
     memset(at.result + at.owned_first, 0, (size_t)(lines.count * line_bytes));
 
     tsm_span box[3] = {{0, axes[0].output}, {0, axes[1].output}, {0, axes[2].output}}, seen[3];
