@@ -33,6 +33,10 @@ if(TENSMITH_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_link_options(LINKER:--gc-sections) # The exporter's builds of the kernels never run.
+endif()
+
 # What the library's own sources and its C tests compile with.
 add_library(tensmith_internal INTERFACE)
 target_include_directories(tensmith_internal INTERFACE include src)
@@ -83,7 +87,8 @@ function(add_export_target name bytes registers)
   target_link_libraries(tensmith_like_${name} PRIVATE tensmith_internal)
   target_compile_definitions(tensmith_like_${name} PRIVATE TSM_TARGET=like_${name} TSM_PLANS_ONLY
                              TSM_VECTOR_BYTES=${bytes} TSM_REGISTERS=${registers})
-  target_compile_options(tensmith_like_${name} PRIVATE -Os -fno-math-errno -Wno-psabi)
+  target_compile_options(tensmith_like_${name} PRIVATE -Os -fno-math-errno -Wno-psabi
+                         -ffunction-sections -fdata-sections)
   set(objects ${objects} $<TARGET_OBJECTS:tensmith_like_${name}> PARENT_SCOPE)
 endfunction()
 add_export_target(baseline 16 16)

@@ -1,16 +1,17 @@
 /* This instruction set's table of heavy kernels. */
 #include "kernels/heavy/entries.h"
 
+/* A build that only plans and packs names no code that runs, so that the linker can drop it. */
+#ifdef TSM_PLANS_ONLY
+#define ENTRY(name) .name = {TSM_KERNEL(prepare_##name)}
+#else
+#define ENTRY(name) .name = {TSM_KERNEL(prepare_##name), TSM_KERNEL(run_##name)}
+#endif
+
 const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
-    .matmul = {TSM_KERNEL(prepare_matmul), TSM_KERNEL(run_matmul)},
-    .block_matmul = {TSM_KERNEL(prepare_block_matmul), TSM_KERNEL(run_block_matmul)},
-    .convolution = {TSM_KERNEL(prepare_convolution), TSM_KERNEL(run_convolution)},
-    .filter_gradient = {TSM_KERNEL(prepare_filter_gradient), TSM_KERNEL(run_filter_gradient)},
-    .pool = {TSM_KERNEL(prepare_pool), TSM_KERNEL(run_pool)},
-    .unpool = {TSM_KERNEL(prepare_unpool), TSM_KERNEL(run_unpool)},
-    .attention = {TSM_KERNEL(prepare_attention), TSM_KERNEL(run_attention)},
-    .attention_gradient = {TSM_KERNEL(prepare_attention_gradient),
-                           TSM_KERNEL(run_attention_gradient)},
-    .argsort = {TSM_KERNEL(prepare_argsort), TSM_KERNEL(run_argsort)},
-    .pack = TSM_KERNEL(pack),
+    ENTRY(matmul),      ENTRY(block_matmul),
+    ENTRY(convolution), ENTRY(filter_gradient),
+    ENTRY(pool),        ENTRY(unpool),
+    ENTRY(attention),   ENTRY(attention_gradient),
+    ENTRY(argsort),     .pack = TSM_KERNEL(pack),
 };
