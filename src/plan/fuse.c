@@ -48,6 +48,12 @@ static void weigh_constant(const tsm_planner *planner, tsm_value node) {
     state->is_worked_on |= state->weight_bytes && is_work(node);
 }
 
+/* The tensor that `x` is a view of, as it was before any updates. */
+static tsm_value before_updates(const tsm_planner *planner, tsm_value x) {
+    x = tsm_unmoved(x);
+    return x->primitive == TSM_OP_UPDATE ? state_of(planner, x)->original : x;
+}
+
 static void study_live_nodes(tsm_planner *planner) {
     const tsm_graph *graph = planner->graph;
     bool *live = TSM_NEW(planner->arena, bool, graph->nodes.count);
@@ -57,7 +63,9 @@ static void study_live_nodes(tsm_planner *planner) {
         tsm_value node = graph->nodes.items[id];
         if (!live[id]) continue;
         if (node->is_constant) weigh_constant(planner, node);
-        if (node->primitive == TSM_OP_SCATTER) {
+        if (node->primitive == TSM_OP_UPDATE) {
+            planner->states[id].original = before_updates(planner, node->operands[0]);
+        } else if (node->primitive == TSM_OP_SCATTER) {
             state_of(planner, tsm_unmoved(node->operands[0]))->scattered_at = id;
         }
         if (!tsm_is(node, TSM_MOVEMENT)) continue;
@@ -387,12 +395,42 @@ static void store_concat(tsm_planner *planner, tsm_value node, tsm_buffer *buffe
     }
 }
 
+/* Whether a nest that computes `x` may read `original`, updated or not. In doubt, it may. */
+static bool may_read(const tsm_planner *planner, tsm_value x, tsm_value original, int *budget) {
+    if (before_updates(planner, x) == original || --*budget < 0) return true;
+    x = tsm_unmoved(x);
+    for (int i = 0; i < x->operand_count && !tsm_is(x, TSM_HEAVY | TSM_TUPLE); i++) {
+        if (x->primitive == TSM_OP_UPDATE || x->operands[i]->is_constant) continue;
+        if (may_read(planner, x->operands[i], original, budget)) return true;
+    }
+    return false;
+}
+
+/* A patch that reads the tensor keeps the update from working in place, as in x[0] = x[1]. It is
+ * computed first if copying it costs less than copying the tensor would. */
+static bool is_computed_aside(const tsm_planner *planner, tsm_value update) {
+    tsm_value patch = update->operands[1];
+    int budget = 2 * MAX_MEMBERS;
+    return planner->options.fuse && patch->count && patch->count <= update->count / 2 &&
+           !patch->is_constant && !update->operands[0]->is_constant &&
+           may_read(planner, patch, before_updates(planner, update), &budget);
+}
+
 /* Groups are listed last first, so here and below the first value is written after its update. */
 static void store_update(tsm_planner *planner, tsm_value node, tsm_buffer *buffer) {
     tsm_view where;
     tsm_dense_view(&where, node);
     tsm_section_view(&where, tsm_rank(node), node->section);
-    write_value(planner, node->operands[1], buffer, &where);
+    tsm_value patch = node->operands[1];
+    if (is_computed_aside(planner, node)) {
+        tsm_group *group = new_nest(planner, patch, buffer);
+        group->result = (tsm_edge){patch, group->target_map};
+        group->target_map =
+            tsm_map_through(&group->domain, group->target_map, patch->shape, &where);
+        state_of(planner, patch)->is_stored = true;
+    } else {
+        write_value(planner, patch, buffer, &where);
+    }
     write_value(planner, node->operands[0], buffer, NULL);
     planner->groups.items[planner->groups.count - 1]->step.update = node;
 }

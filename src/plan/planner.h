@@ -56,7 +56,8 @@ typedef struct {
     bool is_exit, may_repeat;
     bool is_spread; /* It is cheaply made from smaller tensors alone, as an outer product is. */
 
-    int scattered_at; /* The id of the last scatter into it, which would rather work in place. */
+    tsm_value original; /* Of an update: the tensor before this update and all earlier ones. */
+    int scattered_at;   /* The id of the last scatter into it, which would rather work in place. */
 
     bool is_stored;
     bool is_packed;      /* A kernel wants it ahead of time. */

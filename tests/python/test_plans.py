@@ -187,3 +187,14 @@ def test_a_row_is_read_before_a_scatter_so_that_the_table_is_not_copied():
     y, plan = run(builder.finish(), {"table": x, "row": np.array(-3)})
     np.testing.assert_array_equal(y, np.where(np.arange(500)[:, None] == 497, 0, 2 * x) + 2 * x[-3])
     assert "copy" not in kinds(plan)
+
+
+def test_a_small_patch_that_reads_its_tensor_is_computed_aside():
+    builder, x = tensmith.Builder(), normal(200, 50)
+    name = builder.node("Neg", builder.input("x", x.dtype, x.shape))
+    first, second, third = (builder.initializer(integers(i)) for i in range(3))
+    row = builder.node("Slice", name, second, third)
+    builder.output(builder.node("PutSlice", name, row, first, second, domain="ai.tensmith"))
+    y, plan = run(builder.finish(), {"x": x})
+    np.testing.assert_array_equal(y, -x[[1, *range(1, 200)]], strict=True)
+    assert plan["arena_bytes"] < 2 * x[0].nbytes
