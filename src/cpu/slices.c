@@ -13,6 +13,7 @@ typedef struct {
     int64_t pieces, tasks;
     int64_t size;
     tsm_routine *combine; /* NULL to replace. */
+    tsm_dtype summed;     /* The elements' type, if they are combined by adding. */
 } slices;
 
 typedef struct {
@@ -26,13 +27,22 @@ static void scatter(const slices_job *job, int64_t outer, int64_t start, int64_t
     int64_t slice = shape->inner * shape->size, skipped = start * shape->size;
     char *result = job->result + outer * shape->length * slice + skipped;
     char *update = job->source + outer * shape->index_count * slice + skipped;
-    for (int64_t i = 0; i < shape->index_count; i++) {
+    int64_t bytes = width * shape->size;
+    for (int64_t i = 0; i < shape->index_count; i++, update += slice) {
         char *target = result + tsm_clamp(job->indices[i], 0, shape->length - 1) * slice;
-        if (shape->combine) {
-            shape->combine((tsm_rows[]){{target, 0}, {target, 0}, {update + i * slice, 0}}, 1,
-                           width);
+        /* Single elements are common, and a call for each would take most of the time. */
+        if (width == 1 && shape->summed == TSM_FLOAT64) {
+            *(double *)target += *(const double *)update;
+        } else if (width == 1 && shape->summed == TSM_FLOAT32) {
+            *(float *)target += *(const float *)update;
+        } else if (shape->combine) {
+            shape->combine((tsm_rows[]){{target, 0}, {target, 0}, {update, 0}}, 1, width);
+        } else if (bytes == 8) {
+            memcpy(target, update, 8);
+        } else if (bytes == 4) {
+            memcpy(target, update, 4);
         } else {
-            memcpy(target, update + i * slice, (size_t)(width * shape->size));
+            memcpy(target, update, (size_t)bytes);
         }
     }
 }
@@ -81,6 +91,7 @@ void tsm_prepare_slices(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu
     if (node->combine != TSM_REPLACE) {
         shape->combine = cpu->routines->map(node->combine, node->dtype, TSM_NO_SCALAR);
     }
+    if (node->combine == TSM_OP_ADD) shape->summed = node->dtype;
     step->flops = (double)node->operands[node->operand_count - 1]->count;
 
     int64_t tasks = tsm_task_count(cpu, 3 * step->flops);
