@@ -1,4 +1,4 @@
-"""One program from three sources: sessions inside a jitted function, its gradient, and its model."""
+"""One program from three sources: sessions in a jitted function, its gradient, and its model."""
 
 import subprocess
 
@@ -85,6 +85,22 @@ def test_gradients_follow_the_arguments_structure():
         expected = {"w": scale * x**2, "b": [np.float64(6)]}, np.float64(9)
         assert_same(both({"w": x, "b": [3.0]}, x, scale), (np.float64(9 * scale + 9), expected))
     assert tensmith.grad(lambda t: (t * t).sum())(Tensor([1.0, 2.0])).tolist() == [2, 4]
+
+
+def test_gradient_descent_is_one_loop():
+    slope = tensmith.grad(lambda w, x: np.sum((w - x) ** 2))
+
+    def descend(w, x):
+        pull = 0
+        for _ in range(100):
+            w -= 0.01 * slope(w, x)
+            pull = pull + slope(x, w)
+        return pull
+
+    w, x = np.zeros(3), np.array([1.0, 2.0, 3.0])
+    pull = compiled(descend)(w, x)
+    np.testing.assert_allclose(w, x * (1 - 0.98**100), 1e-12)
+    np.testing.assert_allclose(pull, 2 * x * (0.98 ** np.arange(1, 101)).sum(), 1e-12)
 
 
 def test_a_gradient_that_cannot_be_had_says_why():

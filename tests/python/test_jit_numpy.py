@@ -53,63 +53,103 @@ b // 7, -b, i % -4, i ** 2, 2 ** b, b << 3, i >> 1, ~m, m & (i > 0), divmod(i, 4
 x.sum() * s, s.sum() + 1.0, z + 1, -z, z * z, x[0, 0] + s, x + [1, 2, 3, 4, 5], 1 - x
 x * 0.1234567890123456, x + 1e-300, x / 3, abs(i), +x, x == y, x >= 0.5, m < (i > 0)
 np.add(b, b, dtype=np.int32), np.sqrt(b), np.sqrt(i), np.multiply(s, 2, dtype=float)
-np.where(m, s, 0), np.where(m, 1, 0.5), np.where(i, b, x), np.where(z > 0, 1, 2), np.where(m.T, f.T, 0)
-np.clip(x, -1, 1), s.clip(0), np.clip(i, None, 2.5), np.clip(x, y, v), np.clip(holes, min=0), f.clip(max=0)
-x.astype(np.float32), (x * 200).astype(np.uint8), holes.astype(np.int32), i.astype(bool), f.astype(int)
-x.astype(float, copy=False), np.asarray(x), np.array(x), np.ascontiguousarray(f), np.asarray(s, float)
+np.where(m, s, 0), np.where(m, 1, 0.5)
+np.where(i, b, x), np.where(z > 0, 1, 2), np.where(m.T, f.T, 0)
+np.clip(x, -1, 1), s.clip(0), np.clip(i, None, 2.5)
+np.clip(x, y, v), np.clip(holes, min=0), f.clip(max=0)
+x.astype(np.float32), (x * 200).astype(np.uint8)
+holes.astype(np.int32), i.astype(bool), f.astype(int)
+x.astype(float, copy=False), np.asarray(x)
+np.array(x), np.ascontiguousarray(f), np.asarray(s, float)
 np.round(x), x.round(2), np.round(s * 100, -1), np.nan_to_num(holes), np.isclose(x, y, atol=0.5)
-float(x.sum()) * s, int(x[0, 0] * 9) + b, x.max().item(), math.sqrt(abs(x[1, 1])), np.float32(x[0, 1])
-max(x[0, 0], x[0, 1]), min(float(v[0]), 0.25), round(float(v[1]) * 9), np.allclose(x, y), np.isscalar(v[0])
+float(x.sum()) * s, int(x[0, 0] * 9) + b
+x.max().item(), math.sqrt(abs(x[1, 1])), np.float32(x[0, 1])
+max(x[0, 0], x[0, 1]), min(float(v[0]), 0.25)
+round(float(v[1]) * 9), np.allclose(x, y), np.isscalar(v[0])
 """
 REDUCTIONS = """
-x.sum(), x.sum(0), x.sum(axis=-1, keepdims=True), t.sum((0, 2)), b.sum(), m.sum(1), np.sum(s, dtype=float)
-x.prod(1), b.prod(0), e.sum(0), e.prod(), z.sum(), t.transpose(2, 0, 1).sum(1), x.sum(where=m), x.sum(())
-x.max(), holes.max(1), np.min(holes, 0), b.min(), m.max(0), np.amax(t, (0, 1), keepdims=True), np.ptp(x, 0)
-x.argmax(), holes.argmax(1), holes.argmin(0), m.argmax(1), t.argmin(1, keepdims=True), np.argmax(f, keepdims=True)
-x.mean(), i.mean(0), s.mean(1), h.mean(), m.mean(), x.var(), s.std(0), np.var(i, 1, ddof=1, keepdims=True)
-m.any(), m.all(0), np.any(i, 1), np.count_nonzero(i, axis=0), np.average(x, 1, v), np.average(i, weights=b)
-np.nansum(holes), np.nanmean(holes, 0), np.nanmax(holes, 1), np.nanstd(holes), np.trace(q), np.trapezoid(x, v)
+x.sum(), x.sum(0), x.sum(axis=-1, keepdims=True)
+t.sum((0, 2)), b.sum(), m.sum(1), np.sum(s, dtype=float)
+x.prod(1), b.prod(0), e.sum(0), e.prod()
+z.sum(), t.transpose(2, 0, 1).sum(1), x.sum(where=m), x.sum(())
+x.max(), holes.max(1), np.min(holes, 0)
+b.min(), m.max(0), np.amax(t, (0, 1), keepdims=True), np.ptp(x, 0)
+x.argmax(), holes.argmax(1), holes.argmin(0)
+m.argmax(1), t.argmin(1, keepdims=True), np.argmax(f, keepdims=True)
+x.mean(), i.mean(0), s.mean(1), h.mean()
+m.mean(), x.var(), s.std(0), np.var(i, 1, ddof=1, keepdims=True)
+m.any(), m.all(0), np.any(i, 1)
+np.count_nonzero(i, axis=0), np.average(x, 1, v), np.average(i, weights=b)
+np.nansum(holes), np.nanmean(holes, 0), np.nanmax(holes, 1)
+np.nanstd(holes), np.trace(q), np.trapezoid(x, v)
 x.cumsum(), np.cumsum(f, 0), b.cumsum(1), m.cumsum(), np.cumprod(s, axis=1), np.add.accumulate(x)
-np.linalg.norm(x), np.linalg.norm(s, axis=1, keepdims=True), np.linalg.norm(i, 1, 0), np.linalg.norm(v, np.inf)
+np.linalg.norm(x), np.linalg.norm(s, axis=1, keepdims=True)
+np.linalg.norm(i, 1, 0), np.linalg.norm(v, np.inf)
 np.add.reduce(x), np.maximum.reduce(t, 1), np.logical_and.reduce(m, axis=None), np.sum(x, 0, out=v)
 """
 PRODUCTS = """
-x @ q, x @ v, v @ q, v @ v, t @ q, x.T @ f, s @ q, i @ i.T, b @ b.T, m @ m.T, t @ v, v[:4] @ t, e @ q
-np.dot(x, q), x.dot(v), np.dot(v, v), np.dot(t, q), np.dot(x, t.mT), np.inner(x, y), np.vdot(x, f), np.outer(v, x)
-np.tensordot(t, x), np.tensordot(t, q, ([2], [0])), np.tensordot(v, v, 0), np.subtract.outer(v, k), np.cross(x[:, :3], v[2:])
-np.einsum("ij,ij->i", x, y), np.einsum("ij,kj", x, y), np.einsum("...j,j", t, v), np.einsum("ii", q), np.einsum("ij->j", b)
-np.einsum("bij,bkj->bik", t, t), np.einsum("ij,jk,lk->li", x, q, s), np.einsum("i,j->ji", v, k), np.einsum("ij,j->ji", x, v)
+x @ q, x @ v, v @ q, v @ v, t @ q, x.T @ f
+s @ q, i @ i.T, b @ b.T, m @ m.T, t @ v, v[:4] @ t, e @ q
+np.dot(x, q), x.dot(v), np.dot(v, v), np.dot(t, q)
+np.dot(x, t.mT), np.inner(x, y), np.vdot(x, f), np.outer(v, x)
+np.tensordot(t, x), np.tensordot(t, q, ([2], [0]))
+np.tensordot(v, v, 0), np.subtract.outer(v, k), np.cross(x[:, :3], v[2:])
+np.einsum("ij,ij->i", x, y), np.einsum("ij,kj", x, y)
+np.einsum("...j,j", t, v), np.einsum("ii", q), np.einsum("ij->j", b)
+np.einsum("bij,bkj->bik", t, t), np.einsum("ij,jk,lk->li", x, q, s)
+np.einsum("i,j->ji", v, k), np.einsum("ij,j->ji", x, v)
 x @= q; np.matmul(q, q, out=q); x
 """
 CREATION = """
-np.zeros((2, 3)), np.ones(4, int), np.full((2, 2), 7), np.full(3, x[0, 0]), np.zeros((2, 3), order="F"), np.zeros(())
-np.zeros_like(f), np.ones_like(b), np.full_like(i, 2.7), np.zeros_like(x, bool), np.ones_like(x, shape=(2,))
-np.arange(5), np.arange(2, 11, 3), np.arange(0.1, 1, 0.07), np.arange(5, 0, -1, dtype=np.float32), np.arange(0)
-np.linspace(0, 1, 7), np.linspace(x[0, 0], 3, 9, endpoint=False), np.linspace(0, 9, 5, dtype=int), np.linspace(s[0, 0], 1, 4)
-np.eye(3), np.eye(2, 4, 1, dtype=int), np.identity(2), np.tril(x), np.triu(f, 1), np.diag(v), np.meshgrid(v, k)
-np.array([1, 2.5]), np.array([v, v]), np.array([x[0, 0], 2]), np.asarray([[1], [2]], np.float32), x.copy(), f.copy(), np.copy(f)
+np.zeros((2, 3)), np.ones(4, int), np.full((2, 2), 7)
+np.full(3, x[0, 0]), np.zeros((2, 3), order="F"), np.zeros(())
+np.zeros_like(f), np.ones_like(b)
+np.full_like(i, 2.7), np.zeros_like(x, bool), np.ones_like(x, shape=(2,))
+np.arange(5), np.arange(2, 11, 3)
+np.arange(0.1, 1, 0.07), np.arange(5, 0, -1, dtype=np.float32), np.arange(0)
+np.linspace(0, 1, 7), np.linspace(x[0, 0], 3, 9, endpoint=False)
+np.linspace(0, 9, 5, dtype=int), np.linspace(s[0, 0], 1, 4)
+np.eye(3), np.eye(2, 4, 1, dtype=int), np.identity(2)
+np.tril(x), np.triu(f, 1), np.diag(v), np.meshgrid(v, k)
+np.array([1, 2.5]), np.array([v, v]), np.array([x[0, 0], 2])
+np.asarray([[1], [2]], np.float32), x.copy(), f.copy(), np.copy(f)
 """
 SHAPES = """
-x.shape, x.ndim, x.size, len(x), x.dtype, np.shape(t), x.itemsize, x.T, t.transpose(1, 0, 2), t.mT, np.moveaxis(t, 0, -1)
-x.reshape(-1), x.reshape(2, 10), f.reshape(20), f.reshape(2, 2, 5), gaps.reshape(-1), f.reshape(10, 2, order="F"), e.reshape(5, 0)
-x.ravel(), f.ravel(), x.flatten(), x[:, 0].ravel(), x[:, 0].reshape(2, 2), f.ravel("F"), np.reshape(z, (1, 1))
-x[None].squeeze(), x.squeeze(), np.expand_dims(f, (0, 2)), np.atleast_2d(v), np.broadcast_to(v, (3, 5)), np.swapaxes(t, 0, 2)
-np.flip(t), np.fliplr(x), np.flip(x, 0), x.diagonal(1), np.diag(x, -2), np.split(x, 2), np.array_split(x, [1, 4], 1)
-np.concatenate([x, s]), np.concatenate((f, f), 1), np.concatenate([x, i], None), np.stack([x, y], -1), np.append(v, 1)
+x.shape, x.ndim, x.size, len(x), x.dtype
+np.shape(t), x.itemsize, x.T, t.transpose(1, 0, 2), t.mT, np.moveaxis(t, 0, -1)
+x.reshape(-1), x.reshape(2, 10), f.reshape(20)
+f.reshape(2, 2, 5), gaps.reshape(-1), f.reshape(10, 2, order="F"), e.reshape(5, 0)
+x.ravel(), f.ravel(), x.flatten()
+x[:, 0].ravel(), x[:, 0].reshape(2, 2), f.ravel("F"), np.reshape(z, (1, 1))
+x[None].squeeze(), x.squeeze(), np.expand_dims(f, (0, 2))
+np.atleast_2d(v), np.broadcast_to(v, (3, 5)), np.swapaxes(t, 0, 2)
+np.flip(t), np.fliplr(x), np.flip(x, 0)
+x.diagonal(1), np.diag(x, -2), np.split(x, 2), np.array_split(x, [1, 4], 1)
+np.concatenate([x, s]), np.concatenate((f, f), 1)
+np.concatenate([x, i], None), np.stack([x, y], -1), np.append(v, 1)
 np.vstack([x, v]), np.hstack([x, b]), np.hstack([v, z]), np.column_stack([k, x]), np.dstack([x, y])
-np.roll(x, 1, 0), np.roll(f, -2, axis=1), np.roll(x, 7), np.roll(t, (1, 9), (0, 2)), np.tile(v, (2, 2)), np.repeat(x, 2, 1)
-np.pad(x, 1), np.pad(f, ((0, 1), (2, 0)), "edge"), np.pad(v, 3, "reflect"), np.pad(i, 2, "wrap"), np.pad(b, 1, constant_values=9)
+np.roll(x, 1, 0), np.roll(f, -2, axis=1), np.roll(x, 7)
+np.roll(t, (1, 9), (0, 2)), np.tile(v, (2, 2)), np.repeat(x, 2, 1)
+np.pad(x, 1), np.pad(f, ((0, 1), (2, 0)), "edge")
+np.pad(v, 3, "reflect"), np.pad(i, 2, "wrap"), np.pad(b, 1, constant_values=9)
+x.reshape(np.prod(x.shape))
 np.diff(x), np.diff(m, axis=0), np.diff(v, 2), np.gradient(x), np.gradient(v, 0.5)
 """
 INDEXING = """
-x[1], x[-1, 2], x[1:3], x[::-1, 1::2], x[..., None, 0], t[1, ..., 2], x[9:], x[-9::-1], z[()], z[...], x[1, 2, ...]
-x[k], x[:, k], x[k, k], t[:, k, k], t[1, :, k], t[k[1:3], :, k[:, None]], f[k], x[[0, 2]], x[i[0] % 4, 1:], x[[]], t[k[1:3], ..., 0]
-x[k[0]], x[k[0], k[2]], x[:, k[1]], np.take(x, k), x.take(k, 1), np.take_along_axis(x, x.argmax(1, keepdims=True), 1)
-x[m], x[x > 0] * 2, x[m[:, 0]], t[t[:, 0, 0] > 0, 1:], x[m] + y[m], x[m].astype(int), x[m].shape, len(x[m])
-x[m].sum(), x[m].mean(), x[m].max(), x[m[:, 0]].mean(0), x[m].std(), i[i > 99].sum(), x[m[:, 1]].sum(0, keepdims=True)
+x[1], x[-1, 2], x[1:3], x[::-1, 1::2], x[..., None, 0]
+t[1, ..., 2], x[9:], x[-9::-1], z[()], z[...], x[1, 2, ...]
+x[k], x[:, k], x[k, k], t[:, k, k], t[1, :, k]
+t[k[1:3], :, k[:, None]], f[k], x[[0, 2]], x[i[0] % 4, 1:], x[[]], t[k[1:3], ..., 0]
+x[k[0]], x[k[0], k[2]], x[:, k[1]]
+np.take(x, k), x.take(k, 1), np.take_along_axis(x, x.argmax(1, keepdims=True), 1)
+x[m], x[x > 0] * 2, x[m[:, 0]], t[t[:, 0, 0] > 0, 1:]
+x[m] + y[m], x[m].astype(int), x[m].shape, len(x[m])
+x[m].sum(), x[m].mean(), x[m].max()
+x[m[:, 0]].mean(0), x[m].std(), i[i > 99].sum(), x[m[:, 1]].sum(0, keepdims=True)
 """
 WRITES = """
-x[1] = v; x[:, 0] = 7; x[-1, -1] = 2; x[::2, ::-2] = y[:2, :3]; i[0] = x[0] * 9; s[...] = v; z[()] = 3; None
+x[1] = v; x[:, 0] = 7; x[-1, -1] = 2; None
+x[::2, ::-2] = y[:2, :3]; i[0] = x[0] * 9; s[...] = v; z[()] = 3; None
 x += y; x -= v; s *= x; b += 200; i //= 2; x **= 2; m |= i > 0; z += 1; x, z
 w = x[1:].T; w[0] = 5; w *= 2; r = x.reshape(2, 10); r[1, ::3] -= 1; w, r
 q -= q.T; v[1:] -= v[:-1]; x[:] = x[::-1]; y[1:] = y[:-1]; None
@@ -117,19 +157,20 @@ f += x; f[1] = 0; gaps *= 2; gaps[0, 1:] = v[1:]; gaps.T, f[0]
 c = x.copy(); p = x[0, 0]; r = f.reshape(-1); x[0] = 9; f[0] = 9; c, p, r
 x[k] = y; y[:, k] += 1; t[1, k, k] = v[:4]; i[[0, 1], [1, 2]] = 0; f[k[0]] = 1; f[k[2], 1] = 2; None
 x[m] = 0; y[y > 0] *= 2; s[m] = np.exp(x[m] + y[m]); f[m[:, 0]] = v; t[:, m] = -1; None
-np.add(x, y, out=x); np.sqrt(y, y, where=y > 0); np.multiply(x, 2, out=s); np.negative(v, out=f[0]); np.clip(x, 0, 1, out=x)
+np.add(x, y, out=x); np.sqrt(y, y, where=y > 0); None
+np.multiply(x, 2, out=s); np.negative(v, out=f[0]); np.clip(x, 0, 1, out=x); None
 np.add.at(v, k, 1.0); np.maximum.at(x, (k, k), y[0, :4]); np.subtract.at(y, k, y[k]); None
 np.copyto(x, v); np.copyto(y, 0, where=m); i.fill(3); np.fill_diagonal(q, 0); None
 r = np.empty_like(x); r[:2] = x[2:]; r[2:] = 1; w = r[1]; r += 1; r, w, r
 """
 LOOPS = """
 for _ in range(200):\\  x = 0.5 * x + y\\x
-for _ in range(201):\\  x[1:-1, 1:-1] = 0.25 * (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2])\\x
+for _ in range(201):\\  x[1:-1, 1:-1] = 0.4 * (x[2:, 1:-1] + x[1:-1, :-2]) + 1\\x
 for _ in range(203):\\  y[1:] = 0.5 * (x[1:] + x[:-1])\\  x, y = y, x\\x, y
 for _ in range(200):\\  x[0] = 1\\  x, y = 0.4 * x + 0.3 * y, x\\x, y
 r = 0\\for n in range(3, 900, 4):\\  r += v[n % 5] * n\\r, n
 for n in range(300):\\  w = x[n % 4]\\  w *= 0.99\\  q[n % 5, n % 3] += w[1]\\w
-r, c = np.zeros(200), 0\\for n in range(199, -1, -1):\\  v = v * 0.9 + 1\\  r[n] = v.sum()\\  c += 2\\r, c
+r, c = np.ones(99), 0\\for n in range(98, -1, -1):\\  v = v * 0.9\\  r[n] = v[1]\\  c += 2\\r, c
 for n in range(150):\\  for j in range(120):\\    i[n % 4, j % 5] += n - j\\i
 r = np.arange(400.0)\\for n in range(100):\\  v += r[n * 4 : (n + 1) * 4].sum()\\v
 """

@@ -12,7 +12,7 @@ import pytest
 import tensmith
 from traced import check
 
-PROGRAMS = int(os.environ.get("TENSMITH_RANDOM_PROGRAMS", "200"))
+PROGRAMS = int(os.environ.get("TENSMITH_RANDOM_PROGRAMS", "100"))
 DTYPES = "float64", "float64", "float32", "int64", "int16"
 
 

@@ -156,14 +156,15 @@ def test_a_segment_is_one_node_of_the_tape_and_reads_the_present_weights():
 def test_writes_to_tensors_and_to_their_parts(decorate):
     def write(x):
         x[0] = 5
+        old = x[0]
         x.add_(x[1])
-        return x, x[1]
+        return x, x[1], old
 
     outcomes = []
     for function in decorate(write), write:
         x = Tensor([[1.0, 2.0], [3.0, 4.0]])
-        same, row = function(x)
+        same, row, old = function(x)
         assert same is x
-        row[0] = -1
-        outcomes.append([x, row])
+        outcomes.append([old * 1, x, row, old])
+        row[0], old[1] = -1, -2
     assert_same_tensors(*outcomes)

@@ -31,8 +31,8 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
     array([2., 4.])
 
     It is taken with respect to the positional argument `argnums`: a float, an array or a Tensor, or
-    lists, tuples and dicts of those. Several positions give a tuple. The function works on copies of
-    those arguments. If its graph breaks, a call raises UnsupportedError, which says where.
+    lists, tuples and dicts of those. Several positions give a tuple. The function works on copies
+    of those arguments. If its graph breaks, a call raises UnsupportedError, which says where.
     """
     return _differentiated(function, argnums, gives_value=False)
 
@@ -128,7 +128,7 @@ def to_model(
         zip(program.inputs, trace.examples, strict=True)
     ):
         if declared.dtype is not None and id(example) in given:
-            ports[position] = _checked(declared.name, np.shape(example), trace.shapes)
+            ports[position] = _checked(declared.name, example.shape, trace.shapes)
             given.remove(id(example))
     if unknown := set(trace.shapes) - {program.inputs[i].name for i in ports}:
         raise ArgumentError(f"shapes has {min(unknown)!r}, which is not one of the model's inputs")

@@ -1,7 +1,8 @@
 """Turns the results of an evaluation into a plan's outputs, and the calls that follow the plan."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,12 @@ def feed_value(node: Node, inputs: Sequence[object]) -> NDArray[Any]:
     return as_fed(_value_of(node.payload, inputs), node)
 
 
+def _bases(part: TensorValue) -> Iterator[TensorValue]:
+    while part.origin is not None:
+        part = part.origin.base
+        yield part
+
+
 class Assembly:
     """The results of an evaluation, and the writes to its inputs, as outputs and calls."""
 
@@ -58,7 +65,8 @@ class Assembly:
         self.written: list[Any] = []
         inputs = (x for x in state.bound.values() if isinstance(x, TensorValue))
         self.owners = {x.array.memory: x.source for x in inputs}  # The Tensor that each feed reads.
-        self._visible = {id(value) for value in results}
+        distinct = {id(x): x for x in results if isinstance(x, TensorValue)}.values()
+        self._reached = Counter(id(x) for part in distinct for x in (part, *_bases(part)))
         for value in state.bound.values():
             self._write_back(value)
         self.results = [self.operand(value) for value in results]
@@ -106,7 +114,10 @@ class Assembly:
             return value.register or value.value
         if isinstance(value, TensorValue):
             if value.origin is not None and self._reaches_visible(value):
-                return self._remake(value.origin.base, value.origin.recipe)
+                again = self._remake(value.origin.base, value.origin.recipe)
+                if value.origin.holds():
+                    return again
+                return self._after(tensors.tie, self._new_tensor(value), again)
             return value.source or self._new_tensor(value)
         if isinstance(value, Selection):
             return self._after(
@@ -127,11 +138,8 @@ class Assembly:
         return self._after(recipe.function, *map(self.operand, (parent, *recipe.arguments)))
 
     def _reaches_visible(self, part: TensorValue) -> bool:
-        """Whether a later write to the part would go on to a Tensor that eager code can see."""
-        if part.origin is None or not part.origin.holds():
-            return False
-        base = part.origin.base
-        return bool(base.source) or id(base) in self._visible or self._reaches_visible(base)
+        """Whether a later write to the part could show in an input or in another result."""
+        return any(base.source or self._reached[id(base)] > 1 for base in _bases(part))
 
     def overlaps(self) -> list[tuple[Register, Register]]:
         """The pairs of inputs that must share no element."""

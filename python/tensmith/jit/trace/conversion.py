@@ -149,7 +149,7 @@ def miniature(value: object) -> Any:
 
 
 def rehearse(function: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
-    """What NumPy gives for miniatures: the result's type, its layout, and whether it is a scalar."""
+    """What NumPy gives for miniatures: a result of the right type and layout, or a scalar."""
     arguments, keywords = map_nest(miniature, (arguments, keywords))
     return function(*arguments, **keywords)
 

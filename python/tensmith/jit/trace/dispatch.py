@@ -22,7 +22,7 @@ from tensmith.jit.trace import (  # noqa: F401
     ufuncs,
 )
 from tensmith.jit.trace.conversion import is_number, is_python_number, python_type
-from tensmith.jit.trace.program import leaves
+from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.rules import ATTRIBUTES, FUNCTIONS, METHOD, METHODS, rule
 from tensmith.jit.trace.state import Decline
 from tensmith.jit.trace.values import Array, Host, Selection, TensorValue, Value
@@ -66,6 +66,8 @@ _PURE: Final = {
     *(function for function in vars(math).values() if type(function) is type(math.sqrt)),
     *(float, int, max, min, round, operator.index),
 }
+# What these make of extents is often an extent in its turn, so it must not wait for the plan.
+_ON_SHAPES: Final = {math.prod, np.prod, np.sum, np.max, np.min, np.clip, np.round}
 _KINDS_OF_FUNCTION: Final = {type(function) for function in FUNCTIONS}
 _UFUNC_METHODS: Final[dict[str, Callable[..., Any]]] = {
     "accumulate": reductions.accumulate_by,
@@ -136,6 +138,10 @@ def _call(
     is_pure = ufuncs.is_known(function) if is_ufunc else _is_listed(function, _PURE)  # type: ignore[arg-type]
     if is_pure and not keywords and all(map(_is_known_early, arguments)):
         return hosts.compute(function, *arguments)
+    if _is_listed(function, _ON_SHAPES) and all(map(_is_fixed, given)):
+        found = function(*map_nest(hosts.pin, arguments), **map_nest(hosts.pin, keywords))
+        if hosts.is_plain_number(found):
+            return Host(found) if any(isinstance(x, Host) for x in given) else found
     if _is_listed(function, _OPERATORS):
         return _operate(function, *arguments)
     if _is_listed(function, FUNCTIONS):
@@ -149,6 +155,10 @@ def _call(
 
 def _is_known_early(value: object) -> bool:
     return isinstance(value, Host) or hosts.is_plain_number(value)
+
+
+def _is_fixed(value: object) -> bool:
+    return value.register is None if isinstance(value, Host) else hosts.is_plain_number(value)
 
 
 def _operate(function: Callable[..., object], *operands: object) -> Any:
@@ -166,7 +176,7 @@ def _operate(function: Callable[..., object], *operands: object) -> Any:
         raise Decline("NumPy's short cuts for powers give bools another type")
     out = first if function in _IN_PLACE and python_type(first) is np.ndarray else None
     if ufunc is np.matmul:
-        return products.matmul(*operands, out=out)  # type: ignore[call-arg]
+        return products.matmul(first, operands[1], out)
     return ufuncs.call(ufunc, *operands, out=out)
 
 

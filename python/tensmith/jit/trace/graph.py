@@ -1,8 +1,8 @@
 """The nodes that an evaluation makes: ONNX's operators, each with its concrete type and shape.
 
 They reach a Builder only at the end, so that dead ones cost nothing. Where an input's axis varies,
-extents are spelt as that axis's wherever they equal it. Evaluations for different sizes then tend to
-give the same model, and share its session: its packed weights and its compiled loops.
+extents are spelt as that axis's wherever they equal it. Evaluations for different sizes then tend
+to give the same model, and share its session: its packed weights and its compiled loops.
 """
 
 import itertools

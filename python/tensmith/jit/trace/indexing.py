@@ -347,9 +347,14 @@ def _fit_rank(node: Node, ndim: int) -> Node:
 
 
 def assign_whole(view: Array, value: object) -> None:
-    if isinstance(value, Array) and value.root is view.root and value.ndim == view.ndim == 1:
-        if value.strides != view.strides and value.strides[0] * view.strides[0] > 0:
-            raise Decline("NumPy's result may depend on the order in which it copies")
+    if (
+        isinstance(value, Array)
+        and value.root is view.root
+        and view.ndim == 1
+        and value.size == view.size > 1
+        and 0 < value.strides[-1] / view.strides[0] != 1
+    ):  # Within one vector, NumPy sees overlap only between parts that have the same stride.
+        raise Decline("NumPy's result may depend on the order in which it copies")
     view.write(_fit_rank(assigned_node(value, view), view.ndim))
 
 

@@ -89,7 +89,7 @@ def _varying_axes(root: Array, declared: Input) -> frozenset[int]:
 
 
 def _bind_array(array: NDArray[Any], register: Register) -> Array:
-    """The plan reads dense memory as it lies, whatever the order of its axes. Any other is copied."""
+    """The plan reads dense memory as it lies, in any order of axes. Other memory is copied."""
     order, memory = layout.axis_order(array.shape, array.strides), register
     if not (
         array.flags.aligned and layout.is_dense(array.shape, array.strides, array.dtype, order)

@@ -21,7 +21,7 @@ def dense(
 
 
 def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes from the outermost in. Those of one element, whose strides mean nothing, stay put."""
+    """The axes from the outermost in. Those of one element, whose strides are moot, stay put."""
     long = [axis for axis, extent in enumerate(shape) if extent > 1]
     ranked = iter(sorted(long, key=lambda axis: -abs(strides[axis])))
     return tuple(next(ranked) if extent > 1 else axis for axis, extent in enumerate(shape))

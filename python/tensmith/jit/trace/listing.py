@@ -61,7 +61,7 @@ def needed_witnesses(outputs: Sequence[Node], checks: Sequence[Check]) -> list[N
 
 
 class Listing:
-    """`is_dynamic` leaves the inputs' extents open. `feeds` are inputs, even if nothing reads them."""
+    """`is_dynamic` leaves the inputs' extents open. `feeds` are inputs even if they are unread."""
 
     def __init__(
         self, outputs: Sequence[Node], is_dynamic: bool, feeds: Sequence[Node] = ()
@@ -104,7 +104,7 @@ class Listing:
     def lines(self) -> list[str]:
         """The nodes, for people."""
         names: dict[Node, str] = {}
-        lines = []
+        lines: list[str] = []
         for node in self.nodes:
             if node.operator == "constant" and node.payload.size <= 8:
                 names[node] = str(node.payload.tolist())
@@ -118,8 +118,8 @@ class Listing:
         return lines
 
     def _scopes(self) -> dict[object, Body | None]:
-        """The innermost body that each node depends on, and that each body is in. So whatever is the
-        same in every turn is computed before the loop."""
+        """The innermost body that each node depends on, and that each body is in. So whatever is
+        the same in every turn is computed before the loop."""
         within: dict[Node, frozenset[Body]] = {}
         scopes: dict[object, Body | None] = {}
         for node in self.nodes:
@@ -193,7 +193,7 @@ class _Writer:
             self.names[node] = [results[name] for name in node.payload.outputs]
         else:
             domain, _, operator = node.operator.rpartition(":")
-            attributes = {
+            attributes: dict[str, Any] = {
                 name: type_number(value) if isinstance(value, np.dtype) else value
                 for name, value in node.attributes
             }

@@ -92,8 +92,9 @@ class _Loop:
         return signature, made
 
     def roll(self, first: int, states: list[object], trips: Callable[[int], Node]) -> int | None:
-        """Add the node, for the turns from `first` on, and update the states' roots. `trips` is told
-        how many turns the body has. Gives None; or, having changed nothing, the turns to write out."""
+        """Add the node, for the turns from `first` on, and update the states' roots. `trips` is
+        told how many turns the body has. Gives None; or, having changed nothing, how many turns to
+        write out first."""
         state = current()
         before, body = state.snapshot(), Body(len(state.loops) + 1)
         marks = len(state.requirements), len(state.checks)
@@ -164,8 +165,8 @@ class _Loop:
 def run(
     bounds: Sequence[object], initial: Sequence[object], carried: Sequence[bool], turn: Turn
 ) -> list[object]:
-    """The variables after the loop. Those that are not `carried` are never read by the body, so they
-    are no states: the last turn is written out to give them."""
+    """The variables after the loop. Those that are not `carried` are never read by the body, so
+    they are no states: the last turn is written out to give them."""
     start, stop, stride = map(numbers.to_index, bounds)
     step = hosts.pin(stride)
     if not step:

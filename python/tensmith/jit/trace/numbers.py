@@ -12,6 +12,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from tensmith._convert import DType
 from tensmith.jit.trace import graph, hosts, ufuncs
 from tensmith.jit.trace.conversion import (
     is_number,
@@ -73,7 +74,7 @@ def operate(ufunc: np.ufunc, *operands: object) -> Array:
         raise Decline("it is not computed on Python's numbers")
     nodes = [lift(operand).read() for operand in operands]
     kinds = {node.dtype.kind for node in nodes}
-    dtype = FLOAT64 if "f" in kinds or ufunc is np.divide else INT64
+    dtype: DType = FLOAT64 if "f" in kinds or ufunc is np.divide else INT64
     if kinds == {"b"} and ufunc in _ON_BOOLS:
         dtype = BOOL
     ufunc.resolve_dtypes((*[dtype] * ufunc.nin, None))  # Raises for bitwise work on floats.
@@ -86,10 +87,9 @@ def operate(ufunc: np.ufunc, *operands: object) -> Array:
         graph.require(last >= 0)
     elif ufunc is np.power and dtype == FLOAT64:
         graph.require(abs(y) < math.inf)
-    elif ufunc in _GROWING and dtype == INT64:
-        if ufunc is np.power or _magnitude(y) > LARGEST_INT:
-            rough = ufuncs.formula(ufunc, [graph.cast(node, FLOAT64) for node in nodes])
-            graph.require(abs(rough) < float(LARGEST_INT))
+    elif ufunc in _GROWING and dtype == INT64 and _magnitude(y) >= LARGEST_INT:
+        rough = ufuncs.formula(ufunc, [graph.cast(node, FLOAT64) for node in nodes])
+        graph.require(abs(rough) < float(LARGEST_INT))
     return number(y)
 
 

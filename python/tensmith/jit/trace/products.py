@@ -162,11 +162,12 @@ def _einsum(
 def _is_one_loop(labels: list[str]) -> bool:
     """Whether one operand has all the labels, so that no element is used twice over."""
     has_diagonal = any(len(set(term)) < len(term) for term in labels)
-    return not has_diagonal and set(max(labels, key=len)) == set("".join(labels))
+    return not has_diagonal and max(map(len, labels)) == len(set("".join(labels)))
 
 
 def _as_loop(nodes: list[Node], labels: list[str], wanted: str) -> Node:
-    every, terms = max(labels, key=len), None
+    every: str = max(labels, key=len)
+    terms = None
     for node, term in zip(nodes, labels, strict=True):
         node = graph.transpose(node, [term.index(letter) for letter in every if letter in term])
         node = graph.unsqueeze(node, [i for i, letter in enumerate(every) if letter not in term])

@@ -259,7 +259,7 @@ def running(
     return deliver(result_like(y, sample), out)
 
 
-for _implementation, _names in {
+_FAMILIES: Final[dict[Callable[..., Array], str]] = {
     total: "sum prod nansum nanprod",
     _extreme: "max min nanmax nanmin",
     _truth: "any all",
@@ -267,11 +267,12 @@ for _implementation, _names in {
     _spread: "var std nanvar nanstd",
     _position: "argmax argmin",
     running: "cumsum cumprod",
-}.items():
+}
+for _implementation, _names in _FAMILIES.items():
     for _name in _names.split():
         _function = getattr(np, _name)
         _method = _name if hasattr(np.ndarray, _name) else ""
-        rule(_function, method=_method)(partial(_implementation, _function))  # type: ignore[arg-type]
+        rule(_function, method=_method)(partial(_implementation, _function))
 rule(np.amax)(partial(_extreme, np.max))
 rule(np.amin)(partial(_extreme, np.min))
 

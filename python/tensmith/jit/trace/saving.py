@@ -87,8 +87,8 @@ def to_model(
     names: Sequence[str],
     is_standard: bool,
 ) -> Model:
-    """The inputs that are not in `shapes` become weights. Where a shape has symbols, the model is one
-    that comes out the same for three sets of extents."""
+    """The inputs that are not in `shapes` become weights. Where a shape has symbols, the model is
+    one that comes out the same for three sets of extents."""
     try:
         draft = _Draft(program, examples, shapes, names, is_standard)
     except Decline as decline:

@@ -21,7 +21,7 @@ _MOST_VARIANTS_OF_A_KEY: Final = 16
 _MOST_SESSIONS: Final = 8
 # A variant takes about a millisecond to make. After this many, small inputs must come twice.
 _FREE_VARIANTS: Final = 16
-_SMALL_BYTES: Final = 1 << 20
+_FEW_ELEMENTS: Final = 1 << 18
 
 # Where NumPy keeps np.errstate. C asks _tolerates_errors() only when its value has changed.
 _ERROR_STATE: Final = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
@@ -64,6 +64,8 @@ class Segment(_core.Segment):
         state = State(is_whole=program.is_whole)
         first, self._listing, _ = self._make(examples, state)
         self.operations, self.is_required = state.operations, state.is_required
+        has_model = any(x.operator == "model" for x in self._listing.nodes)
+        self._is_weighty = state.is_required or has_model or state.elements > 8 * _FEW_ELEMENTS
         super().__init__(
             len(program.inputs),
             tuple(self._used),
@@ -94,13 +96,16 @@ class Segment(_core.Segment):
         return self._engines[key]
 
     def _is_worth_a_variant(self, key: bytes, values: Sequence[Any]) -> bool:
-        if self._made_count < _FREE_VARIANTS or self.is_required or key in self._seen:
+        size = sum(values[i].size for i in self._used if type(values[i]) is np.ndarray)
+        if self._is_weighty or size > _FEW_ELEMENTS:
             return True
+        if len(self._variants.get(key, ())) == _MOST_VARIANTS_OF_A_KEY:
+            return False
         if len(self._seen) > _MOST_KEYS:
             self._seen.clear()
+        is_wanted = self._made_count < _FREE_VARIANTS or key in self._seen
         self._seen.add(key)
-        size = sum(values[i].nbytes for i in self._used if type(values[i]) is np.ndarray)
-        return size > _SMALL_BYTES or any(x.operator == "model" for x in self._listing.nodes)
+        return is_wanted
 
     def _specialize(self, key: bytes, values: Sequence[object]) -> object:
         """C calls this when it has no variant for the inputs. Gives one, or else the outcome."""
@@ -108,8 +113,6 @@ class Segment(_core.Segment):
         is_fitting = all(inputs.fits(values[i], declared[i]) for i in self._used)
         with self._lock:
             others = self._variants.get(key, ())
-            if is_fitting and (len(others) == _MOST_VARIANTS_OF_A_KEY and not self.is_required):
-                return NotImplemented
             if is_fitting and not self._is_worth_a_variant(key, values):
                 return NotImplemented
             state = State(is_whole=self._program.is_whole)

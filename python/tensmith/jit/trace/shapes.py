@@ -75,7 +75,7 @@ ATTRIBUTES["real"] = lambda a: a
 
 
 @rule(np.result_type)
-def _result_type(*operands: object) -> Any:
+def _result_type(*operands: Any) -> Any:
     return np.result_type(*(sole(x) if isinstance(x, Array | Host) else x for x in operands))
 
 

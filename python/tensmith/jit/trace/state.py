@@ -1,7 +1,7 @@
 """The state of one evaluation of a trace's calls, for inputs whose shapes are known.
 
-Nodes are pure, so all that can be undone is here: what arrays hold, what must be computed or checked
-before the plan runs, and what the plan must check. Rules find the state with current().
+Nodes are pure, so all that can be undone is here: what arrays hold, what must be computed or
+checked before the plan runs, and what the plan must check. Rules find the state with current().
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -38,8 +38,8 @@ class Register:
 
 
 class Check(NamedTuple):
-    """Computing the int64 scalar `witness` fails the run if something is wrong. If that is an index,
-    the witness is not needed where all that `indices` pick is computed anyway."""
+    """Computing the int64 scalar `witness` fails the run if something is wrong. If that is an
+    index, the witness is not needed where all that `indices` pick is computed anyway."""
 
     witness: "Node"
     indices: "tuple[Node, int] | None"  # With the extent of their axis.

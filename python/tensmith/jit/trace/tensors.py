@@ -207,8 +207,14 @@ def call(
 # ---- Calls that a variant makes ----
 
 
-def wrap(elements: Any) -> Tensor:
-    return elements if is_tensor(elements) else Tensor._wrap(elements)  # type: ignore[no-any-return]
+def wrap(elements: Any) -> Any:
+    return elements if is_tensor(elements) else Tensor._wrap(elements)
+
+
+def tie(part: Tensor, newer: Tensor) -> Tensor:
+    """`part`, which keeps its elements, as cut from where `newer` was."""
+    part._origin = newer._origin
+    return part
 
 
 def become(tensor: Tensor, result: Tensor) -> None:

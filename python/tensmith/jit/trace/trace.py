@@ -33,8 +33,8 @@ class Loop:
 
 
 class Trace:
-    """Arguments and results are *nests*: constants and proxies, alone or in tuples, lists, dicts and
-    slices. An ndarray or a Tensor is never a constant: make it an input.
+    """Arguments and results are *nests*: constants and proxies, alone or in tuples, lists, dicts
+    and slices. An ndarray or a Tensor is never a constant: make it an input.
 
     Whatever raises Decline has changed nothing, and the translator breaks there. That includes all
     that NumPy would raise an exception for, which NumPy then does itself.
@@ -50,7 +50,7 @@ class Trace:
 
     def __init__(self, *, is_whole: bool = False) -> None:
         self.inputs: list[Proxy] = []
-        self.examples: list[object] = []
+        self.examples: list[Any] = []
         self.grad_mode: bool | None = None
         self._declared: list[Input] = []
         self._steps: list[Step] = []

@@ -311,7 +311,7 @@ def choose(condition: object, x: object, y: object, /) -> Any:
     return lifted(select, condition, x, y)
 
 
-def sole(value: object) -> object:
+def sole(value: object) -> Any:
     """One number with the value's part in promotion."""
     return value if is_python_number(value) else to_array(value).dtype.type(1)
 

@@ -53,8 +53,8 @@ class Array(Value):
     order. A view has only the lenses that lead from its root's node to its own elements, so a write
     through any view makes a new node that all the others see.
 
-    `strides` are those that NumPy would have, in bytes. They decide whether a reshape is a view, and
-    how results are laid out, but nothing is computed with them.
+    `strides` are those that NumPy would have, in bytes. They decide whether a reshape is a view,
+    and how results are laid out, but nothing is computed with them.
     """
 
     def __init__(
@@ -161,13 +161,14 @@ class TensorValue(Value):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a Tensor was cut from. Writing to it writes there too, until the base has changed."""
+    """Where a Tensor was cut from. Writing to it writes there too."""
 
     base: TensorValue
     contents: Node
     recipe: Recipe
 
     def holds(self) -> bool:
+        """Whether the base is still as it was."""
         return self.base.array.node is self.contents
 
 
