@@ -125,12 +125,13 @@ test-models: build $(call extra,models)
 
 # One build folder serves them all, so the library is compiled once, and the extension for each.
 test-pythons: $(addprefix test-on-python-,$(PYTHONS))
+jit_tests := python control_flow breaks guards paddle
 
 test-on-python-%: build/pythons/cpython-%/ready $(call extra,build)
 	@$(cmake) -B build/pythons -U '*Python*' -DTENSMITH_PYTHON=ON \
 	    -DPython_EXECUTABLE="$(CURDIR)/$(<D)/bin/python" >/dev/null
 	@$(ninja) build/pythons _core
-	@$(<D)/bin/python -m pytest $(addprefix tests/python/test_jit_,python.py breaks.py guards.py paddle.py)
+	@$(<D)/bin/python -m pytest $(addprefix tests/python/test_jit_,$(jit_tests:=.py))
 
 .PRECIOUS: build/pythons/cpython-%/ready
 build/pythons/cpython-%/ready: pyproject.toml

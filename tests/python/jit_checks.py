@@ -22,7 +22,7 @@ def assert_same(actual, expected, seen=None):
         seen[id(expected)] = expected, actual
     if isinstance(expected, tensmith.Tensor):
         assert_same(actual.numpy(), expected.numpy())
-    elif isinstance(expected, np.ndarray | np.floating):
+    elif isinstance(expected, np.ndarray | np.floating | float):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-7, strict=True)
     elif isinstance(expected, list | tuple | set):
         for pair in zip(actual, expected, strict=True):

@@ -87,7 +87,7 @@ def test_a_change_to_anything_that_was_read_is_noticed(change):
 
 
 def test_values_that_compare_equal_are_told_apart():
-    compiled = Compiled(lambda x, k: (x * k, repr(k), [k][0]))
+    compiled = Compiled(lambda x, k: (x * k, repr(k), str([k])))
     for k in (1, 1.0, True, 0.0, -0.0, np.float32(0.0), np.float32(-0.0), np.nan, np.nan):
         compiled.check(np.arange(3), k)
 
