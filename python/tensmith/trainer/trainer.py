@@ -8,7 +8,6 @@ from statistics import fmean
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias, get_args
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.errors import ArgumentError, InputError, UnsupportedError
@@ -18,6 +17,7 @@ from tensmith.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from tensmith.session import Compile, Session, Statistics, _choice, _count
 from tensmith.session import Engine as EngineName
 from tensmith.tensor import Tensor
+from tensmith.tensor.types import FLOATS
 from tensmith.trainer.checkpoint import Checkpoint
 from tensmith.trainer.engine import Engine, Role, Selection
 from tensmith.trainer.history import History, progress_bar
@@ -236,13 +236,10 @@ class Trainer:
     def weights(self) -> dict[str, NDArray[Any]]:
         """Copies of the model's float initializers, trained or not, and of the loss function's."""
         with self._lock:
-            stored = self._plain.model.initializers
+            stored = self.to_model().initializers
+            weights = {name: stored[name] for name, x in stored.dtypes.items() if x in FLOATS}
             live = self._views(Role.WEIGHT, Role.STATISTIC) if self._engine else {}
-            frozen = [name for name, dtype in stored.dtypes.items() if _is_float(dtype)]
-            return {
-                name: live[name].copy() if name in live else stored[name]
-                for name in dict.fromkeys([*frozen, *live])
-            }
+            return weights | {name: x.copy() for name, x in live.items() if name not in weights}
 
     @property
     def trainable(self) -> list[str]:
@@ -402,7 +399,3 @@ def _repeatable(batches: Batches, epochs: int) -> Callable[[], Iterable[Batch]]:
         return batches
     kept = list(batches) if epochs > 1 and isinstance(batches, Iterator) else batches
     return lambda: kept
-
-
-def _is_float(dtype: np.dtype[Any] | None) -> bool:
-    return dtype is not None and (dtype.kind == "f" or dtype.name == "bfloat16")
