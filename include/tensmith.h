@@ -156,7 +156,8 @@ TSM_API tsm_status tsm_model_parse(const void *bytes, size_t size, const tsm_all
 
 /* Writes `model` to `path`, atomically; that may be the file it was loaded from. Weights go to a
  * second file, named by adding ".data", if `external_data` is nonzero or if they would take the
- * model past protobuf's limit of 2 GiB. Both files are complete before either is replaced. */
+ * model past protobuf's limit of 2 GiB. The two change together, if the file system has hard
+ * links. */
 TSM_API tsm_status tsm_model_save(const tsm_model *model, const char *path, int external_data,
                                   tsm_error *error);
 

@@ -116,6 +116,15 @@ tsm_status tsm_replacement_commit(tsm_replacement *replacement, tsm_error *error
     return report(replacement, error);
 }
 
+bool tsm_replacement_link(const tsm_replacement *replacement, char *name) {
+    for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+        if (snprintf(name, PATH_MAX, "%s.%d", replacement->path, attempt) >= PATH_MAX) break;
+        if (link(replacement->temporary, name) == 0) return true;
+        if (errno != EEXIST) break;
+    }
+    return false;
+}
+
 void tsm_replacement_close(tsm_replacement *replacement) {
     if (!replacement) return;
     if (replacement->descriptor >= 0) close(replacement->descriptor);

@@ -20,6 +20,10 @@ void tsm_replacement_write(tsm_replacement *replacement, const void *bytes, size
 tsm_status tsm_replacement_finish(tsm_replacement *replacement, tsm_error *error);
 tsm_status tsm_replacement_commit(tsm_replacement *replacement, tsm_error *error);
 
+/* Gives the finished contents one more name, which is the path with a number added. `name` has room
+ * for PATH_MAX bytes. False if the file system cannot do that. */
+bool tsm_replacement_link(const tsm_replacement *replacement, char *name);
+
 /* Removes the temporary file, unless it was committed. NULL is ignored. */
 void tsm_replacement_close(tsm_replacement *replacement);
 

@@ -61,7 +61,8 @@ static void define_outputs(adoption *self, scope *names, tsm_model_nodes nodes) 
 static const char *look_up(adoption *self, const scope *names, const char *name) {
     if (!*name) return "";
     tsm_built_tensor *tensor;
-    while (!(tensor = tsm_find_named(&names->tensors, name))) names = names->outer;
+    while (!(tensor = tsm_find_named(&names->tensors, name)) && names->outer) names = names->outer;
+    if (!tensor) tsm_abandon(self->workshop, TSM_INVALID_MODEL, "\"%s\" is not defined", name);
     bool is_new_use = !names->outer;
     for (int i = 0; is_new_use && i < self->uses->count; i++) {
         is_new_use = self->uses->items[i] != tensor;
@@ -125,6 +126,16 @@ static void rename_node(adoption *self, const scope *names, tsm_model_node *node
     if (node->opset == tsm_opset_version(&self->context.opsets, node->domain)) node->opset = 0;
 }
 
+static const tsm_span *rename_strings(adoption *self, const scope *names,
+                                      const tsm_model_attribute *attribute) {
+    tsm_span *renamed = TSM_NEW(self->workshop->arena, tsm_span, attribute->count);
+    for (int i = 0; i < attribute->count; i++) {
+        const char *name = look_up(self, names, attribute->strings[i].data);
+        renamed[i] = (tsm_span){name, strlen(name)};
+    }
+    return renamed;
+}
+
 static tsm_model_node copy_node(adoption *self, const scope *names, tsm_model_node node) {
     tsm_arena *arena = self->workshop->arena;
     if (names) rename_node(self, names, &node);
@@ -143,6 +154,8 @@ static tsm_model_node copy_node(adoption *self, const scope *names, tsm_model_no
                 tsm_arena_copy(arena, attribute.graphs, (size_t)count * sizeof *bodies);
             for (int j = 0; j < count; j++) copy_body(self, names, &bodies[j]);
             attribute.graphs = bodies;
+        } else if (names && tsm_names_tensors(&node, &attribute)) {
+            attribute.strings = rename_strings(self, names, &attribute);
         }
         TSM_APPEND(arena, &node.attributes, attribute);
     }

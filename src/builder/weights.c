@@ -80,6 +80,9 @@ static void mark_uses(const search *self, tsm_table *reached, const tsm_model_no
     }
     for (int i = 0; i < node->attributes.count; i++) {
         const tsm_model_attribute *attribute = &node->attributes.items[i];
+        for (int j = 0; tsm_names_tensors(node, attribute) && j < attribute->count; j++) {
+            mark(self, reached, attribute->strings[j].data);
+        }
         for (int j = 0; j < tsm_attribute_graph_count(attribute); j++) {
             const tsm_model_graph *body = &attribute->graphs[j];
             for (int k = 0; k < body->outputs.count; k++) {

@@ -214,6 +214,12 @@ int64_t tsm_integer_attribute(const tsm_model_node *node, const char *name, int6
     return attribute ? attribute->integers[0] : fallback;
 }
 
+bool tsm_names_tensors(const tsm_model_node *node, const tsm_model_attribute *attribute) {
+    return (attribute->kind == TSM_KIND_STRING || attribute->kind == TSM_KIND_STRINGS) &&
+           strcmp(node->operator_name, "Gradient") == 0 &&
+           strcmp(node->domain, "ai.onnx.preview.training") == 0;
+}
+
 void tsm_visit_nodes(tsm_model_nodes nodes, tsm_node_visitor *visit, void *context) {
     for (int i = 0; i < nodes.count; i++) {
         const tsm_model_node *node = &nodes.items[i];

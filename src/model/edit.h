@@ -78,6 +78,9 @@ static inline const char *tsm_name_at(tsm_names names, int index) {
     return index < names.count ? names.items[index] : "";
 }
 
+/* ONNX's own Gradient reads tensors that its string attributes name. */
+bool tsm_names_tensors(const tsm_model_node *node, const tsm_model_attribute *attribute);
+
 /* Calls `visit` on each of `nodes`, and on each node of their bodies. */
 typedef void tsm_node_visitor(void *context, const tsm_model_node *node);
 void tsm_visit_nodes(tsm_model_nodes nodes, tsm_node_visitor *visit, void *context);

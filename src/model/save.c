@@ -1,6 +1,8 @@
 /* Saves a model to memory or to files. Its weights may still be in mapped files, so those are
  * checked before they are read, and again before the result is given out. */
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "model/upgrade.h"
@@ -58,6 +60,11 @@ tsm_status tsm_model_serialize(const tsm_model *model, void **bytes, size_t *siz
     return status;
 }
 
+static const char *last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 /* Decides where the weights go, measures, and opens the files. */
 static tsm_status prepare_files(tsm_writer *writer, const tsm_model *model, const char *path,
                                 bool external_data, tsm_error *error) {
@@ -66,8 +73,7 @@ static tsm_status prepare_files(tsm_writer *writer, const tsm_model *model, cons
     memcpy(stpcpy(data_path, path), DATA_SUFFIX, sizeof DATA_SUFFIX);
     tsm_status status = TSM_OK;
     if (external_data || writer->model.size > PROTOBUF_LIMIT) {
-        const char *slash = strrchr(data_path, '/');
-        writer->data_location = slash ? slash + 1 : data_path;
+        writer->data_location = last_part(data_path);
         status = measure(writer, model, error);
     }
     const tsm_allocator *allocator = &writer->arena.allocator;
@@ -75,6 +81,38 @@ static tsm_status prepare_files(tsm_writer *writer, const tsm_model *model, cons
         status = tsm_replacement_open(path, allocator, &writer->model.file, error);
     if (status != TSM_OK || !writer->data.size) return status;
     return tsm_replacement_open(data_path, allocator, &writer->data.file, error);
+}
+
+/* Puts a model at `path` that has its weights in the existing file `data_path`. */
+static tsm_status save_interim(const tsm_model *model, const char *path, const char *data_path,
+                               tsm_error *error) {
+    tsm_writer writer = {.data_location = last_part(data_path),
+                         .arena = tsm_arena_make(&model->arena.allocator)};
+    tsm_status status = measure(&writer, model, error);
+    if (status == TSM_OK) {
+        status = tsm_replacement_open(path, &writer.arena.allocator, &writer.model.file, error);
+    }
+    if (status == TSM_OK) status = write_checked(&writer, model, error);
+    if (status == TSM_OK) status = tsm_replacement_finish(writer.model.file, error);
+    if (status == TSM_OK) status = tsm_replacement_commit(writer.model.file, error);
+    tsm_replacement_close(writer.model.file);
+    tsm_arena_release(&writer.arena);
+    return status;
+}
+
+/* Two files cannot be renamed at once, and a crash in between would leave the old model reading the
+ * new weights. So the model is first replaced by one that has them under a second name. */
+static tsm_status commit_both(const tsm_writer *writer, const tsm_model *model, const char *path,
+                              tsm_error *error) {
+    char second_name[PATH_MAX];
+    bool has_interim =
+        access(path, F_OK) == 0 && tsm_replacement_link(writer->data.file, second_name);
+    tsm_status status = has_interim ? save_interim(model, path, second_name, error) : TSM_OK;
+    bool is_interim_in_place = has_interim && status == TSM_OK;
+    if (status == TSM_OK) status = tsm_replacement_commit(writer->data.file, error);
+    if (status == TSM_OK) status = tsm_replacement_commit(writer->model.file, error);
+    if (has_interim && (status == TSM_OK || !is_interim_in_place)) unlink(second_name);
+    return status;
 }
 
 tsm_status tsm_model_save(const tsm_model *model, const char *path, int external_data,
@@ -91,10 +129,11 @@ tsm_status tsm_model_save(const tsm_model *model, const char *path, int external
     for (int i = 0; i < TSM_COUNT_OF(files) && status == TSM_OK; i++) {
         if (files[i]) status = tsm_replacement_finish(files[i], error);
     }
-    for (int i = 0; i < TSM_COUNT_OF(files); i++) {
-        if (files[i] && status == TSM_OK) status = tsm_replacement_commit(files[i], error);
-        tsm_replacement_close(files[i]);
+    if (status == TSM_OK) {
+        status = writer.data.file ? commit_both(&writer, unified, path, error)
+                                  : tsm_replacement_commit(writer.model.file, error);
     }
+    for (int i = 0; i < TSM_COUNT_OF(files); i++) tsm_replacement_close(files[i]);
     tsm_arena_release(&writer.arena);
     tsm_model_close(unified);
     return status;

@@ -131,6 +131,17 @@ def test_inlining_into_a_body_and_over_an_initializer():
     assert_runs_everywhere(builder.finish(), X * np.float32([1, 2, 3, 4]))
 
 
+def test_tensors_that_a_gradient_names_are_renamed_too():
+    gradient = 'y = ai.onnx.preview.training.Gradient <xs = ["x"], y = "s"> (x)'
+    inner = parse(f"{{ s = Sin (x) {gradient} }}")
+    inner.opset_import.add(domain="ai.onnx.preview.training", version=1)
+    builder = Builder.extending(parse("{ s = Exp (x) y = Neg (x) }"))
+    y = builder.inline(inner, {"x": "y"})["y"]
+    np.testing.assert_allclose(
+        Session(builder.finish()).run({"x": X}, [y])[y], np.cos(X), atol=1e-6
+    )
+
+
 def test_nodes_out_of_order_are_sorted():
     model = parse("{ y = Neg (h) h = Abs (x) }")
     assert_runs_everywhere(Builder.extending(model).finish(), -abs(X))

@@ -55,7 +55,8 @@ def test_resuming_goes_on_bit_for_bit(tmp_path, dtype):
     first = elaborate_trainer(model, threads=1, seed=5)
     first.fit(batches[:5], progress=False)  # It stops halfway to an update.
     first.save_checkpoint(checkpoint)
-    first.save(model)
+    with pytest.warns(match="lacks the loss function's own weights"):
+        first.save(model)
     expected = first.fit(batches[5:], progress=False)
 
     second = elaborate_trainer(model, threads=2, seed=0)
@@ -92,6 +93,19 @@ def test_saving_over_a_mapped_model_leaves_its_trainer_working(tmp_path):
     saved = Session(path).model.initializers
     assert saved["ballast"][-1] == (3 << 20) - 1
     np.testing.assert_array_equal(saved["first.w"], twin.weights["first.w"])
+
+
+def test_saving_over_external_data_leaves_just_the_two_files(tmp_path):
+    path = tmp_path / "model.onnx"
+    mlp().with_initializers({"ballast": np.ones(1000)}).save(path, external_data=True)
+    trainer = plain_trainer(path)
+    trainer.step(batch_of(1))
+    trainer.save(path, external_data=True)
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["model.onnx", "model.onnx.data"]
+    for stored in onnx.load(path).graph.initializer:
+        np.testing.assert_array_equal(
+            onnx.numpy_helper.to_array(stored), trainer.weights[stored.name]
+        )
 
 
 @contextmanager

@@ -107,6 +107,27 @@ def test_accumulated_gradients_are_clipped_together(limit, members, batches, red
     assert trainer.steps == 2
 
 
+def test_layer_that_the_loss_function_brings_keeps_its_statistics():
+    norm = nn.BatchNorm1D(5, momentum=0.5)
+
+    def loss(outputs, batch):
+        return nn.cross_entropy(norm(outputs["logits"]), batch["labels"])
+
+    trainer, batch = trainer_of(loss=loss), batch_of(1)
+    logits = trainer.evaluate(batch)["logits"]
+    trainer.step(batch)
+    with pytest.raises(tensmith.ArgumentError, match=r"call eval\(\)"):
+        trainer.to_model(lambda outputs, batch: norm(outputs["logits"]))
+    norm.eval()
+    saved = trainer.to_model(lambda outputs, batch: norm(outputs["logits"]))
+    (mean,) = (x for name, x in saved.initializers.items() if "mean" in name)
+    np.testing.assert_allclose(mean, logits.mean(0) / 2, atol=1e-6)
+    expected = norm(Tensor(trainer.evaluate(batch)["logits"]))
+    np.testing.assert_allclose(
+        Session(saved).run({"x": batch["x"]})["output"], expected.numpy(), atol=1e-5
+    )
+
+
 def test_threads_take_turns():
     alone, shared = (trainer_of(optimizer=optim.Adam()) for _ in range(2))
     with concurrent.futures.ThreadPoolExecutor(3) as pool:

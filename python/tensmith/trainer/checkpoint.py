@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +35,7 @@ class Checkpoint:
             "batch": json.dumps(self.signature),
         }
         path = Path(path)
-        temporary = path.parent / f".tensmith-{os.getpid()}-{secrets.token_hex(4)}.tmp"
+        temporary = path.parent / f".tensmith-{os.getpid()}-{os.urandom(4).hex()}.tmp"
         try:
             if path.exists() and not path.is_file():
                 raise OSError("it is not a regular file")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tensmith import _core
 from tensmith.errors import ArgumentError
-from tensmith.optim import Optimizer
+from tensmith.optim.optimizer import Group, Optimizer
 from tensmith.tensor import Tensor
 from tensmith.trainer.objective import Objective
 
@@ -50,7 +50,7 @@ class Engine:
             variables=tuple(objective.updates.items()),
             **options,
         )
-        self._sent = [dict(group) for group in groups]
+        self._sent = _copied(groups)
         rows = self.handle.state()
         self.state = {name: view for name, _, view in rows}
         self.roles = {name: Role(role) for name, role, _ in rows}
@@ -91,11 +91,7 @@ class Engine:
             raise ArgumentError("a Trainer's optimizer must keep the groups that it started with")
         for index, group in enumerate(groups):
             self.handle.set_optimizer(index, self._optimizer.settings(group))
-        # A list of betas may be changed where it is, so it is not shared.
-        self._sent = [
-            {**group, "betas": group["betas"][:]} if "betas" in group else dict(group)
-            for group in groups
-        ]
+        self._sent = _copied(groups)
 
     def collect(self) -> None:
         """Take over what has been assigned to the loss function's Tensors since the last step."""
@@ -125,3 +121,8 @@ class Engine:
                 return f'its "{name}" is {found}, where this trainer\'s is {wanted}'
         extra = values.keys() - self.state.keys()
         return f'it has "{min(extra)}", which this trainer does not' if extra else None
+
+
+def _copied(groups: list[Group]) -> list[Group]:
+    """A list of betas may be changed where it is, so it is not shared."""
+    return [x | {"betas": x["betas"][:]} if "betas" in x else x.copy() for x in groups]

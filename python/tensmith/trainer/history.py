@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any, Protocol
+
+import numpy as np
 
 from tensmith.errors import UnsupportedError
 
@@ -32,7 +33,7 @@ class History:
     def epoch_losses(self) -> list[float]:
         """The mean of each epoch's losses."""
         bounds = itertools.pairwise([0, *self.epoch_ends])
-        return [fmean(self.losses[start:end]) for start, end in bounds]
+        return [float(np.mean(self.losses[start:end])) for start, end in bounds]
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, axes: Any = None) -> Any:
         """Draw the losses with matplotlib, and give the Axes. With `path`, save the figure too."""
@@ -89,7 +90,7 @@ def progress_bar(history: History, epochs: int, is_shown: bool) -> Iterator[Repo
             if not at_once and time.monotonic() < due:  # A step may take less time than this would.
                 return
             due = time.monotonic() + 0.05
-            loss = f"loss {fmean(history.losses[-20:]):.4f}"
+            loss = f"loss {np.mean(history.losses[-20:]):.4f}"
             if history.validation_losses:
                 loss += f", validation {history.validation_losses[-1]:.4f}"
             bar.update(

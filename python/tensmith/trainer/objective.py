@@ -217,4 +217,8 @@ def record_head(plain: Session, head: Head, known: Tensors) -> Model:
             builder.output(
                 name if source == name else builder.node("Identity", source, outputs=name)
             )
+    if recording.is_random or recording.updates:
+        raise ArgumentError(
+            "the head draws random numbers or updates statistics; call eval() on its Layers first"
+        )
     return builder.finish()

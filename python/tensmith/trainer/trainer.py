@@ -2,12 +2,13 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from numbers import Integral, Real
-from statistics import fmean
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias, get_args
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.errors import ArgumentError, InputError, UnsupportedError
@@ -58,6 +59,7 @@ class Trainer:
         optimizer: Its settings may be changed between steps.
         trainable: Names or glob patterns of initializers, or the function's parameters. By default,
             all the floats that the loss varies with, except scalars and batch-norm statistics.
+        comm: Reserved for training in several processes.
         scheduler: It is stepped after each update.
         clip_norm: The most that the gradients' joint L2 norm may be; or pairs of some weights,
             given as for `trainable`, and such a limit for them.
@@ -79,6 +81,7 @@ class Trainer:
         loss: str | Loss,
         optimizer: Optimizer,
         trainable: "str | Iterable[str | Tensor] | None" = None,
+        comm: None = None,
         *,
         scheduler: LRScheduler | None = None,
         clip_norm: "float | Iterable[tuple[str | Selection, float]] | None" = None,
@@ -94,6 +97,10 @@ class Trainer:
         compile: Compile = "auto",
         engine: EngineName = "optimized",
     ) -> None:
+        if comm is not None:
+            raise UnsupportedError(
+                "this version of tensmith trains in one process, so comm must be None"
+            )
         _check_arguments(loss, optimizer, scheduler, loss_scale, seed)
         self.optimizer, self.scheduler, self._loss = optimizer, scheduler, loss
         self._trainable = None if trainable is None else _selection("trainable", trainable)
@@ -208,9 +215,15 @@ class Trainer:
                     raise ArgumentError(f"epoch {len(history.epoch_ends) + 1} has no batches")
                 history.epoch_ends.append(len(history))
                 if held_out:
-                    history.validation_losses.append(fmean(map(self.loss, held_out())))
+                    history.validation_losses.append(self._mean_loss(held_out()))
                 report(length, at_once=True)
         return history
+
+    def _mean_loss(self, batches: Iterable[Batch]) -> float:
+        losses = [self.loss(batch) for batch in batches]
+        if not losses:
+            raise ArgumentError("validation has no batches")
+        return float(np.mean(losses))
 
     def evaluate(self, batch: Batch, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """Session.run() with the present weights, in inference mode. It needs no labels."""
@@ -291,6 +304,13 @@ class Trainer:
 
     def save(self, path: Path, head: "Head | None" = None, *, external_data: bool = False) -> None:
         """Write to_model() as an ONNX file, atomically. It may replace the one that is open."""
+        own = self._engine.objective.tensors if self._engine and head is None else ()
+        if left_out := [name for name in own if name in self.state]:
+            warnings.warn(
+                f"the saved model lacks the loss function's own weights, {', '.join(left_out)}; "
+                "to keep them, give save() a head that uses them",
+                stacklevel=2,
+            )
         self.to_model(head).save(path, external_data=external_data)
 
     def save_checkpoint(self, path: Path) -> None:
