@@ -15,7 +15,6 @@ M, V, IMAGES = (3, 4), (4,), (2, 4, 5, 6)
 LABELS, SOME_IGNORED = np.array([2, 0, 3]), np.array([2, -100, 3])
 CHANCES = np.array([[0, 0.25, 0.25, 0.5], [1, 0, 0, 0], [0.1, 0.2, 0.3, 0.4]])
 WEIGHTS = np.array([0.5, 1, 2, 3])
-FLOAT32_SETTING = 1e-7  # ONNX's attributes, such as an epsilon, are float32.
 
 
 def sigmoid(x):
@@ -150,7 +149,7 @@ CASES = [
          lambda x, m, w, b: standardized(x, (0, 2, 3)) * by_channel(w) + by_channel(b),
          [IMAGES, WEIGHTS, V, V]),
     Case("batch_norm", lambda x, m, w: F.batch_norm(x, m, m * m, w),
-         lambda x, m, w: (x - m) / np.sqrt(m * m + 1e-5) * w, [M, WEIGHTS, V], FLOAT32_SETTING),
+         lambda x, m, w: (x - m) / np.sqrt(m * m + 1e-5) * w, [M, WEIGHTS, V]),
     Case("cosine",
          lambda a, b: (F.cosine_similarity(a, b), (F.normalize(a) * F.normalize(b)).sum(1)),
          lambda a, b: [(a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))] * 2, [M, M]),

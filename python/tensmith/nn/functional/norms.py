@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from tensmith.nn.functional.windows import channels_first, laid_out
-from tensmith.tensor import Tensor, apply, clip, norm, ones, rsqrt, zeros
+from tensmith.tensor import Tensor, clip, norm, rsqrt
 from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.operation import is_tensor, operation, require
+from tensmith.tensor.shapes import reshape_exactly
 
 
 def _last_axes(x: Tensor, normalized_shape: int | Sequence[int]) -> list[int]:
@@ -53,13 +54,6 @@ def rms_norm(
     return cast(y if weight is None else y * _shaped(y, axes, weight), x.dtype)
 
 
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    return (
-        ones([x.shape[1]], x.dtype) if weight is None else cast(weight, x.dtype),
-        zeros([x.shape[1]], x.dtype) if bias is None else cast(bias, x.dtype),
-    )
-
-
 def _standardized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """With the mean and the variance."""
     mean = x.mean(axes, True)
@@ -67,15 +61,17 @@ def _standardized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, T
     return (x - mean) * rsqrt(variance + epsilon), mean, variance
 
 
+def _per_channel(y: Tensor, name: str, values: Tensor) -> Tensor:
+    """`values`, along axis 1 of `y`."""
+    shape, channels = list(values.static_shape), y.static_shape[1]
+    fits = len(shape) == 1 and (shape == [channels] or None in (*shape, channels))
+    require(fits, f"the {name} has shape {shape}, but the input has {channels} channels")
+    return cast(values, y.dtype).unsqueeze([-1] * (y.ndim - 2))
+
+
 def _rescaled(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    weight, bias = (z.unsqueeze([-1] * (y.ndim - 2)) for z in _affine(y, weight, bias))
-    for name, extent in ("weight", weight.static_shape[0]), ("bias", bias.static_shape[0]):
-        channels = y.static_shape[1]
-        require(
-            None in (extent, channels) or extent == channels,
-            f"the {name} is for {extent} channels, but the input has {channels}",
-        )
-    return y * weight + bias
+    y = y if weight is None else y * _per_channel(y, "weight", weight)
+    return y if bias is None else y + _per_channel(y, "bias", bias)
 
 
 @operation("x", "weight", "bias")
@@ -110,6 +106,18 @@ def instance_norm(
     return laid_out(cast(_rescaled(y, weight, bias), x.dtype), data_format)
 
 
+@operation("x")
+def _channels_last(x: Tensor, data_format: str) -> Tensor:
+    require(x.ndim > 1, "the input needs an axis of channels")
+    return channels_first(x, data_format).moveaxis(1, -1)
+
+
+def _restored(rows: Tensor, x: Tensor, data_format: str) -> Tensor:
+    """`rows`, one for each pixel of the channels-last `x`, as an image in `data_format`."""
+    y = reshape_exactly(cast(rows, x.dtype), x.shape)
+    return laid_out(y.moveaxis(-1, 1), data_format)
+
+
 @operation("x", "weight", "bias")
 def _batch_norm_by(
     x: Tensor,
@@ -120,11 +128,11 @@ def _batch_norm_by(
     epsilon: float,
     data_format: str,
 ) -> Tensor:
+    require(x.ndim > 1, "the input needs an axis of channels")
     images = widened(channels_first(x, data_format))
-    statistics = (cast(z.detach(), images.dtype) for z in (mean, variance))
-    operands = images, *_affine(images, weight, bias), *statistics
-    y = apply("BatchNormalization", *operands, epsilon=float(epsilon))
-    return laid_out(cast(y, x.dtype), data_format)
+    centered = images - _per_channel(images, "mean", mean.detach())
+    y = centered * rsqrt(_per_channel(images, "variance", variance.detach()) + epsilon)
+    return laid_out(cast(_rescaled(y, weight, bias), x.dtype), data_format)
 
 
 @operation("x", "weight", "bias", "momentum")
@@ -138,13 +146,13 @@ def _batch_norm_training(
     epsilon: float,
     data_format: str,
 ) -> tuple[Tensor, ...]:
-    images = widened(channels_first(x, data_format))
-    y, *found = _standardized(images, [0, *range(2, x.ndim)], epsilon)
-    moved = (
-        cast(cast(old, y.dtype) * momentum + new.reshape([-1]) * (1 - momentum), old.dtype).detach()
-        for old, new in zip((mean, variance), found, strict=True)
-    )
-    return laid_out(cast(_rescaled(y, weight, bias), x.dtype), data_format), *moved
+    """`x` is channels-last. The result is in `data_format`, and comes with the next statistics."""
+    y, *found = _standardized(widened(x).flatten(0, -2), [0], epsilon)
+    moved = []
+    for name, old, new in zip(("mean", "variance"), (mean, variance), found, strict=True):
+        blend = _per_channel(y, name, old) * momentum + new.squeeze(0) * (1 - momentum)
+        moved.append(cast(blend, old.dtype).detach())
+    return _restored(_rescaled(y, weight, bias), x, data_format), *moved
 
 
 def batch_norm(
@@ -163,10 +171,13 @@ def batch_norm(
 
     As in ONNX, `momentum` is the share of the old value that is kept, and the variance is biased.
     """
-    operands = x, running_mean, running_var, weight, bias
+    operands = running_mean, running_var, weight, bias
     if not training if use_global_stats is None else use_global_stats:
-        return _batch_norm_by(*operands, epsilon, data_format)
-    y, mean, variance = _batch_norm_training(*operands, momentum, epsilon, data_format)
+        return _batch_norm_by(x, *operands, epsilon, data_format)
+    # In a compiled network a convolution leaves its channels last. Moving them there in a step of
+    # its own has the sums over the batch run in the same order here, and give the same bits.
+    x = _channels_last(x, data_format)
+    y, mean, variance = _batch_norm_training(x, *operands, momentum, epsilon, data_format)
     running_mean.set_value(mean)
     running_var.set_value(variance)
     return y

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from tensmith.tensor import Tensor, apply, apply_several, moveaxis, where
 from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.operation import choice, constant, integers, is_tensor, operation, require
-from tensmith.tensor.shapes import iota
+from tensmith.tensor.shapes import iota, reshape_exactly
 
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Sizes | Sequence[Sequence[int]] | str
@@ -194,7 +194,10 @@ def _adaptive_pooling(rank: int, is_maximum: bool) -> Callable[..., Tensor]:
         )
         require(all(n is None or n > 0 for n in counts), f"output_size is {output_size}")
         if counts == [1] * rank:
-            y = apply("GlobalMaxPool" if is_maximum else "GlobalAveragePool", y)
+            rows = y.flatten(2).flatten(0, 1)  # So that no layout changes the order of the sum.
+            y = reshape_exactly(
+                rows.max(1) if is_maximum else rows.mean(1), [*y.shape[:2], *counts]
+            )
         else:
             for axis, count in enumerate(counts, 2):
                 y = y if count is None else _pool_axis(y, axis, count, is_maximum)
