@@ -112,9 +112,8 @@ def _channels_last(x: Tensor, data_format: str) -> Tensor:
     return channels_first(x, data_format).moveaxis(1, -1)
 
 
-def _restored(rows: Tensor, x: Tensor, data_format: str) -> Tensor:
-    """`rows`, one for each pixel of the channels-last `x`, as an image in `data_format`."""
-    y = reshape_exactly(cast(rows, x.dtype), x.shape)
+@operation("y")
+def _channels_back(y: Tensor, data_format: str) -> Tensor:
     return laid_out(y.moveaxis(-1, 1), data_format)
 
 
@@ -144,15 +143,14 @@ def _batch_norm_training(
     bias: Tensor | None,
     momentum: float,
     epsilon: float,
-    data_format: str,
 ) -> tuple[Tensor, ...]:
-    """`x` is channels-last. The result is in `data_format`, and comes with the next statistics."""
+    """On a channels-last `x`. The result comes with the next running statistics."""
     y, *found = _standardized(widened(x).flatten(0, -2), [0], epsilon)
     moved = []
     for name, old, new in zip(("mean", "variance"), (mean, variance), found, strict=True):
         blend = _per_channel(y, name, old) * momentum + new.squeeze(0) * (1 - momentum)
         moved.append(cast(blend, old.dtype).detach())
-    return _restored(_rescaled(y, weight, bias), x, data_format), *moved
+    return reshape_exactly(cast(_rescaled(y, weight, bias), x.dtype), x.shape), *moved
 
 
 def batch_norm(
@@ -174,13 +172,13 @@ def batch_norm(
     operands = running_mean, running_var, weight, bias
     if not training if use_global_stats is None else use_global_stats:
         return _batch_norm_by(x, *operands, epsilon, data_format)
-    # In a compiled network a convolution leaves its channels last. Moving them there in a step of
-    # its own has the sums over the batch run in the same order here, and give the same bits.
+    # In a compiled network a convolution leaves its channels last. Moving them in steps of their
+    # own has the sums over the batch run in the same order here, and give the same bits.
     x = _channels_last(x, data_format)
-    y, mean, variance = _batch_norm_training(x, *operands, momentum, epsilon, data_format)
+    y, mean, variance = _batch_norm_training(x, *operands, momentum, epsilon)
     running_mean.set_value(mean)
     running_var.set_value(variance)
-    return y
+    return _channels_back(y, data_format)
 
 
 @operation("x")
