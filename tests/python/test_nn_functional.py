@@ -170,6 +170,8 @@ CASES = [
          [IMAGES]),
     Case("adaptive_mean", lambda x: [F.adaptive_avg_pool2d(x, n) for n in (1, 3, (7, None))],
          lambda x: [adaptive(x, n, np.mean) for n in ((1, 1), (3, 3), (7, 6))], [IMAGES]),
+    Case("large_global_pools", lambda x: (F.adaptive_avg_pool1d(x, 1), F.adaptive_max_pool1d(x, 1)),
+         lambda x: (x.mean(2, keepdims=True), x.max(2, keepdims=True)), [(2, 3, 300)]),
     Case("adaptive_max",
          lambda x: F.adaptive_max_pool2d(x, 2), lambda x: adaptive(x, (2, 2), np.max), [IMAGES]),
     Case("pad", lambda x: F.pad(x, [1, 2, 0, 1], "reflect"),

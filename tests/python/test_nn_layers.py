@@ -9,6 +9,7 @@ import pytest
 import tensmith
 from tensmith import Tensor, nn
 from tensmith.recording import Recording
+from tensmith.tensor import apply_several, grad
 from tensor_checks import assert_holds
 
 IMAGES = np.random.default_rng(0).normal(2, 3, (4, 2, 6, 6)).astype(np.float32)
@@ -114,6 +115,21 @@ def test_a_recorded_layer_gives_a_model_for_any_batch():
     assert {"conv2d_0.weight", "linear_0.bias", "batchnorm_0.mean"} < set(recording.captured)
     (found,) = tensmith.Session(recording.builder.finish()).run({"x": IMAGES}).values()
     assert_holds(net(IMAGES), found, 1e-5)
+
+
+def test_a_compiled_network_and_its_gradients_have_the_eager_bits():
+    layers = [(nn.Conv2D(n, 16, 3, bias=False), nn.BatchNorm(16), nn.ReLU()) for n in (2, 16)]
+    net = nn.Sequential(*layers[0], *layers[1], nn.AdaptiveAvgPool2D(1))
+    x, weights = tensmith.random.normal([3, 2, 16, 16]), net.parameters()
+    with Recording() as recording:
+        y = net(recording.input(x.dtype, x.shape, "x"))
+        gradients = apply_several("ai.tensmith:Gradient", len(weights), y, None, *weights)
+    names = [recording.name_of(result) for result in (y, *gradients)]
+    variables = dict.fromkeys(recording.captured)  # As constants they would be folded.
+    found = tensmith.Session(recording.builder.finish(), variables=variables).run({"x": x}, names)
+    y = net(x)
+    for eager, compiled in zip([y, *grad(y, weights)], found.values(), strict=True):
+        assert_holds(eager, compiled)
 
 
 def test_gradient_descent_fits_a_batch():

@@ -16,6 +16,7 @@ from tensmith.tensor.shapes import iota, reshape_exactly
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Sizes | Sequence[Sequence[int]] | str
 
+_LARGEST_WINDOW = 256
 _FORMATS = ["NC", "NCL", "NCW", "NCHW", "NCDHW", "NLC", "NWC", "NHWC", "NDHWC"]
 
 
@@ -185,6 +186,17 @@ def _pool_axis(x: Tensor, axis: int, count: int, is_maximum: bool) -> Tensor:
     return where(is_inside, windows, 0).sum(axis + 1) / sizes
 
 
+def _pool_whole(x: Tensor, is_maximum: bool) -> Tensor:
+    """Both ways sum in an order that no layout changes, so a compiled network gets the same bits.
+    A pool does that for the gradients too, but is less exact over a large window."""
+    window: Any = x.static_shape[2:]
+    if not is_maximum and None not in window and 0 < math.prod(window) <= _LARGEST_WINDOW:
+        return apply("AveragePool", x, kernel_shape=window)
+    rows = x.flatten(2).flatten(0, 1)
+    y = rows.max(1) if is_maximum else rows.mean(1)
+    return reshape_exactly(y, [*x.shape[:2], *[1] * len(window)])
+
+
 def _adaptive_pooling(rank: int, is_maximum: bool) -> Callable[..., Tensor]:
     def pool(x: Tensor, output_size: Any, data_format: str = "NCHW") -> Tensor:
         """Pools to the given extents. None keeps one."""
@@ -194,10 +206,7 @@ def _adaptive_pooling(rank: int, is_maximum: bool) -> Callable[..., Tensor]:
         )
         require(all(n is None or n > 0 for n in counts), f"output_size is {output_size}")
         if counts == [1] * rank:
-            rows = y.flatten(2).flatten(0, 1)  # So that no layout changes the order of the sum.
-            y = reshape_exactly(
-                rows.max(1) if is_maximum else rows.mean(1), [*y.shape[:2], *counts]
-            )
+            y = _pool_whole(y, is_maximum)
         else:
             for axis, count in enumerate(counts, 2):
                 y = y if count is None else _pool_axis(y, axis, count, is_maximum)
