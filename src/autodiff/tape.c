@@ -40,6 +40,9 @@ static tsm_value close_replica(tsm_graph *graph, const replica *copy, tsm_value 
                                tsm_value condition, tsm_values added) {
     const tsm_graph *original = copy->loop->bodies->graphs[0];
     tsm_graph *body = copy->body;
+    for (int i = original->outputs.count; i < original->inputs.count; i++) {
+        copy->inputs[i] = tsm_pass_in(body, copy->inputs[i]);
+    }
     const tsm_value *copies = tsm_inline(body, original, copy->inputs);
     for (int i = 0; copies && i < original->outputs.count; i++) {
         tsm_add_output(body, i || condition ? copies[original->outputs.items[i]->id] : truth(body));
@@ -49,11 +52,15 @@ static tsm_value close_replica(tsm_graph *graph, const replica *copy, tsm_value 
     return tsm_loop(graph, turns, condition, copy->first.items, copy->first.count, body);
 }
 
+static bool never_ends_early(tsm_value loop) {
+    double goes_on;
+    return tsm_is_uniform(loop->bodies->graphs[0]->outputs.items[0], &goes_on) && goes_on != 0;
+}
+
 static tsm_value count_turns(tsm_graph *graph, tsm_value loop) {
     tsm_value limit = loop->operands[0], condition = loop->operands[1];
     tsm_value zero = tsm_integer(graph, TSM_INT64, 0);
-    double goes_on;
-    if (tsm_is_uniform(loop->bodies->graphs[0]->outputs.items[0], &goes_on) && goes_on != 0) {
+    if (never_ends_early(loop)) {
         return tsm_select(graph, condition, tsm_maximum(graph, limit, zero), zero);
     }
     replica copy;
@@ -124,6 +131,10 @@ tsm_tape tsm_record(tsm_graph *graph, tsm_value loop, const bool *is_read) {
         tsm_append_value(copy.body, &written, row);
     }
     tsm_value results = close_replica(graph, &copy, tape.turns, NULL, written);
+    if (!tsm_failed(graph) && never_ends_early(loop) && !tape.stride &&
+        results->operands[0] == loop->operands[0] && results->operands[1] == loop->operands[1]) {
+        tsm_share_tape(loop, results);
+    }
     for (int i = 1, result = count; i <= count; i++) {
         if (tape.rows[i]) tape.rows[i] = tsm_project(graph, results, result++);
     }

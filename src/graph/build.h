@@ -220,6 +220,9 @@ tsm_graph *tsm_body_create(tsm_graph *parent);
  */
 tsm_value tsm_capture(tsm_graph *graph, tsm_value value);
 
+/* `value` as one more capture, even if it is a constant or has been captured before. */
+tsm_value tsm_pass_in(tsm_graph *body, tsm_value value);
+
 /* Runs one of two bodies, which have no parameters and outputs of the same types and shapes. The
  * primitive's operands are the bool scalar, then the first body's captures, then the second's. */
 tsm_value tsm_if(tsm_graph *graph, tsm_value condition, tsm_graph *then_body, tsm_graph *else_body);

@@ -25,7 +25,7 @@ static tsm_value rebuild(tsm_graph *body, tsm_value constant, int depth) {
     return tsm_emit_like(body, constant, operands);
 }
 
-static tsm_value pass_in(tsm_graph *body, tsm_value value) {
+tsm_value tsm_pass_in(tsm_graph *body, tsm_value value) {
     tsm_value outer = tsm_capture(body->parent, value);
     if (tsm_failed(body->parent)) return tsm_fail_as(body, body->parent);
     if (!TSM_PUSH(body->arena, &body->captures, outer)) return tsm_fail_allocation(body);
@@ -36,7 +36,8 @@ static tsm_value import(tsm_graph *body, tsm_value value, int depth) {
     tsm_value inner = tsm_table_find(&body->imported, &value, sizeof(tsm_value));
     if (inner) return inner;
     bool is_shallow = depth < MAX_REBUILT_DEPTH || tsm_is(value, TSM_LEAF | TSM_TUPLE);
-    inner = value->is_constant && is_shallow ? rebuild(body, value, depth) : pass_in(body, value);
+    inner =
+        value->is_constant && is_shallow ? rebuild(body, value, depth) : tsm_pass_in(body, value);
 
     const void *key = tsm_arena_copy(body->arena, &value, sizeof(tsm_value));
     tsm_table_entry *entry =

@@ -117,6 +117,7 @@ struct tsm_graph {
     tsm_values inputs;      /* By index. A body's are its parameters, and then its captures. */
     tsm_values captures;    /* For each of a body's last inputs, the parent's value. */
     tsm_values outputs;
+    tsm_graph *taped;   /* Of a loop's body, or NULL: see tsm_share_tape(). */
     tsm_table imported; /* What each value of an enclosing graph became in this one. */
     tsm_value *slots;   /* The nodes by hash, with open addressing. */
     uint32_t slot_count;

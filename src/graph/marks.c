@@ -55,6 +55,23 @@ static tsm_graph *unmarked_body(tsm_graph *graph, tsm_graph *const *body, tsm_ta
     return copy;
 }
 
+/* Gives the draft of a loop the states that `taped` has and its own body lacks. */
+static void add_tapes(tsm_graph *graph, tsm_node *draft, const tsm_graph *taped) {
+    int count = 1 + taped->inputs.count, added = count - draft->operand_count;
+    int first = 1 + taped->outputs.count - added;
+    tsm_value *operands = TSM_GRAPH_NEW(graph, tsm_value, count);
+    for (int i = 0; i < count && !tsm_failed(graph); i++) {
+        if (i < first || i >= first + added) {
+            operands[i] = draft->operands[i < first ? i : i - added];
+        } else {
+            tsm_value tape = taped->inputs.items[i - 1];
+            operands[i] = tsm_full(graph, tape->dtype, tape->shape, 0);
+        }
+    }
+    draft->operands = operands;
+    draft->operand_count = count;
+}
+
 static tsm_value unmarked_node(tsm_graph *graph, tsm_value node, const tsm_value *copies,
                                tsm_table *bodies) {
     if (node->primitive == TSM_OP_INPUT) return graph->inputs.items[node->index];
@@ -62,12 +79,14 @@ static tsm_value unmarked_node(tsm_graph *graph, tsm_value node, const tsm_value
     if (!tsm_body_count(node)) return tsm_emit_copy(graph, node, copies);
     tsm_bodies copied = {0};
     tsm_node draft = *node;
-    for (int i = 0; i < tsm_body_count(node); i++) {
-        copied.graphs[i] = unmarked_body(graph, &node->bodies->graphs[i], bodies);
-    }
     const tsm_origin *origin = graph->origin;
     draft.bodies = &copied;
     draft.operands = tsm_copy_operands(graph, node, copies);
+    for (int i = 0; i < tsm_body_count(node); i++) {
+        tsm_graph *const *body = &node->bodies->graphs[i];
+        for (; (*body)->taped; body = &(*body)->taped) add_tapes(graph, &draft, (*body)->taped);
+        copied.graphs[i] = unmarked_body(graph, body, bodies);
+    }
     if (tsm_failed(graph)) return TSM_POISON;
     graph->origin = node->origin;
     tsm_value copy = tsm_emit(graph, draft);

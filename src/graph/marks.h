@@ -46,6 +46,12 @@ static inline tsm_value tsm_without_gradient(tsm_graph *graph, tsm_value value, 
     return tsm_with_gradient_of(graph, value, source);
 }
 
+/* `taped` is `loop` with more states after its own, which start as zeros and which those never
+ * read. Unmarking turns the one into the other, so that the iterations run only once. */
+static inline void tsm_share_tape(tsm_value loop, tsm_value taped) {
+    loop->bodies->graphs[0]->taped = taped->bodies->graphs[0];
+}
+
 /* Replaces the graph's outputs by ones that need no mark. Bodies are copied and not changed, since
  * the graph that this one is a stage of may have yet to differentiate them. */
 void tsm_unmark(tsm_graph *graph);

@@ -136,6 +136,13 @@ def test_a_stage_leaves_the_marks_in_a_body_that_it_runs():
     np.testing.assert_allclose(found, [feeds["x"] ** 7], rtol=1e-14)
 
 
+@pytest.mark.parametrize("name", ["fixed_count", "scan"])
+def test_a_loop_of_a_known_length_runs_forwards_once(name):
+    model, _ = with_gradients(program(PROGRAMS[name]), {"y": None}, ["x", "w"])
+    kernels = tensmith.Session(model).profile(feeds_for(1, True))["kernels"]
+    assert [kernel["kind"] for kernel in kernels].count("loop") == 2
+
+
 def test_a_recurrent_layer_s_memory_is_linear_in_its_length():
     signature = "(float[T, 4, 8] x, float[1, 32, 8] w, float[1, 32, 8] r) => (float[T, 1, 4, 8] y)"
     model = parse(signature, "y = LSTM<hidden_size = 8>(x, w, r)")
