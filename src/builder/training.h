@@ -50,9 +50,9 @@ const char *tsm_update_input_name(int input);
 bool tsm_optimizer_uses(const tsm_optimizer *optimizer, int input);
 double tsm_optimizer_setting(const tsm_optimizer *optimizer, int input);
 
-/* Appends one weight's update. `inputs` has a name for all that the optimizer uses. The next value
+/* Appends one weight's update. `names` has one for all that the optimizer uses. The next value
  * of the weight, and of each state, is named by adding "@updated". */
-void tsm_add_update(tsm_editor *editor, const tsm_optimizer *optimizer, const char *const *inputs);
+void tsm_add_update(tsm_editor *editor, const tsm_optimizer *optimizer, const char *const *names);
 
 /* Appends a float64 scalar input that a run may leave out. */
 void tsm_add_optional_number(tsm_editor *editor, const char *name, double fallback);

@@ -58,6 +58,11 @@ static tsm_value assign(tsm_graph *graph, tsm_lowering *lowering, int tensor, ts
 static tsm_value value_of(tsm_graph *graph, tsm_lowering *lowering, int tensor) {
     if (lowering->values[tensor]) return lowering->values[tensor];
     const tsm_model_tensor *constant = lowering->program->tensors.items[tensor].constant;
+    if (!constant &&
+        tensor < lowering->program->main->inputs.count) { /* Those are numbered first. */
+        return tsm_fail(graph, TSM_INVALID_INPUT, "input \"%s\" is missing",
+                        name_of(lowering, tensor));
+    }
     if (!constant) {
         return tsm_fail(graph, TSM_UNSUPPORTED,
                         "\"%s\" has no value: it is an input that was not given, or an output that "

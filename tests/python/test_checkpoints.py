@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 import safetensors
@@ -218,3 +219,16 @@ def test_file_that_is_no_checkpoint_is_refused(tmp_path):
             trainer.load_checkpoint(path)
     with pytest.raises(FileNotFoundError):
         trainer.load_checkpoint(tmp_path / "missing")
+
+
+def test_model_hash_is_the_one_that_version_1_files_hold(tmp_path):
+    """If this changes, the checkpoints that users have are refused as another model's."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17]>
+        main (float[3] x) => (float y) <float[3] w = {1, 2, 3}, float frozen = {4}> {
+            p = Mul (x, w) q = Elu <alpha = 0.5> (p) r = Add (q, frozen)
+            y = ReduceSum <keepdims = 0> (r) }"""
+    )
+    Trainer(model, "y", optim.SGD()).save_checkpoint(tmp_path / "state")
+    with safetensors.safe_open(tmp_path / "state", "numpy") as file:
+        assert file.metadata()["model"] == "d424897059f13d85"

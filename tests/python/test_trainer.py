@@ -258,7 +258,10 @@ def test_first_real_batch_decides_the_labels_type():
     trainer = trainer_of(loss=loss)
     trainer.set_state({"second.w": np.zeros((20, 5), np.float32)})
     batch = {"x": batch_of(1)["x"], "hidden": np.full((8, 5), 0.5, np.float32)}
-    assert trainer.step(batch) == 0.25
+    assert not trainer.evaluate(batch, ["logits"])["logits"].any()
+    with tensmith.no_grad():
+        assert trainer.step(batch) == 0.25
+    assert trainer.step(batch) < 0.25
 
 
 # ---- Batch normalisation and dropout ----
@@ -428,6 +431,9 @@ def test_mistake_that_depends_on_the_batch_shows_at_the_first_step():
     with pytest.raises(tensmith.InputError, match="must map names to arrays"):
         trainer.step(tuple(batch_of(1).values()))
     assert trainer.step(batch_of(1)) > 0
+    for call in trainer.step, trainer.loss:
+        with pytest.raises(tensmith.InputError, match='input "labels" is missing'):
+            call({"x": batch_of(1)["x"]})
 
 
 # ---- fit ----

@@ -71,7 +71,8 @@ class LRScheduler:
 
     def _apply(self) -> None:
         for index, group in enumerate(self.optimizer.param_groups):
-            rate = group.setdefault("initial_lr", group["lr"])
+            group.setdefault("initial_lr", group["lr"])
+            rate = group["initial_lr"]
             for scheduler in self.optimizer.schedulers:
                 rate = scheduler.rate(rate, scheduler.last_epoch, index)
             group["lr"] = rate

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from tensmith import _core
 from tensmith.errors import ArgumentError
+from tensmith.model import Model
 from tensmith.optim.optimizer import Group, Optimizer
 from tensmith.tensor import Tensor
+from tensmith.trainer.checkpoint import Checkpoint
 from tensmith.trainer.objective import Objective
 
 Selection: TypeAlias = "Sequence[str | Tensor]"  # Names, patterns and the loss function's weights.
@@ -121,6 +123,51 @@ class Engine:
                 return f'its "{name}" is {found}, where this trainer\'s is {wanted}'
         extra = values.keys() - self.state.keys()
         return f'it has "{min(extra)}", which this trainer does not' if extra else None
+
+    # ---- Checkpoints: `model` is the user's, without the loss ----
+
+    def checkpoint(self, model: Model) -> Checkpoint:
+        optimizer = {
+            "algorithm": self._optimizer.algorithm.name,
+            "param_groups": self._optimizer.state_dict()["param_groups"],
+            "schedulers": [[type(x).__name__, x.state_dict()] for x in self._optimizer.schedulers],
+        }
+        return Checkpoint(self.state, self._fingerprint(model), optimizer, self.objective.signature)
+
+    def _fingerprint(self, model: Model) -> str:
+        return f"{self.handle.fingerprint(model._handle):016x}"
+
+    def find_fault(self, saved: Checkpoint, model: Model, settings: bool) -> str | None:
+        """Why this trainer cannot go on from the checkpoint, if it cannot."""
+        optimizer, algorithm = self._optimizer, saved.optimizer["algorithm"]
+        if algorithm != optimizer.algorithm.name:
+            return f"was trained by {algorithm}, and this optimizer is {optimizer.algorithm.name}"
+        if mismatch := self.mismatch(saved.tensors):
+            return f"is of another model, or of other options: {mismatch}"
+        if saved.fingerprint != self._fingerprint(model):
+            return "is of another model: its nodes, or the weights that are not trained, differ"
+        if not settings:
+            return None
+        groups = saved.optimizer["param_groups"], optimizer.param_groups
+        had, has = ([optimizer.settings(group).variants for group in x] for x in groups)
+        if had != has:
+            return "had other groups, or other variants of the algorithm, than this optimizer has"
+        theirs = [name for name, _ in saved.optimizer["schedulers"]]
+        ours = [type(scheduler).__name__ for scheduler in optimizer.schedulers]
+        if theirs == ours:
+            return None
+        return (
+            f"had the schedules {theirs}, and this optimizer has {ours}; "
+            "pass settings=False to keep this one's"
+        )
+
+    def restore(self, saved: Checkpoint, settings: bool) -> None:
+        if settings:
+            self._optimizer.load_state_dict({**saved.optimizer, "state": {}})
+            pairs = zip(self._optimizer.schedulers, saved.optimizer["schedulers"], strict=True)
+            for scheduler, (_, position) in pairs:
+                scheduler.load_state_dict(position)
+        self.set_state(saved.tensors)
 
 
 def _copied(groups: list[Group]) -> list[Group]:

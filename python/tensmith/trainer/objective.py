@@ -16,6 +16,7 @@ from tensmith.model import Model
 from tensmith.recording import Recording
 from tensmith.session import Session
 from tensmith.tensor import Tensor
+from tensmith.tensor.autograd import GradMode
 
 Tensors: TypeAlias = Mapping[str, Tensor]
 Loss: TypeAlias = Callable[[Tensors, Tensors], Tensor]
@@ -47,7 +48,7 @@ def describe(value: Any) -> Entry:
     if not hasattr(array, "__array__") and hasattr(array, "__dlpack__"):
         array = np.from_dlpack(array)
     array = np.asarray(array)
-    return array.dtype.name, array.ndim
+    return "object" if array.dtype.kind in "SUT" else array.dtype.name, array.ndim
 
 
 class Described(Mapping[str, Entry]):
@@ -162,7 +163,7 @@ def _free_name(builder: Builder, name: str) -> str:
 def record_loss(plain: Session, loss: Loss, entries: Mapping[str, Entry]) -> Objective:
     """The model of the session `plain`, with `loss`."""
     builder = Builder.extending(plain.model)
-    with Recording(builder) as recording:
+    with Recording(builder) as recording, GradMode(True):
         batch = _Batch(recording, plain, entries)
         result: object = loss(_Outputs(recording, plain), batch)
         if not isinstance(result, Tensor):

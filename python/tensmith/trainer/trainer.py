@@ -231,17 +231,20 @@ class Trainer:
             if self._engine is None:
                 return self._plain.run({x.name: batch[x.name] for x in self._plain.inputs}, outputs)
             engine = self._ready()
-            inputs = engine.feed(batch)
-            if outputs is None and engine.objective.feeds is not None:
-                labels = engine.objective.signature
-                inputs = engine.feed({key: batch[key] for key in batch if key not in labels})
-            return engine.handle.run(inputs, outputs, None)
+            labels = engine.objective.signature
+            if outputs is None or not all(key in batch for key in labels):
+                batch = {key: batch[key] for key in batch if key not in labels}
+            else:
+                engine = self._fitting(batch)
+            return engine.handle.run(engine.feed(batch), outputs, None)
 
     def loss(self, batch: Batch) -> float:
         """The loss with the present weights, in inference mode. It changes nothing."""
         with self._lock:
-            name = self._fitting(batch).objective.loss
-            return float(self.evaluate(batch, [name])[name].item())
+            engine = self._fitting(batch)
+            engine.collect()
+            name = engine.objective.loss
+            return float(engine.handle.run(engine.feed(batch), [name], None)[name].item())
 
     # ---- Weights and state ----
 
@@ -316,16 +319,7 @@ class Trainer:
     def save_checkpoint(self, path: Path) -> None:
         """Write all that is needed to go on from here, as a safetensors file, atomically."""
         with self._lock:
-            engine = self._ready()
-            optimizer = {
-                "algorithm": self.optimizer.algorithm.name,
-                "param_groups": self.optimizer.state_dict()["param_groups"],
-                "schedulers": [
-                    [type(x).__name__, x.state_dict()] for x in self.optimizer.schedulers
-                ],
-            }
-            signature = engine.objective.signature
-            Checkpoint(engine.state, self._fingerprint(engine), optimizer, signature).write(path)
+            self._ready().checkpoint(self._plain.model).write(path)
 
     def load_checkpoint(self, path: Path, *, settings: bool = True) -> None:
         """Go on from a checkpoint, bit for bit, in a Trainer that was made as that one was.
@@ -340,40 +334,10 @@ class Trainer:
                 engine = self._open(
                     self._record({key: tuple(x) for key, x in saved.signature.items()})
                 )
-            fault = self._find_fault(engine, saved, settings)
-            if fault:
+            if fault := engine.find_fault(saved, self._plain.model, settings):
                 raise ArgumentError(f'the checkpoint "{os.fspath(path)}" {fault}')
-            if settings:
-                self.optimizer.load_state_dict({**saved.optimizer, "state": {}})
-                pairs = zip(self.optimizer.schedulers, saved.optimizer["schedulers"], strict=True)
-                for scheduler, (_, position) in pairs:
-                    scheduler.load_state_dict(position)
-            engine.set_state(saved.tensors)
+            engine.restore(saved, settings)
             self._engine = engine
-
-    def _fingerprint(self, engine: Engine) -> str:
-        return f"{engine.handle.fingerprint(self._plain.model._handle):016x}"
-
-    def _find_fault(self, engine: Engine, saved: Checkpoint, settings: bool) -> str | None:
-        algorithm, ours = saved.optimizer["algorithm"], self.optimizer.algorithm.name
-        if algorithm != ours:
-            return f"was trained by {algorithm}, and this trainer's optimizer is {ours}"
-        if mismatch := engine.mismatch(saved.tensors):
-            return f"is of another model, or of other options: {mismatch}"
-        if saved.fingerprint != self._fingerprint(engine):
-            return "is of another model: its nodes, or the weights that are not trained, differ"
-        groups = saved.optimizer["param_groups"], self.optimizer.param_groups
-        had, has = ([self.optimizer.settings(group).variants for group in x] for x in groups)
-        if settings and had != has:
-            return "had other groups, or other variants of the algorithm, than this optimizer has"
-        theirs = [name for name, _ in saved.optimizer["schedulers"]]
-        schedulers = [type(scheduler).__name__ for scheduler in self.optimizer.schedulers]
-        if settings and theirs != schedulers:
-            return (
-                f"had the schedules {theirs}, and this optimizer has {schedulers}; "
-                "pass settings=False to keep this one's"
-            )
-        return None
 
 
 def _check_arguments(
