@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import tensmith
-from tensmith import Tensor
+from tensmith import Tensor, nn
 from traced import assert_same, compiled
 
 random = np.random.default_rng(0)
@@ -141,6 +141,18 @@ def test_a_saved_function_runs_in_onnx_runtime_at_other_sizes():
         found = run_in_onnx_runtime(model, x=x, k=k)
         for a, b in zip(found, [*assorted(x, k).values(), x], strict=True):
             np.testing.assert_allclose(a, b, 1e-4, 1e-4, strict=True)
+
+
+def test_a_saved_layer_has_its_weights():
+    layer = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Tanh())
+    layer.eval()
+
+    def predict(x):
+        return layer(Tensor(x * 2)).detach()
+
+    x = random.random((2, 3), np.float32)
+    [found] = run_in_onnx_runtime(tensmith.to_model(predict, x), x=x)
+    assert_same(found, predict(x).numpy())
 
 
 def test_an_extent_that_the_graph_depends_on_cannot_be_left_open():

@@ -124,7 +124,7 @@ class Writer:
                 scope = self.run([*self.lines, line])
             except (ValueError, TypeError, IndexError):
                 continue
-            if all(np.abs(np.asarray(x, float)).max() < 1000 for x in scope.values()):
+            if all(np.size(x) and np.abs(x * 1.0).max() < 1000 for x in scope.values()):
                 self.lines.append(line)
                 self.scope = scope
                 return

@@ -9,6 +9,7 @@ import pytest
 
 import tensmith
 from tensmith import Tensor, nn
+from tensmith.compat import paddle
 from tensmith.jit import capture
 from tensmith.jit.trace import Trace
 from traced import assert_same, compiled
@@ -123,6 +124,15 @@ def test_tensors_keep_their_own_promotion():
 
     arguments = Tensor([1.0, 2.0]), Tensor([3, 4]), np.array(2.0)
     assert_same_tensors(compiled(mixed)(*arguments), mixed(*arguments))
+
+
+def test_a_tensor_of_extents_can_decide_a_shape():
+    def halve(x):
+        extents = paddle.shape(x)
+        return x[: extents[0] // 2], paddle.reshape(x + 1, extents[::-1]), extents
+
+    x = Tensor(random.random((4, 3)))
+    assert_same_tensors(compiled(halve)(x), halve(x))
 
 
 def test_a_segment_is_one_node_of_the_tape_and_reads_the_present_weights():

@@ -9,9 +9,9 @@
 
 extern PyTypeObject tsm_py_variant_type;
 
-/* Gives False if the variant's conditions do not hold for `inputs`. Otherwise it gives the outcome:
- * None, NotImplemented, or else the results or, unless `runs`, True. */
-PyObject *tsm_py_run_variant(PyObject *variant, PyObject *const *inputs, Py_ssize_t count,
+/* Gives False if the conditions of the variant `object` do not hold for `inputs`. Otherwise it
+ * gives the outcome: None, NotImplemented, or else the results or, unless `runs`, True. */
+PyObject *tsm_py_run_variant(PyObject *object, PyObject *const *inputs, Py_ssize_t count,
                              bool runs);
 
 /* ---- segment.c ------------------------------------------------------------------------------ */

@@ -1,6 +1,7 @@
 """What can be made of a function whose graph never breaks: its gradient, and its model."""
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tensmith.builder import Shape
 from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.jit import capture, jit
+from tensmith.jit import capture, is_layer, jit
 from tensmith.jit.trace import Decline, Proxy, Trace, saving
 from tensmith.jit.trace.gradient import NotTracedError, differentiate, watch
 from tensmith.jit.trace.inputs import elements_of
@@ -71,13 +72,14 @@ def _differentiated(
 
 
 class _SavedTrace(Trace):
-    """Lets the axes vary that have symbols."""
+    """Gives arguments the `names` that their id() has, and lets the axes vary that have symbols."""
 
-    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, names: Mapping[int, str], shapes: Mapping[str, Shape]) -> None:
         super().__init__(is_whole=True)
-        self.shapes = shapes
+        self.names, self.shapes = names, shapes
 
     def input(self, value: object, name: str, varying: bool | Collection[int] = False) -> Proxy:
+        name = self.names.get(id(value), name)
         shape = self.shapes.get(name, ())
         return super().input(value, name, [i for i, x in enumerate(shape) if isinstance(x, str)])
 
@@ -87,6 +89,20 @@ def _own_copy(value: object) -> object:
     if type(value) is np.ndarray:
         return np.array(value, order="C")
     return wrap(elements_of(value).copy()) if is_tensor(value) else value
+
+
+def _input_names(function: Any, arguments: Sequence[object]) -> dict[int, str]:
+    """A parameter that holds several arrays numbers them."""
+    try:
+        signature = inspect.signature(function.forward if is_layer(function) else function)
+        parameters = signature.bind(*arguments).arguments
+    except ValueError:  # A built-in may have no signature.
+        parameters = {"input": arguments}
+    names = {}
+    for name, value in parameters.items():
+        arrays = [leaf for leaf in leaves(value) if Trace.accepts(leaf)]
+        names |= {id(x): f"{name}_{i}" if len(arrays) > 1 else name for i, x in enumerate(arrays)}
+    return names
 
 
 def _named_results(result: object) -> dict[str, object]:
@@ -114,7 +130,8 @@ def to_model(
 
     Raises UnsupportedError if the graph breaks, and says where.
     """
-    arguments, trace = map_nest(_own_copy, examples), _SavedTrace(shapes or {})
+    arguments = map_nest(_own_copy, examples)
+    trace = _SavedTrace(_input_names(function, arguments), shapes or {})
     results = _named_results(capture(function, arguments, {}, trace))
     try:
         outputs = [
@@ -122,12 +139,12 @@ def to_model(
         ]
     except Decline as decline:
         raise UnsupportedError(f"a result is not an array: {decline}") from decline
-    program, given = trace.program(outputs), set(map(id, leaves(arguments)))
+    program, given = trace.program(outputs), set(trace.names)
     ports: dict[int, Shape] = {}
     for position, (declared, example) in enumerate(
         zip(program.inputs, trace.examples, strict=True)
     ):
-        if declared.dtype is not None and id(example) in given:
+        if id(example) in given:
             ports[position] = _checked(declared.name, example.shape, trace.shapes)
             given.remove(id(example))
     if unknown := set(trace.shapes) - {program.inputs[i].name for i in ports}:

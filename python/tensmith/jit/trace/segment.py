@@ -13,10 +13,11 @@ from tensmith.jit.trace.assembly import Assembly, feed_value
 from tensmith.jit.trace.listing import Listing
 from tensmith.jit.trace.program import Program, proxies_read
 from tensmith.jit.trace.state import Decline, Mismatch, State
+from tensmith.model import Model
 from tensmith.session import Session
 from tensmith.tensor.program import Program as TapedProgram
 
-_MOST_KEYS: Final = 256
+_MOST_KEYS: Final = 1024
 _MOST_VARIANTS_OF_A_KEY: Final = 16
 _MOST_SESSIONS: Final = 8
 # A variant takes about a millisecond to make. After this many, small inputs must come twice.
@@ -29,6 +30,15 @@ _ERROR_STATE: Final = getattr(np._core.umath, "_extobj_contextvar", None)  # typ
 
 def _tolerates_errors() -> bool:
     return set(np.geterr().values()) <= {"ignore", "warn"}
+
+
+def _has_model(listing: Listing) -> bool:
+    return any(node.operator == "model" for node in listing.nodes)
+
+
+def _open(model: Model, listing: Listing) -> _core.Session:
+    """Each variant has a plan, which is small unless a whole model has been inlined."""
+    return Session(model, plan_cache_capacity=None if _has_model(listing) else _MOST_KEYS)._handle
 
 
 def evaluate(program: Program, values: Sequence[object], state: State) -> list[object]:
@@ -64,8 +74,8 @@ class Segment(_core.Segment):
         state = State(is_whole=program.is_whole)
         first, self._listing, _ = self._make(examples, state)
         self.operations, self.is_required = state.operations, state.is_required
-        has_model = any(x.operator == "model" for x in self._listing.nodes)
-        self._is_weighty = state.is_required or has_model or state.elements > 8 * _FEW_ELEMENTS
+        is_large = _has_model(self._listing) or state.elements > 8 * _FEW_ELEMENTS
+        self._is_weighty = state.is_required or is_large
         super().__init__(
             len(program.inputs),
             tuple(self._used),
@@ -87,7 +97,9 @@ class Segment(_core.Segment):
         if key not in self._engines:
             try:
                 model = assembly.listing.build()
-                engine = TapedProgram(model, taped) if any(taped) else Session(model)._handle
+                engine = (
+                    TapedProgram(model, taped) if any(taped) else _open(model, assembly.listing)
+                )
             except Error as error:
                 raise Decline(f"the graph cannot be built: {error}") from error
             if len(self._engines) == _MOST_SESSIONS:

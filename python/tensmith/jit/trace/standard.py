@@ -116,5 +116,6 @@ EXPANSIONS: Final[dict[str, Callable[..., Node]]] = {
     "ai.tensmith:Reinterpret": _sign_of_bits,
     "ai.tensmith:Shift": _shift,
     "ai.tensmith:Sort": _sort,
+    "ai.tensmith:StopGradient": lambda x: x,  # It only keeps backward() out.
     "ai.tensmith:Trunc": lambda x: where(x < 0, apply("Ceil", x), apply("Floor", x)),
 }

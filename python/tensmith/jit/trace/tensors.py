@@ -1,6 +1,7 @@
 """Tensors in a trace. Each call is made on recorded Tensors, so it follows Tensor's own rules, and
 the small model that it leaves becomes a node."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
@@ -9,8 +10,9 @@ from typing import Any, Final
 import numpy as np
 
 from tensmith import _core
+from tensmith._convert import DType
 from tensmith.builder import Builder
-from tensmith.jit.trace import graph, hosts, indexing, numbers, shapes
+from tensmith.jit.trace import graph, hosts, indexing, numbers, shapes, standard
 from tensmith.jit.trace.conversion import python_type
 from tensmith.jit.trace.listing import OPSET
 from tensmith.jit.trace.models import Inlined
@@ -19,6 +21,7 @@ from tensmith.jit.trace.rules import METHOD
 from tensmith.jit.trace.state import Decline, Register, current
 from tensmith.jit.trace.values import Array, Host, Kind, Origin, TensorValue, Value, count
 from tensmith.recording import Recording
+from tensmith.session import Session
 from tensmith.tensor import autograd, types
 from tensmith.tensor.methods import Methods
 from tensmith.tensor.tensor import Tensor
@@ -98,15 +101,24 @@ def _setting(function: Callable[..., object], *arguments: object) -> Any:
     return value
 
 
+def _may_be_extents(dtype: DType, shape: Sequence[int]) -> bool:
+    return dtype.kind == "i" and math.prod(shape) <= graph.MAX_RANK
+
+
 class _Call:
     """One call's recording, with a stand-in for each Value among its arguments."""
 
     def __init__(self, takes_numbers: bool) -> None:
-        self.recording, self.takes_numbers = Recording(Builder(OPSET)), takes_numbers
+        state = current()
+        self.recording = Recording(Builder(standard.OPSET if state.expansions else OPSET))
+        self.takes_numbers = takes_numbers
+        self.has_tape = not state.expansions or state.open_gradients > 0  # Not in a standard model.
         self.inputs: dict[str, graph.Node] = {}
         self.stand_ins: dict[TensorValue, tuple[Tensor, str]] = {}
 
     def _declare(self, node: graph.Node) -> str:
+        if node.operator == "constant" and _may_be_extents(node.dtype, node.shape):
+            return self.recording.builder.initializer(node.payload)
         name = self.recording.builder.input(None, node.dtype, node.shape)
         self.inputs[name] = node
         return name
@@ -115,7 +127,8 @@ class _Call:
         if isinstance(value, TensorValue):
             if value not in self.stand_ins:
                 name = self._declare(value.array.read())
-                self.stand_ins[value] = self.recording.tensor(name, value.stop_gradient), name
+                stops = value.stop_gradient or not self.has_tape
+                self.stand_ins[value] = self.recording.tensor(name, stops), name
             return self.stand_ins[value][0]
         if isinstance(value, Host) and not (value.register and self.takes_numbers):
             return hosts.pin(value)
@@ -129,7 +142,21 @@ class _Call:
         widest = {"b": graph.BOOL, "f": graph.FLOAT64}.get(node.dtype.kind, graph.INT64)
         return self.recording.number(self._declare(graph.cast(node, widest)))
 
-    def conclude(self, result: object) -> Any:
+    def _results(
+        self, names: Sequence[str], tensors: Sequence[Tensor], reads_elements: bool
+    ) -> list[graph.Node]:
+        """Integers that follow from extents are computed now, since they may decide a shape."""
+        model = self.recording.builder.finish()
+        kinds: Any = tuple((x.dtype, tuple(x.static_shape)) for x in tensors)
+        varies = self.recording.is_random or (reads_elements and self.inputs)
+        if varies or not kinds or not all(_may_be_extents(*kind) for kind in kinds):
+            return Inlined(model, list(self.inputs), names).results(
+                list(self.inputs.values()), kinds
+            )
+        blanks = {name: np.empty(node.shape, node.dtype) for name, node in self.inputs.items()}
+        return list(map(graph.constant, Session(model, compile="never").run(blanks).values()))
+
+    def conclude(self, result: object, reads_elements: bool) -> Any:
         """The result as Values. Tensors that were written to get their new elements."""
         recording, builder = self.recording, self.recording.builder
         known = {id(tensor): value for value, (tensor, _) in self.stand_ins.items()}
@@ -145,12 +172,8 @@ class _Call:
         names = [builder.node("Identity", recording.name_of(x)) for x in made]
         for name in names:
             builder.output(name)
-        inlined = Inlined(builder.finish(), list(self.inputs), names)
-        result_types: Any = tuple((x.dtype, tuple(x.static_shape)) for x in made)
-        for tensor, node in zip(
-            made, inlined.results(list(self.inputs.values()), result_types), strict=True
-        ):
-            count(int(np.prod(node.shape)))
+        for tensor, node in zip(made, self._results(names, made, reads_elements), strict=True):
+            count(math.prod(node.shape))
             if id(tensor) in known:
                 _overwrite(known[id(tensor)], node, tensor.stop_gradient)
             else:
@@ -197,7 +220,8 @@ def call(
     given, named = map_nest(work.stand_in, (tuple(arguments), dict(keywords)))
     with work.recording, autograd.GradMode(is_enabled or current().open_gradients > 0):
         result = function(*given, **named)
-    value = work.conclude(result)
+    name = getattr(function, "__name__", None)
+    value = work.conclude(result, reads_elements=name not in ("shape", "numel", "rank"))
     if function is operator.getitem and getattr(result, "_origin", None) is not None:
         assert isinstance(first, TensorValue)
         value.origin = Origin(first, first.array.read(), indexing.recipe_for(arguments[1]))
