@@ -9,13 +9,14 @@ import numpy as np
 
 from tensmith.builder import Shape
 from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.jit import capture, is_layer, jit
+from tensmith.jit import capture, jit
 from tensmith.jit.trace import Decline, Proxy, Trace, saving
 from tensmith.jit.trace.gradient import NotTracedError, differentiate, watch
 from tensmith.jit.trace.inputs import elements_of
 from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.tensors import is_tensor, wrap
 from tensmith.model import Model
+from tensmith.nn import Layer
 
 
 def value_and_grad(
@@ -94,7 +95,7 @@ def _own_copy(value: object) -> object:
 def _input_names(function: Any, arguments: Sequence[object]) -> dict[int, str]:
     """A parameter that holds several arrays numbers them."""
     try:
-        signature = inspect.signature(function.forward if is_layer(function) else function)
+        signature = inspect.signature(function.forward if isinstance(function, Layer) else function)
         parameters = signature.bind(*arguments).arguments
     except ValueError:  # A built-in may have no signature.
         parameters = {"input": arguments}
