@@ -136,7 +136,7 @@ class _Assembler:
             if pc == stretch.start:
                 self._items.append(start)
             if pc in steps:
-                self._emit_step(pc)
+                self._emit_step(pc, is_first=pc == stretch.start or pc - 1 not in steps)
             elif pc not in stops:
                 self._items += self._listing.instructions[pc]
         for pc, stack in stops.items():
@@ -191,12 +191,15 @@ class _Assembler:
             self._emit("DELETE_FAST", _stack_name(depth))
         self._emit("JUMP_FORWARD", start)
 
-    def _emit_step(self, pc: int) -> None:
+    def _emit_step(self, pc: int, is_first: bool) -> None:
         step, instructions = self._routine.steps[pc], self._listing.instructions[pc]
         if handler := step.handler:
             target = self._listing.labels[handler.target][0]
             begin = self._library.TryBegin(target, handler.pushes_offset, handler.depth)
             self._items.append(begin)
+        if is_first:
+            # When a callee raises, 3.13 and later take the handler of the instruction before.
+            self._emit("NOP")
         if pc == self._stretch.start and VERSION >= (3, 13) and is_test(step.name):
             self._emit("TO_BOOL")  # decode() left that to the branch.
         if step.name == "COPY_FREE_VARS":
