@@ -24,6 +24,7 @@ def _variables():
         "t": random.standard_normal((3, 4, 5)),
         "v": random.standard_normal(5),
         "q": random.standard_normal((5, 5)),
+        "wide": random.standard_normal((5, 70)),
         "z": np.array(1.5),
         "e": np.zeros((0, 5)),
         "i": random.integers(-9, 9, (4, 5)),
@@ -68,6 +69,7 @@ max(x[0, 0], x[0, 1]), min(float(v[0]), 0.25)
 round(float(v[1]) * 9), np.allclose(x, y), np.isscalar(v[0])
 """
 REDUCTIONS = """
+e.max(0, initial=2), x.min(1, initial=-1), i.max(where=m, initial=-20)
 x.sum(), x.sum(0), x.sum(axis=-1, keepdims=True)
 t.sum((0, 2)), b.sum(), m.sum(1), np.sum(s, dtype=float)
 x.prod(1), b.prod(0), e.sum(0), e.prod()
@@ -88,6 +90,10 @@ np.linalg.norm(i, 1, 0), np.linalg.norm(v, np.inf)
 np.add.reduce(x), np.maximum.reduce(t, 1), np.logical_and.reduce(m, axis=None), np.sum(x, 0, out=v)
 """
 PRODUCTS = """
+v @ wide, wide @ wide[0], wide.T @ v, np.dot(wide[1:, :5], v)
+np.convolve(x.ravel(), v), np.convolve(i.ravel(), k, "same"), np.correlate(v, [1, 2], "same")
+np.correlate(x.ravel(), v), np.correlate(v, k, "full"), np.polyval(v, s), np.polyval([1, 2], b)
+np.bincount(k % 4, minlength=6), np.bincount(k % 4, v[:4], 4), np.polyval([2, 1], f)
 x @ q, x @ v, v @ q, v @ v, t @ q, x.T @ f
 s @ q, i @ i.T, b @ b.T, m @ m.T, t @ v, v[:4] @ t, e @ q
 np.dot(x, q), x.dot(v), np.dot(v, v), np.dot(t, q)

@@ -18,6 +18,7 @@ from tensmith.jit.trace import (  # noqa: F401
     products,
     reductions,
     shapes,
+    signals,
     tensors,
     ufuncs,
 )

@@ -28,6 +28,7 @@ from tensmith.jit.trace.state import Decline
 from tensmith.jit.trace.values import Array
 
 _INT32: Final = np.dtype(np.int32)
+_SHORT_ROW: Final = 64
 
 
 def _factor(array: Array, dtype: DType) -> Node:
@@ -38,18 +39,28 @@ def _factor(array: Array, dtype: DType) -> Node:
     return graph.cast(x, INT64 if dtype.itemsize == 8 or dtype == BOOL else _INT32)
 
 
+def _has_long_stored_rows(x: Node) -> bool:
+    while x.operator in ("Identity", "Slice", "Transpose"):
+        x = x.inputs[0]
+    return (
+        x.operator in ("input", "parameter", "result") and x.ndim == 2 and x.shape[1] > _SHORT_ROW
+    )
+
+
 def _multiply(a: Node, b: Node) -> Node:
-    """As np.matmul(). A product with a vector is bound by memory, so it is a loop, which fuses."""
+    """As np.matmul(). A product with a vector is bound by memory, so it is a loop, which fuses with
+    what makes the matrix. The kernel is faster only on long rows that are in memory already."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise Decline(f"shapes {a.shape} and {b.shape} cannot be multiplied")
-    if min(a.ndim, b.ndim) == 1:
+    if min(a.ndim, b.ndim) == 1 and not (_has_long_stored_rows(a) or _has_long_stored_rows(b)):
         dtype, axis = a.dtype, -1 if b.ndim == 1 else -2
         wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
         a, b = graph.cast(a, wide), graph.cast(b, wide)
         terms = (a if b.ndim == 1 else graph.unsqueeze(a, [1])) * b
         return graph.cast(graph.reduce("ReduceSum", terms, [terms.ndim + axis]), dtype)
     batch = graph.joined_shape([a.shape[:-2], b.shape[:-2]])
-    return graph.emit("MatMul", [a, b], a.dtype, (*batch, a.shape[-2], b.shape[-1]))
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    return graph.emit("MatMul", [a, b], a.dtype, (*batch, *a.shape[-2:-1], *columns))
 
 
 @rule(np.matmul)

@@ -13,6 +13,7 @@ from tensmith.jit.trace import graph, hosts, lenses, ufuncs
 from tensmith.jit.trace.conversion import (
     convert,
     deliver,
+    is_python_number,
     miniature,
     new_array,
     rehearse,
@@ -26,6 +27,7 @@ from tensmith.jit.trace.conversion import (
 from tensmith.jit.trace.graph import BOOL, FLOAT64, INT64, Node
 from tensmith.jit.trace.joining import difference
 from tensmith.jit.trace.numbers import number
+from tensmith.jit.trace.program import map_nest
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.shapes import as_ndarray, diagonal, ravel
 from tensmith.jit.trace.state import Decline
@@ -132,18 +134,25 @@ def _extreme(
     axis: object = None,
     out: object = None,
     keepdims: object = False,
+    initial: object = None,
+    where: object = True,
 ) -> Array:
-    work = _prepare(function, a, axis, keepdims)
+    more = {} if initial is None else {"initial": initial}
+    work = _prepare(function, a, axis, keepdims, where, **map_nest(miniature, more))
     is_max = function in (np.max, np.nanmax)
     if function in (np.nanmax, np.nanmin) and work.x.dtype.kind == "f":
         present = ~graph.apply("IsNaN", work.x)
         work.mask = present if work.mask is None else present & work.mask
-    if work.mask is not None:
+    if work.mask is not None and initial is None:
         graph.require(work.count(INT64) > 0)
-    neutral = _limits(work.x.dtype)[not is_max]
-    return deliver(
-        work.finish(work.over("ReduceMax" if is_max else "ReduceMin", work.x, neutral)), out
-    )
+    y = work.over("ReduceMax" if is_max else "ReduceMin", work.x, _limits(work.x.dtype)[not is_max])
+    if initial is not None:
+        if function in (np.nanmax, np.nanmin) or not is_python_number(initial):
+            raise Decline("initial= is followed only if it is a Python number, and NaN is a value")
+        y = ufuncs.formula(np.maximum if is_max else np.minimum, [y, to_node(initial, y.dtype)])
+    elif where is not True:
+        raise Decline("where= needs initial=")
+    return deliver(work.finish(y), out)
 
 
 def _truth(
