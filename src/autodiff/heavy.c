@@ -190,7 +190,7 @@ static void gradient_attention_gradient(tsm_graph *graph, tsm_value y, const tsm
     tsm_value operands[TSM_ATTENTION_OPERANDS + 1], results[TSM_ATTENTION_OPERANDS];
     tsm_value seeds[TSM_VALUE + 1];
     tsm_objective objective = {.seeds = seeds};
-    for (int i = 0; i < y->operand_count; i++) {
+    for (int i = 0; i < TSM_COUNT_OF(operands); i++) {
         operands[i] = wanted[i] ? tsm_watch(graph, y->operands[i]) : y->operands[i];
         if (wanted[i]) tsm_append_value(graph, &objective.xs, operands[i]);
     }

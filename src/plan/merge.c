@@ -46,7 +46,8 @@ static bool can_merge(const tsm_step *step) {
     for (int i = 0; i < nest->accesses.count; i++) {
         const tsm_access *access = &nest->accesses.items[i];
         int64_t stride = access->strides[nest->rank - 1];
-        if (access->buffer && stride != 0 && stride != 1) return false;
+        if (!access->buffer) continue;
+        if (stride != 0 && stride != 1) return false;
         if (is_store(nest, i) && access->buffer->writers != 1) return false;
     }
     return true;
@@ -178,21 +179,27 @@ static tsm_nest *merge_nests(tsm_arena *arena, const tsm_nest *const nests[2], c
     const tsm_nest *reducer = nests[nests[1]->kind == TSM_NEST_ROWS];
     *nest = (tsm_nest){reducer->kind, fine->rank, .chunk = reducer->chunk};
     memcpy(nest->extents, fine->extents, sizeof nest->extents);
+    struct {
+        int which;
+        tsm_instruction instruction;
+    } stores[MAX_INSTRUCTIONS];
+    int count = 0;
     for (int which = 1; which >= 0; which--) {
-        for (int i = 0; is_store(nests[which], i); i++) {
-            const tsm_buffer *buffer = nests[which]->accesses.items[i].buffer;
-            bool is_spent = buffer->last_step == index && loads(nests[1], buffer);
-            if (!is_spent) nest->side_stores = copy_access(&state, nests[which], i);
+        const tsm_nest *from = nests[which];
+        for (int i = 0; is_store(from, i); i++) {
+            tsm_instruction store = from->instructions.items[from->instructions.count - 1 - i];
+            const tsm_buffer *buffer = from->accesses.items[store.access].buffer;
+            if (buffer->last_step == index && loads(nests[1], buffer)) continue;
+            nest->side_stores = store.access = copy_access(&state, from, store.access);
+            stores[count].which = which;
+            stores[count++].instruction = store;
         }
     }
     copy_computation(&state, nests, 0);
     copy_computation(&state, nests, 1);
-    for (int access = nest->side_stores; access >= 0; access--) {
-        const tsm_buffer *buffer = nest->accesses.items[access].buffer;
-        int which = find_store(nests[1], buffer) != NULL;
-        tsm_instruction store = *find_store(nests[which], buffer);
-        store.access = access;
-        store.operands[0] = state.values[which][store.operands[0]];
+    while (count-- > 0) {
+        tsm_instruction store = stores[count].instruction;
+        store.operands[0] = state.values[stores[count].which][store.operands[0]];
         tsm_add_instruction(arena, nest, store);
     }
     tsm_find_variation(nest);

@@ -10,7 +10,7 @@ RANDOM = np.random.default_rng(0)
 
 
 def model_of(body, feeds, outputs="y"):
-    names = {"float64": "double", "float32": "float", "bool": "bool"}
+    names = {"float64": "double", "float32": "float", "float16": "float16", "bool": "bool"}
     inputs = ", ".join(f"{names[x.dtype.name]}{list(x.shape)} {name}" for name, x in feeds.items())
     return parse(f"({inputs}) => ({outputs})", body)
 
@@ -81,6 +81,21 @@ def test_the_first_of_equal_maxima_takes_the_gradient(engine):
     seed = np.array([[[1.0, 10, 100, 1000, 10000]]])
     [dx] = gradients(model, feeds, {"y": seed}, ["x"], engine=engine)
     assert dx.ravel().tolist() == [0, 11, 100, 1000, 10000, 0, 0]
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_convolution_and_pool_in_float16(batch):
+    """Small whole numbers, so that no result is rounded."""
+    shapes = {"x": (batch, 4, 7, 6), "w": (6, 2, 3, 3)}
+    wide = {name: RANDOM.integers(-2, 3, shape).astype(float) for name, shape in shapes.items()}
+    half = {name: x.astype(np.float16) for name, x in wide.items()}
+    body = "z = Conv<group=2, strides=[2,1]>(x, w)  y = MaxPool<kernel_shape=[2,2]>(z)"
+    expected, actual = (
+        gradients(model_of(body, feeds), feeds, {"y": None}, ["x", "w"]) for feeds in (wide, half)
+    )
+    for result, reference in zip(actual, expected, strict=True):
+        assert reference.any() == (batch > 0)
+        np.testing.assert_array_equal(result, reference.astype(np.float16), strict=True)
 
 
 def test_network_matches_the_scalar_evaluator(instruction_set):
