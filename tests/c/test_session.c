@@ -193,10 +193,33 @@ static void malformed_tensors_are_refused(void) {
     tsm_session_close(session);
 }
 
+/* The blocks that a session holds after a run that needs a large workspace. */
+static int64_t blocks_kept(size_t kept_workspace_bytes) {
+    counter count = {INT64_MAX};
+    tsm_allocator allocator = counting_allocator(&count);
+    tsm_options options = TSM_OPTIONS_INIT;
+    options.allocator = &allocator;
+    options.compile = TSM_COMPILE_NEVER;
+    options.kept_workspace_bytes = kept_workspace_bytes;
+    tsm_session *session;
+    REQUIRE(tsm_session_create(model, &options, &session, NULL) == TSM_OK);
+    for (int i = 0; i < 2; i++) CHECK(run(session, MOST_ROWS, 2) == TSM_OK);
+    int64_t kept = count.live;
+    tsm_session_close(session);
+    CHECK(count.live == 0);
+    return kept;
+}
+
+static void large_workspace_is_given_up(void) {
+    CHECK(blocks_kept(1024) == blocks_kept(0) - 1);
+    CHECK(blocks_kept(SIZE_MAX) == blocks_kept(0));
+}
+
 int main(void) {
     build_model();
     RUN(warm_run_allocates_only_its_output);
     RUN(memory_is_flat_over_many_shapes);
+    RUN(large_workspace_is_given_up);
     RUN(any_allocation_may_fail);
     RUN(threads_share_a_session);
     RUN(malformed_tensors_are_refused);

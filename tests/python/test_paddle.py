@@ -1,5 +1,7 @@
 """Where Paddle's names, arguments and formulas are not simply tensmith's."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -160,7 +162,7 @@ def test_training_resumes_from_saved_files(tmp_path):
         second[i].set_state_dict(paddle.load(tmp_path / "new" / "state"))
     step(*first), step(*second)
     assert_holds(second[0].weight, first[0].weight.numpy())
-    with pytest.raises(AttributeError, match="local"):
+    with pytest.raises((AttributeError, pickle.PicklingError), match="local"):
         paddle.save({"x": lambda: 0}, tmp_path / "new" / "state")
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["state"]
     assert "LR_Scheduler" in paddle.load(tmp_path / "new" / "state")

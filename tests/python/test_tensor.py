@@ -51,6 +51,9 @@ def test_methods():
     assert (float(Tensor([1.5])), int(Tensor(2.5)), bool(Tensor(0))) == (1.5, 2, False)
     assert repr(Tensor([1, 2])) == "Tensor([1, 2], dtype=int64)"
     assert x != "text"
+    assert_holds(x ** [2, 0, 1], A ** [2, 0, 1])
+    with pytest.raises(TypeError, match="unsupported operand"):
+        x ** "text"
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,10 @@ static tsm_py_outcome read_value(reader *self, PyObject *value, bool is_operand,
     }
     tsm_py_outcome outcome = tsm_py_add_operand(&self->operands, value);
     if (outcome == TSM_PY_ADDED) return write_operand(self, is_operand);
-    if (value == Py_None && !self->operation->is_operator) return write_part(self, 'N', NULL, 0);
-    if (outcome == TSM_PY_FOREIGN && !is_operand) outcome = read_setting(self, value, depth);
+    if (outcome == TSM_PY_FOREIGN && !self->operation->is_operator) {
+        if (value == Py_None) return write_part(self, 'N', NULL, 0);
+        if (!is_operand) outcome = read_setting(self, value, depth);
+    }
     if (outcome != TSM_PY_FOREIGN) return outcome;
 
     PyObject *simple =

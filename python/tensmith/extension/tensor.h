@@ -61,11 +61,10 @@ tsm_py_outcome tsm_py_add_operand(tsm_py_operands *operands, PyObject *value);
 /* The base of tensmith.tensor.program.Program. */
 extern PyTypeObject tsm_py_program_type;
 
-/* Gives the outputs as Tensors, packed as the program says, and on the tape if an operand wants a
- * gradient. If `may_overwrite`, the caller is about to replace the first operand's array with the
+/* Runs the Program `object`. Gives Tensors, packed as it says, and on the tape if an operand wants
+ * a gradient. If `may_overwrite`, the caller is about to replace the first operand's array with the
  * first output, which has its type and shape. */
-PyObject *tsm_py_run_program(PyObject *program, const tsm_py_operands *operands,
-                             bool may_overwrite);
+PyObject *tsm_py_run_program(PyObject *object, const tsm_py_operands *operands, bool may_overwrite);
 
 /* ---- operation.c ---------------------------------------------------------------------------- */
 

@@ -144,13 +144,23 @@ def logaddexp(x: Any, y: Any) -> Tensor:
     return where(isinf(x) & (x == y), x, finite)
 
 
+def _comparable(x: Tensor, number: Tensor) -> tuple[Tensor, Tensor]:
+    """A tensor and a number, which may not fit its type, as a pair that is ordered as they are."""
+    if x._is_number and FLOAT64 in (x.dtype, number.dtype):
+        return cast(x, FLOAT64), cast(number, FLOAT64)
+    if number.dtype != INT64 or x.dtype.kind not in "iu":
+        return x, number
+    if x.dtype != np.uint64:
+        return cast(x, INT64), cast(number, INT64)
+    return where(number < 0, 1, x), cast(maximum(number, 0), x.dtype)
+
+
 def _comparison(name: str, operator: str, negated: bool = False) -> Binary:
     def compare(x: Tensor, y: Tensor) -> Tensor:
-        if x._is_number or y._is_number:
-            if x._is_number and y._is_number and FLOAT64 in (x.dtype, y.dtype):
-                x, y = cast(x, FLOAT64), cast(y, FLOAT64)
-            elif {x.dtype.kind, y.dtype.kind} <= {"i", "u"} and np.uint64 not in (x.dtype, y.dtype):
-                x, y = cast(x, INT64), cast(y, INT64)  # The number may not fit the tensor's type.
+        if y._is_number:
+            x, y = _comparable(x, y)
+        elif x._is_number:
+            y, x = _comparable(y, x)
         x, y = (cast(z, np.uint8) if z.dtype == BOOL else z for z in promote(x, y))
         return apply("Not", apply(operator, x, y)) if negated else apply(operator, x, y)
 
@@ -219,7 +229,7 @@ logical_not = _unary("logical_not", lambda x: apply("Not", cast(x, BOOL)))
 bitwise_not = _unary("bitwise_not", lambda x: apply("Not" if x.dtype == BOOL else "BitwiseNot", x))
 isnan = _test("isnan", lambda x: apply("IsNaN", x))
 isinf = _test("isinf", lambda x: apply("IsInf", x))
-isfinite = _test("isfinite", lambda x: abs(x) < math.inf)
+isfinite = _test("isfinite", lambda x: less_than(abs(x), math.inf))
 
 # ---- Three or more ----
 

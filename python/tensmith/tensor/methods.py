@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensmith import _core
+from tensmith.errors import ArgumentError
 from tensmith.tensor import elementwise, indexing, linalg, reductions, shapes
 
 # By name, since only such an import has mypy infer these modules' types before this one's.
@@ -38,6 +39,33 @@ def _spread(function: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
         return function(x, *items, **options)
 
     method.__name__ = method.__qualname__ = function.__name__
+    return method
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that writes the function's result into the Tensor."""
+
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        self._prepare_write()
+        result = function(self, *arguments, **options)
+        if result.dtype != self.dtype or result.static_shape != self.static_shape:
+            found, own = (f"{x.dtype}{list(x.static_shape)}" for x in (result, self))
+            raise ArgumentError(f"the result is {found}, so it cannot be written into {own}")
+        return self._become(result)
+
+    method.__name__ = method.__qualname__ = f"{function.__name__}_"
+    return method
+
+
+def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """As _in_place(), for a function that changes only the shape."""
+
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        self._prepare_write()
+        self._origin = None
+        return self._become(function(self, *arguments, **options))
+
+    method.__name__ = method.__qualname__ = f"{function.__name__}_"
     return method
 
 
@@ -145,6 +173,22 @@ class Methods(_core.Tensor):
     expand = broadcast_to = _spread(shapes.broadcast_to)
     transpose, tile = _spread(shapes.transpose), _spread(shapes.tile)
     clone, numel, rank = clone, numel, rank
+
+    add_, subtract_ = _in_place(elementwise.add), _in_place(elementwise.subtract)
+    multiply_, divide_ = _in_place(elementwise.multiply), _in_place(elementwise.divide)
+    remainder_, pow_ = _in_place(elementwise.remainder), _in_place(elementwise.pow)
+    scale_, clip_ = _in_place(elementwise.scale), _in_place(elementwise.clip)
+    lerp_, masked_fill_ = _in_place(elementwise.lerp), _in_place(elementwise.masked_fill)
+    abs_, neg_, square_ = map(_in_place, [elementwise.abs, elementwise.neg, elementwise.square])
+    exp_, log_, tanh_ = map(_in_place, [elementwise.exp, elementwise.log, elementwise.tanh])
+    sin_, cos_, sigmoid_ = map(_in_place, [elementwise.sin, elementwise.cos, elementwise.sigmoid])
+    sqrt_, rsqrt_ = _in_place(elementwise.sqrt), _in_place(elementwise.rsqrt)
+    reciprocal_, round_ = _in_place(elementwise.reciprocal), _in_place(elementwise.round)
+    floor_, ceil_ = _in_place(elementwise.floor), _in_place(elementwise.ceil)
+    scatter_, index_add_ = _in_place(indexing.scatter), _in_place(indexing.index_add)
+    index_put_, put_along_axis_ = _in_place(indexing.index_put), _in_place(indexing.put_along_axis)
+    reshape_, flatten_ = _reshaping(shapes.reshape), _reshaping(shapes.flatten)
+    squeeze_, unsqueeze_ = _reshaping(shapes.squeeze), _reshaping(shapes.unsqueeze)
 
     type = "DENSE_TENSOR"  # Paddle has other kinds.
 

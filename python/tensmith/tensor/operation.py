@@ -8,7 +8,6 @@ from then on. So a body reads nothing but its arguments, and has no effect but i
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
@@ -36,6 +35,7 @@ CACHE_CAPACITY = 4096  # Programs, of all operations together.
 
 _HAS_STAR_ARGUMENTS = 0x04  # Among a code object's flags.
 _ALL_POSITIONS = 2**64 - 1
+_SPELLINGS = ("keepdims", "keepdim"), ("dim", "axis"), ("axis", "dim")  # NumPy's and PyTorch's too.
 
 
 def is_tensor(x: object) -> TypeIs[Tensor]:
@@ -61,6 +61,8 @@ class Definition:
         code = body.__code__
         names = code.co_varnames
         self.positions = sum(1 << i for i in range(code.co_argcount) if names[i] in operands)
+        parameters = names[: code.co_argcount + code.co_kwonlyargcount]
+        self.spellings = {other: own for other, own in _SPELLINGS if own in parameters}
         starred = code.co_argcount + code.co_kwonlyargcount
         if code.co_flags & _HAS_STAR_ARGUMENTS and names[starred] in operands:
             self.positions |= _ALL_POSITIONS << code.co_argcount & _ALL_POSITIONS
@@ -86,7 +88,7 @@ class Definition:
             require(array.ndim <= 16, f"an array has {array.ndim} axes; the limit is 16")
             return array
         if isinstance(value, list | tuple | range):
-            return _from_list(value) if is_operand else list(value)
+            return _from_list(value) if is_operand or self.is_operator else list(value)
         if self.is_operator:
             return NotImplemented
         if not is_operand and isinstance(value, str):
@@ -129,6 +131,7 @@ class Definition:
 
         given = [convert(x, self.positions >> min(i, 63) & 1) for i, x in enumerate(arguments)]
         named = {key: convert(x, key in self.operands) for key, x in options.items()}
+        named = {self.spellings.get(key, key): x for key, x in named.items()}
         named.pop("name", None)  # Paddle's functions all take one, which has no effect.
         if self.is_operator and any(x is NotImplemented for x in given):
             return NotImplemented
@@ -248,7 +251,8 @@ def known(y: Tensor, dtype: DTypeLike, shape: Sequence[Any]) -> Tensor:
 
 def axis_of(axis: int, rank: int) -> int:
     """`axis`, counted from the front. A tensor with no axes counts as having one."""
-    axis, rank = operator.index(axis), max(rank, 1)
+    require(isinstance(axis, int), f"an axis must be an int, not {type(axis).__name__}")
+    rank = max(rank, 1)
     require(-rank <= axis < rank, f"axis is {axis}; it must be between {-rank} and {rank - 1}")
     return axis % rank
 

@@ -29,8 +29,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def _axes(x: Tensor, axis: Axes) -> list[int]:
-    axes = list(range(x.ndim)) if axis is None or axis == [] else axes_of(axis, x.ndim)
-    return axes if x.ndim else []
+    axes = [] if axis is None else axes_of(axis, x.ndim)
+    return axes if axes and x.ndim else list(range(x.ndim))
 
 
 def _reduce(operator: str, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:

@@ -66,7 +66,7 @@ def unflatten(x: Tensor, axis: int, shape: Sequence[int]) -> Tensor:
 def squeeze(x: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     """Removes those axes whose extent is 1. One of unknown extent must be named, and be 1."""
     shape = x.static_shape
-    if axis is None or axis == []:
+    if axis is None or not axes_of(axis, x.ndim):
         axes = [i for i, extent in enumerate(shape) if extent == 1]
     else:
         axes = [i for i in axes_of(axis, x.ndim) if shape and shape[i] in (1, None)]

@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from tensmith import _core
 from tensmith._convert import BFLOAT16, DType, to_array
 from tensmith.errors import GradientError, OperandError, UnsupportedError
-from tensmith.tensor import autograd, creation, elementwise, indexing, shapes
+from tensmith.tensor import autograd, creation, indexing, shapes
 from tensmith.tensor.methods import Methods
 from tensmith.tensor.operation import Operand, apply, is_tensor, require
 from tensmith.tensor.types import FLOAT64, FLOATS, as_dtype, default_dtype
@@ -35,29 +35,6 @@ class _Origin(NamedTuple):
     shape: tuple[int | None, ...]  # The base's. Reshaping that in place cuts the tie.
     pattern: list[Any]
     operands: list[Any]
-
-
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        self._prepare_write()
-        result = function(self, *arguments, **options)
-        if result.dtype != self.dtype or result.static_shape != self.static_shape:
-            found, own = (f"{x.dtype}{list(x.static_shape)}" for x in (result, self))
-            require(False, f"the result is {found}, so it cannot be written into {own}")
-        return self._become(result)
-
-    method.__name__ = method.__qualname__ = f"{function.__name__}_"
-    return method
-
-
-def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def method(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        self._prepare_write()
-        self._origin = None
-        return self._become(function(self, *arguments, **options))
-
-    method.__name__ = method.__qualname__ = f"{function.__name__}_"
-    return method
 
 
 class Tensor(Methods):
@@ -473,22 +450,6 @@ class Tensor(Methods):
 
     def zero_(self) -> Self:
         return self.fill_(0)
-
-    add_, subtract_ = _in_place(elementwise.add), _in_place(elementwise.subtract)
-    multiply_, divide_ = _in_place(elementwise.multiply), _in_place(elementwise.divide)
-    remainder_, pow_ = _in_place(elementwise.remainder), _in_place(elementwise.pow)
-    scale_, clip_ = _in_place(elementwise.scale), _in_place(elementwise.clip)
-    lerp_, masked_fill_ = _in_place(elementwise.lerp), _in_place(elementwise.masked_fill)
-    abs_, neg_, square_ = map(_in_place, [elementwise.abs, elementwise.neg, elementwise.square])
-    exp_, log_, tanh_ = map(_in_place, [elementwise.exp, elementwise.log, elementwise.tanh])
-    sin_, cos_, sigmoid_ = map(_in_place, [elementwise.sin, elementwise.cos, elementwise.sigmoid])
-    sqrt_, rsqrt_ = _in_place(elementwise.sqrt), _in_place(elementwise.rsqrt)
-    reciprocal_, round_ = _in_place(elementwise.reciprocal), _in_place(elementwise.round)
-    floor_, ceil_ = _in_place(elementwise.floor), _in_place(elementwise.ceil)
-    scatter_, index_add_ = _in_place(indexing.scatter), _in_place(indexing.index_add)
-    index_put_, put_along_axis_ = _in_place(indexing.index_put), _in_place(indexing.put_along_axis)
-    reshape_, flatten_ = _reshaping(shapes.reshape), _reshaping(shapes.flatten)
-    squeeze_, unsqueeze_ = _reshaping(shapes.squeeze), _reshaping(shapes.unsqueeze)
 
     def uniform_(self, min: float = -1.0, max: float = 1.0) -> Self:
         from tensmith import random
