@@ -65,7 +65,6 @@ def test_later_writes_do_not_change_a_gradient():
     y = x * x * factor * array
     factor[0] = array[1] = 9
     x.set_value(X + 1)
-    x._writable()[:] = 0
     y.backward()
     assert_holds(x.grad, 2 * X**3)
 

@@ -55,7 +55,9 @@ class Embedding(Layer):
         self.padding_idx = padding_idx
         self.weight: Parameter = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None:
-            self.weight._writable()[padding_idx] = 0
+            rows = self.weight.numpy()
+            rows[padding_idx] = 0
+            self.weight._value = rows
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.embedding(x, self.weight, self.padding_idx)

@@ -31,7 +31,7 @@ Operand: TypeAlias = "Tensor | TensorLike"
 Attribute: TypeAlias = float | str | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-CACHE_CAPACITY = 4096  # Programs, of all operations together.
+CACHE_CAPACITY = 2048  # Programs, of all operations together.
 
 _HAS_STAR_ARGUMENTS = 0x04  # Among a code object's flags.
 _ALL_POSITIONS = 2**64 - 1

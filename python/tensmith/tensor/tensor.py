@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-import sys
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -197,18 +196,6 @@ class Tensor(Methods):
         if recording is not None and recording.has_updated(self):
             raise UnsupportedError("a write to the Tensor is recorded, so it has no elements yet")
         return self._value
-
-    def _writable(self) -> NDArray[Any]:
-        """The array itself, to write to; but first a copy, if anything else can see it."""
-        array = self._elements()
-        is_owner = array.flags.owndata or (
-            isinstance(array.base, _core.Memory) and sys.getrefcount(array.base) == 2
-        )
-        is_writable = array.flags.writeable
-        del array
-        if not (is_owner and is_writable and sys.getrefcount(self._value) == 2):
-            self._value = self._value.copy()
-        return self._elements()
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the elements."""
