@@ -184,6 +184,18 @@ def test_no_argument_is_kept_alive(breaks):
         gc.enable()
 
 
+def test_another_installed_package_is_not_looked_into():
+    def installed(package, source, **names):
+        exec(compile(source, f"/lib/site-packages/{package}/module.py", "exec"), names)
+        return names["f"]
+
+    callee = installed("theirs", "def f(x): return (x * x).sum()")
+    for package, breaks in (("theirs", 0), ("mine", 1)):
+        caller = installed(package, "def f(x): return g(x) + 1", g=callee)
+        assert len(tensmith.explain(caller, vector()).breaks) == breaks
+    assert_same(tensmith.grad(callee)(vector()), 2 * vector())
+
+
 def test_translations_go_with_their_code():
     namespace = {}
     exec("def f(x):\n    print(end='')\n    return x + 1", namespace)

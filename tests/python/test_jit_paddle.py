@@ -127,6 +127,30 @@ def test_a_switch_is_restored_and_checked(monkeypatch):
         symbolic_translate(scale)(ones(1), 1)
 
 
+def test_a_function_under_no_grad_is_compiled_and_left_off_the_tape():
+    @paddle.no_grad()
+    def inner(x):
+        return x * 2 + 1
+
+    def outer(x):
+        return inner(x), x * 3
+
+    report = tensmith.explain(outer, paddle.to_tensor([1.0], stop_gradient=False))
+    assert [result.stop_gradient for result in report.result] == [True, False]
+    assert sum(graph.operations for graph in report.graphs) == 3
+
+
+def test_a_layer_that_breaks_counts_its_own_frames_alone():
+    class Breaks(paddle.nn.Layer):
+        def forward(self, x):
+            psdb.breakgraph()
+            return x + 1
+
+    assert counts(paddle.nn.Linear(2, 2), [ones(2)]) == [1]
+    layers = paddle.nn.Sequential(Breaks())
+    assert counts(lambda x: layers[0](x) * 2, [ones(2)], [ones(2)]) == [5, 5]
+
+
 class Net(paddle.nn.Layer):
     def __init__(self):
         super().__init__()

@@ -253,7 +253,10 @@ PyObject *tsm_py_take_outcome(tsm_py_outcome *outcome) {
 /* ---- The type ------------------------------------------------------------------------------- */
 
 static bool read_frame(PyObject *function, PyObject *state, tsm_py_frame *frame) {
-    if (!PyTuple_Check(state)) return PyErr_BadArgument();
+    if (!PyTuple_Check(state)) {
+        PyErr_BadArgument();
+        return false;
+    }
     *frame = (tsm_py_frame){function, PySequence_Fast_ITEMS(state), PyTuple_GET_SIZE(state)};
     return true;
 }

@@ -41,6 +41,7 @@ class Cache:
         if kind is FunctionType:
             author = policy.author_of(callee.__code__, home)
             is_followed = author is policy.Author.USER or author is policy.Author.LAYERS
+            is_followed |= author is policy.Author.HELPER and "__wrapped__" in vars(callee)
             return self.wrap(callee) if is_followed else callee
         method = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
         is_python = type(method) is FunctionType or type(method) is _core.Jitted

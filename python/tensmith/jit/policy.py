@@ -81,6 +81,7 @@ class Author(enum.Enum):
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LAYER_CALLS = ("__call__", "_call_with_hooks", "forward")
+_NUMERIC = ("numpy", "scipy")
 _STANDARD_HELPERS = ("contextlib", "functools", "operator", "typing", "_collections_abc")
 
 
@@ -102,7 +103,14 @@ def author_of(code: CodeType, home: str) -> Author:
         is_layer = file.startswith(f"{_PACKAGE}nn{os.sep}") and code.co_name in _LAYER_CALLS
         return Author.LAYERS if is_layer else Author.HELPER
     if distribution := _distribution(file):
-        return Author.USER if distribution == _distribution(home) else Author.LIBRARY
+        # What a wrapper such as grad() or no_grad() leads to is the user's, wherever it lives.
+        is_wrapped = home.startswith(_PACKAGE) or (
+            home.startswith(_STANDARD_LIBRARY) and not _distribution(home)
+        )
+        is_own = distribution == _distribution(home) or (
+            is_wrapped and distribution not in _NUMERIC
+        )
+        return Author.USER if is_own else Author.LIBRARY
     if file.startswith((_STANDARD_LIBRARY, "<frozen ")):
         module = file.removeprefix(_STANDARD_LIBRARY).removeprefix("<frozen ")
         return Author.HELPER if module.startswith(_STANDARD_HELPERS) else Author.LIBRARY

@@ -102,9 +102,11 @@ class Store:
                 start = Location(code.co_filename, code.co_firstlineno, code.co_qualname)
                 exit = Exit.declining(start, Records(), reason)
             else:
-                author = policy.author_of(code, code.co_filename)
-                self.cache.translate_count += author is not policy.Author.LAYERS
+                # A Layer's own frames count only if the user's forward() is inlined in them.
+                is_layer = policy.author_of(code, code.co_filename) is policy.Author.LAYERS
+                self.cache.translate_count += not is_layer
                 exit = self._interpret(function, pc, state, settings)
+                self.cache.translate_count += is_layer and pc == 0 and exit.then is Then.RETURN
             if exit.location:
                 settings.note(exit.location, exit.reason)
             if self.cache.observer:

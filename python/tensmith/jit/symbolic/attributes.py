@@ -257,6 +257,8 @@ def _of_super(context: Context, owner: Super, name: str) -> Value:
     is_class = isinstance(receiver.example, type) and owner.after in receiver.example.__mro__
     kind = receiver.example if is_class else receiver.kind
     member = outside.read_class_attribute(context, kind, name, after=owner.after)
+    if member is MISSING or name == "__class__":
+        raise Break(f"{name} is asked of super() itself")
     return _bind(context, member, None if is_class else receiver, kind, name)
 
 
