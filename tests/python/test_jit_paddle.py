@@ -127,9 +127,11 @@ def test_a_switch_is_restored_and_checked(monkeypatch):
         symbolic_translate(scale)(ones(1), 1)
 
 
-def test_a_function_under_no_grad_is_compiled_and_left_off_the_tape():
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_function_under_no_grad_is_compiled_and_left_off_the_tape(breaks):
     @paddle.no_grad()
     def inner(x):
+        assert not (breaks and paddle.is_grad_enabled())
         return x * 2 + 1
 
     def outer(x):
@@ -138,6 +140,17 @@ def test_a_function_under_no_grad_is_compiled_and_left_off_the_tape():
     report = tensmith.explain(outer, paddle.to_tensor([1.0], stop_gradient=False))
     assert [result.stop_gradient for result in report.result] == [True, False]
     assert sum(graph.operations for graph in report.graphs) == 3
+    assert bool(report.breaks) is breaks and paddle.is_grad_enabled()
+
+
+def test_a_grad_mode_that_outlives_the_function_is_really_set():
+    def f(x):
+        paddle.set_grad_enabled(False)
+        return x + 1
+
+    with paddle.enable_grad():
+        assert symbolic_translate(f)(paddle.to_tensor([1.0], stop_gradient=False)).stop_gradient
+        assert not paddle.is_grad_enabled()
 
 
 def test_a_layer_that_breaks_counts_its_own_frames_alone():

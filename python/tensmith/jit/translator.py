@@ -221,7 +221,7 @@ def capture(
         callee = outside.read_function(context, function)
         values = [read(name, real) for name, real in zip(names, arguments, strict=False)]
         result = calls.call(context, callee, values, {x: read(x, y) for x, y in keywords.items()})
-        if context.modified or context.deferred:
+        if context.modified or context.deferred or context.scopes:
             raise Break("it changes Python objects that outlive the call")
         return arrays.to_nest(context, result)
     except Break as error:

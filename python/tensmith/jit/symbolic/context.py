@@ -7,7 +7,7 @@ from tensmith.jit import policy
 from tensmith.jit.errors import BreakGraphError
 from tensmith.jit.records import Records, Slot
 from tensmith.jit.routine import Location
-from tensmith.jit.symbolic.values import Dict, List, Thrown, Value
+from tensmith.jit.symbolic.values import Dict, GradScope, List, Thrown, Value
 from tensmith.jit.trace import Mark, Trace
 
 V = TypeVar("V", bound=Value)
@@ -91,6 +91,7 @@ class Context:
         self.modified: dict[Value, None] = {}  # Values from outside that have been written to.
         self.unfinished: dict[Value, None] = {}  # Generators that wait inside a `try`.
         self.deferred: tuple[tuple[Callable[..., object], tuple[Value, ...]], ...] = ()
+        self.scopes: tuple[GradScope, ...] = ()
         self.handling: Thrown | None = None
 
     @property

@@ -21,12 +21,14 @@ from tensmith.jit.symbolic.values import (
     Dict,
     Errstate,
     Function,
+    GradScope,
     Method,
     Object,
     Thrown,
     Tuple,
     Value,
 )
+from tensmith.tensor.autograd import GradMode
 
 _SEQUENCE_PATTERN, _MAPPING_PATTERN = 1 << 5, 1 << 6  # Py_TPFLAGS_SEQUENCE and _MAPPING
 
@@ -305,3 +307,22 @@ def _errstate(context: Context, /, **modes: Value) -> Value:
 @handles(np.errstate.__enter__, np.errstate.__exit__)
 def _enter_or_leave_errstate(context: Context, state: Value, /, *_: Value) -> Value | None:
     return NONE if isinstance(state, Errstate) else None
+
+
+@handles(GradMode.__enter__)
+def _enter_grad_mode(context: Context, manager: Value, /) -> Value | None:
+    if manager.slot is not None:
+        return None
+    scope = context.new(GradScope(manager, context.trace.grad_mode))
+    context.note(context, "scopes", (*context.scopes, scope))
+    context.trace.grad_mode = ops.truth(context, attributes.get(context, manager, "enabled"))
+    return NONE
+
+
+@handles(GradMode.__exit__)
+def _leave_grad_mode(context: Context, manager: Value, /, *_: Value) -> Value | None:
+    if not context.scopes or context.scopes[-1].manager is not manager:
+        return None
+    context.trace.grad_mode = context.scopes[-1].outer
+    context.note(context, "scopes", context.scopes[:-1])
+    return NONE

@@ -122,7 +122,7 @@ def _record(context: Context, frame: Frame, loop: Loop, counter: iteration.Count
     carried.write([MISSING if initial is None else Array(state) for initial, state in states])
     frame.stack.append(Array(recording.index))
 
-    operations, elements = trace.operations, trace.elements
+    operations, elements, scopes = trace.operations, trace.elements, context.scopes
     context.frozen_before, context.thawed = context.clock, list(carried.cells.values())
     if interpreter.run(context, frame, within=loop) is not None:
         raise Break("the loop may return")
@@ -130,6 +130,8 @@ def _record(context: Context, frame: Frame, loop: Loop, counter: iteration.Count
     if is_scalar and not context.needs_one_graph:
         return True
 
+    if context.scopes != scopes:
+        raise Break("a turn changes the grad mode")
     last = carried.read()
     if any(state is None for state in last):
         raise Break("a variable is unbound at the end of a turn")

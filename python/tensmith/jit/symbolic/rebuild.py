@@ -58,6 +58,8 @@ class Rebuilder:
     def apply_effects(self) -> None:
         """In Paddle's order. None of the user's code runs between, so only final contents count."""
         context = self._context
+        if context.scopes:
+            raise CannotRebuild(context.scopes[0])
         for generator in context.unfinished:
             assert isinstance(generator, interpreter.Generator)
             if generator.waits_in_try(generator.paused):

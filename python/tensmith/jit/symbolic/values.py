@@ -211,3 +211,12 @@ class Errstate(Fleeting):
 
     kind = np.errstate
     description = "np.errstate"
+
+
+class GradScope(Fleeting):
+    """A no_grad() or the like that has been entered. Only the trace knows; the thread does not."""
+
+    description = "a change of grad mode"
+
+    def __init__(self, manager: Value, outer: bool | None) -> None:
+        self.manager, self.outer = manager, outer
