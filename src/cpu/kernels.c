@@ -36,7 +36,7 @@ static int64_t consumer_scratch_bytes(const tsm_cpu_step *step) {
     return step->nest ? step->nest->scratch_bytes : 0;
 }
 
-static void consume(void *context, tsm_block block) {
+static void consume(void *context, tsm_result_block block) {
     const kernel_job *job = context;
     char *scratch = (char *)job->call.scratch - consumer_scratch_bytes(job->step);
     tsm_consume_block(job->step->nest, job->frame, block, scratch);

@@ -116,7 +116,7 @@ static void run_either_tier(const tsm_cpu_nest *nest, const tsm_nest_block *work
 
 /* `outer` numbers the positions along the axes before the rows. */
 static void run_block(const tsm_cpu_nest *nest, const tsm_frame *frame, int64_t outer,
-                      tsm_block block, void *scratch) {
+                      tsm_result_block block, void *scratch) {
     const tsm_nest *shape = &nest->shape;
     int rank = shape->rank;
     int64_t indices[TSM_MAX_RANK];
@@ -142,7 +142,7 @@ static void run_block(const tsm_cpu_nest *nest, const tsm_frame *frame, int64_t 
     run_either_tier(nest, &work);
 }
 
-void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_block block,
+void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_result_block block,
                        void *scratch) {
     int64_t rows = tsm_nest_rows(&nest->shape), end = block.row + block.rows;
     for (int64_t next = block.row; next < end; next += block.rows) {
@@ -166,8 +166,8 @@ static void run_task(void *context, int64_t task, int worker) {
     int64_t down = tsm_divide_up(rows, nest->block_rows);
     int64_t end = (task + 1) * nest->blocks / nest->tasks;
     for (int64_t index = task * nest->blocks / nest->tasks; index < end; index++) {
-        tsm_block block = {.row = index / across % down * nest->block_rows,
-                           .column = index % across * nest->block_columns};
+        tsm_result_block block = {.row = index / across % down * nest->block_rows,
+                                  .column = index % across * nest->block_columns};
         block.rows = tsm_min(nest->block_rows, rows - block.row);
         block.columns = tsm_min(nest->block_columns, columns - block.column);
         run_block(nest, job->frame, index / across / down, block,

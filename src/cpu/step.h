@@ -142,7 +142,7 @@ static inline tsm_loop_function *tsm_compiled(const tsm_cpu_nest *nest) {
 void tsm_run_nest(const tsm_cpu_step *step, const tsm_frame *frame);
 
 /* Runs the nest on one block of its kernel's result, on this thread. */
-void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_block block,
+void tsm_consume_block(const tsm_cpu_nest *nest, const tsm_frame *frame, tsm_result_block block,
                        void *scratch);
 
 /* Stops after a step that fails. */

@@ -79,7 +79,7 @@ void tsm_write_block(tsm_exporter *exporter, const tsm_step *step, const char *l
     const tsm_nest *nest = step->nest;
     const int64_t *bounds = tsm_loop_bounds(&exporter->arena, nest);
     TSM_WRITE(exporter,
-              "static void block_%d(frame *f, MAYBE_UNUSED int64_t outer, tsm_block at) {\n",
+              "static void block_%d(frame *f, MAYBE_UNUSED int64_t outer, tsm_result_block at) {\n",
               number);
     if (bounds) write_bounds(exporter, bounds, 2 * nest->instructions.count);
     TSM_WRITE(exporter, "    const tsm_cursor cursors[] = {\n");
@@ -93,7 +93,7 @@ void tsm_write_block(tsm_exporter *exporter, const tsm_step *step, const char *l
     TSM_WRITE(exporter, "}\n\n");
     if (!step->kernel) return;
     TSM_WRITE(exporter,
-              "static void consume_%d(void *f, tsm_block at) { consume(f, block_%d, %" PRId64
+              "static void consume_%d(void *f, tsm_result_block at) { consume(f, block_%d, %" PRId64
               ", at); }\n\n",
               number, number, tsm_nest_rows(nest));
 }

@@ -44,7 +44,7 @@ typedef struct {
 /* A finished block of the result, which is seen as a matrix whose columns are its last axis. */
 typedef struct {
     int64_t row, rows, column, columns;
-} tsm_block;
+} tsm_result_block;
 
 #define TSM_MAX_KERNEL_OPERANDS 7
 
@@ -56,7 +56,7 @@ typedef struct {
      * call costs about as much as 1000 multiply-adds a fused operation, plus 100 for each row, so
      * blocks should be wide and hold thousands of elements. Only products, pools and unpool call
      * it. */
-    void (*consume)(void *context, tsm_block block);
+    void (*consume)(void *context, tsm_result_block block);
     void *context;
     bool has_vnni; /* The CPU has it, for vectors of these kernels' width. It changes no result. */
 } tsm_call;

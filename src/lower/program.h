@@ -63,13 +63,13 @@ const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted
 
 /* ---- Loops that run while lowering ---- */
 
-struct tsm_block;
+typedef struct tsm_block tsm_block;
 
 /* What is left of a Loop whose shapes change: at least one iteration. It points only into the
  * program. Its operands are the iteration's number, the condition, the states, and then whatever
  * else the body reads. */
 typedef struct {
-    const struct tsm_block *body;
+    const tsm_block *body;
     const tsm_origin *origin;
     const int *results; /* The body's tensors: the condition, the states and the scans' rows. */
     int operand_count, state_count, scan_count;
@@ -88,7 +88,7 @@ typedef const tsm_value *tsm_iterator(void *context, tsm_graph *graph, const tsm
 /* Without an iterator, such loops are unrolled. If `body` is not NULL, this lowering is of one of
  * its iterations instead of the main graph, and its bindings were that loop's operands. */
 void tsm_lowering_allow_iteration(tsm_lowering *lowering, tsm_iterator *iterator,
-                                  const struct tsm_block *body);
+                                  const tsm_block *body);
 
 /* For the stager: the values of the main graph that the rest of this lowering may still use, the
  * current node's inputs included. A stage keeps what they need, so that it is not computed again.

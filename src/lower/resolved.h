@@ -11,7 +11,6 @@
 #define TSM_ABSENT (-1)
 
 typedef TSM_LIST(int) tsm_numbers;
-typedef struct tsm_block tsm_block;
 
 typedef struct {
     const char *name;

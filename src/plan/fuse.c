@@ -16,78 +16,6 @@ enum { MAX_REQUESTS = 8 };
 
 enum { MANY_ROWS = 1024 };
 
-static tsm_node_state *state_of(const tsm_planner *planner, tsm_value x) {
-    return &planner->states[x->id];
-}
-
-/* ---- What flows forwards: views, and the worth of constants ---- */
-
-static void view_of(const tsm_planner *planner, tsm_value x, tsm_view *view) {
-    if (tsm_is(x, TSM_MOVEMENT)) {
-        *view = *state_of(planner, x)->view;
-    } else {
-        tsm_dense_view(view, x);
-    }
-}
-
-static bool is_work(tsm_value node) {
-    if (node->primitive == TSM_OP_CAST) return tsm_bytes(node) <= tsm_bytes(node->operands[0]);
-    return node->operand_count && !tsm_is(node, TSM_MOVEMENT);
-}
-
-static void weigh_constant(const tsm_planner *planner, tsm_value node) {
-    /* Which part of a table is taken tends to depend on the shapes, as with position embeddings. */
-    if (node->primitive == TSM_OP_SLICE || node->primitive == TSM_OP_GATHER) return;
-    tsm_node_state *state = state_of(planner, node);
-    if (node->primitive == TSM_OP_WEIGHT) state->weight_bytes = (int64_t)tsm_bytes(node);
-    for (int i = 0; i < node->operand_count; i++) {
-        const tsm_node_state *operand = state_of(planner, node->operands[i]);
-        state->weight_bytes = tsm_min(state->weight_bytes + operand->weight_bytes, TSM_MAX_COUNT);
-        state->is_worked_on |= operand->is_worked_on;
-    }
-    state->is_worked_on |= state->weight_bytes && is_work(node);
-}
-
-/* The tensor that `x` is a view of, as it was before any updates. */
-static tsm_value before_updates(const tsm_planner *planner, tsm_value x) {
-    x = tsm_unmoved(x);
-    return x->primitive == TSM_OP_UPDATE ? state_of(planner, x)->original : x;
-}
-
-static void study_live_nodes(tsm_planner *planner) {
-    const tsm_graph *graph = planner->graph;
-    bool *live = TSM_NEW(planner->arena, bool, graph->nodes.count);
-    tsm_mark_live(graph, live);
-    tsm_find_families(planner, live);
-    for (int id = 0; id < graph->nodes.count; id++) {
-        tsm_value node = graph->nodes.items[id];
-        if (!live[id]) continue;
-        if (node->is_constant) weigh_constant(planner, node);
-        if (node->primitive == TSM_OP_UPDATE) {
-            planner->states[id].original = before_updates(planner, node->operands[0]);
-        } else if (node->primitive == TSM_OP_SCATTER) {
-            state_of(planner, tsm_unmoved(node->operands[0]))->scattered_at = id;
-        }
-        if (!tsm_is(node, TSM_MOVEMENT)) continue;
-        tsm_view *view = tsm_arena_allocate(planner->arena, sizeof *view);
-        view_of(planner, node->operands[0], view);
-        tsm_move_view(view, node);
-        planner->states[id].view = view;
-    }
-}
-
-/* Work on weights is done once and kept, unless that takes more memory than the weights do: a
- * small type stays small, and a mask is cheaper to compute in a nest than to keep for each shape.
- */
-static bool is_left_to_backend(const tsm_planner *planner, tsm_value node) {
-    const tsm_node_state *state = state_of(planner, node);
-    if (node->primitive == TSM_OP_LITERAL || node->primitive == TSM_OP_WEIGHT) return true;
-    if (!node->is_constant || !planner->options.hoist_constants) return false;
-    if (state->is_packed || tsm_is_host_result(node)) return true;
-    return state->is_worked_on && !tsm_is(node, TSM_MOVEMENT | TSM_TUPLE) &&
-           (int64_t)tsm_bytes(node) <= state->weight_bytes;
-}
-
 /* ---- Asking for values ---- */
 
 static void add_request(tsm_planner *planner, tsm_node_state *state, tsm_group *group,
@@ -104,7 +32,7 @@ static void add_request(tsm_planner *planner, tsm_node_state *state, tsm_group *
 
 static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const tsm_map *map) {
     while (tsm_is(x, TSM_MOVEMENT)) {
-        tsm_node_state *state = state_of(planner, x);
+        tsm_node_state *state = tsm_state_of(planner, x);
         const tsm_map *through = tsm_map_through(&group->domain, map, x->shape, state->view);
         if (!through) {
             state->is_stored = true;
@@ -114,19 +42,8 @@ static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const t
         map = through;
     }
     /* An iota's value is the map itself. */
-    if (x->primitive != TSM_OP_IOTA) add_request(planner, state_of(planner, x), group, map);
+    if (x->primitive != TSM_OP_IOTA) add_request(planner, tsm_state_of(planner, x), group, map);
     return (tsm_edge){x, map};
-}
-
-/* For a kernel: `x` in memory, through any strides or else dense. */
-static tsm_access ask_stored(tsm_planner *planner, tsm_value x, bool is_strided) {
-    tsm_view view;
-    view_of(planner, x, &view);
-    if (!is_strided && !tsm_is_dense_view(&view, x->shape)) tsm_dense_view(&view, x);
-    state_of(planner, view.base)->is_stored = true;
-    size_t bytes = (size_t)tsm_rank(x) * sizeof(int64_t);
-    return (tsm_access){tsm_buffer_of(planner, view.base), x->dtype, view.offset,
-                        tsm_arena_copy(planner->arena, view.strides, bytes)};
 }
 
 /* ---- Groups ---- */
@@ -174,7 +91,7 @@ static bool map_gather(const tsm_planner *planner, tsm_group *group, const tsm_m
                        tsm_member *member) {
     tsm_value node = member->node;
     tsm_view table, indices = {0};
-    view_of(planner, node->operands[0], &table);
+    tsm_view_of(planner, node->operands[0], &table);
     member->index_stride = table.strides[node->axis];
     table.strides[node->axis] = 0;
     indices.strides[node->axis] = 1;
@@ -187,7 +104,7 @@ static bool map_gather(const tsm_planner *planner, tsm_group *group, const tsm_m
 static void add_gather(tsm_planner *planner, tsm_group *group, tsm_value node, const tsm_map *map) {
     tsm_member member = {node};
     map_gather(planner, group, map, &member);
-    state_of(planner, member.edges[0].source)->is_stored = true;
+    tsm_state_of(planner, member.edges[0].source)->is_stored = true;
     member.edges[1] = ask(planner, group, node->operands[1], member.edges[1].map);
     add_member(planner, group, member);
 }
@@ -215,81 +132,6 @@ static bool add_row_reduction(tsm_planner *planner, tsm_group *group, tsm_value 
     return true;
 }
 
-/* ---- Kernels ---- */
-
-static bool is_uniformly(tsm_value x, double expected) {
-    double value;
-    return tsm_is_uniform(x, &value) && value == expected;
-}
-
-static bool kernel_reads(tsm_value node, int operand) {
-    switch (node->primitive) {
-    case TSM_OP_SCATTER: return operand > 0;
-    case TSM_OP_LOOP: return operand < 2 || operand >= 2 + tsm_result_count(node);
-    case TSM_OP_ATTENTION_GRADIENT:
-    case TSM_OP_ATTENTION:
-        if (operand == TSM_BIAS) return !is_uniformly(node->operands[TSM_BIAS], 0);
-        return operand < TSM_BIAS || operand > TSM_FILL ||
-               !is_uniformly(node->operands[TSM_KEEP], 1);
-    default: return true;
-    }
-}
-
-static tsm_buffer **results_of(tsm_planner *planner, tsm_value tuple) {
-    tsm_node_state *state = state_of(planner, tuple);
-    if (!state->results) {
-        state->results = TSM_NEW(planner->arena, tsm_buffer *, tsm_result_count(tuple));
-    }
-    return state->results;
-}
-
-static void set_results(tsm_planner *planner, tsm_step *step, tsm_value node) {
-    if (!tsm_is(node, TSM_TUPLE)) {
-        step->result_count = 1;
-        step->results = TSM_NEW(planner->arena, tsm_buffer *, 1);
-        step->results[0] = tsm_buffer_of(planner, node);
-        return;
-    }
-    step->result_count = tsm_result_count(node);
-    step->results = results_of(planner, node);
-    int required = node->primitive == TSM_OP_ATTENTION ? 1 : step->result_count;
-    for (int i = 0; i < required; i++) {
-        if (step->results[i]) continue;
-        tsm_type type = tsm_result_type(node, i);
-        size_t count = (size_t)tsm_shape_product(&type.shape, 0, type.shape.rank);
-        step->results[i] = tsm_new_buffer(planner, count * tsm_dtype_size(type.dtype));
-    }
-}
-
-static bool is_product(tsm_value node) {
-    return node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_BLOCK_MATMUL ||
-           node->primitive == TSM_OP_CONVOLUTION;
-}
-
-static bool takes_strides(tsm_value node, int operand) {
-    if (node->primitive == TSM_OP_CONVOLUTION) return operand == 1;
-    if (node->primitive == TSM_OP_MATMUL) return node->operands[operand]->dtype != TSM_INT16;
-    return node->primitive == TSM_OP_ATTENTION || node->primitive == TSM_OP_ATTENTION_GRADIENT;
-}
-
-static void add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
-    tsm_step *step = &group->step;
-    state_of(planner, node)->is_stored = true;
-    step->node = step->kernel = node;
-    step->may_fail = node->primitive == TSM_OP_HOST || node->primitive == TSM_OP_LOOP;
-    step->operands = TSM_NEW(planner->arena, tsm_access, node->operand_count);
-    set_results(planner, step, node);
-    for (int i = 0; i < node->operand_count; i++) {
-        if (!kernel_reads(node, i)) continue;
-        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides(node, i));
-    }
-    if (is_product(node) && node->operands[1]->is_constant) {
-        tsm_view weights;
-        view_of(planner, node->operands[1], &weights);
-        state_of(planner, weights.base)->is_packed = true;
-    }
-}
-
 /* A group that reads a kernel's result once and in order can run on each block as it is finished.
  */
 static bool add_producer(tsm_planner *planner, tsm_group *group, tsm_value node,
@@ -302,7 +144,7 @@ static bool add_producer(tsm_planner *planner, tsm_group *group, tsm_value node,
         !tsm_fix_columns(&group->domain, columns)) {
         return false;
     }
-    add_kernel(planner, group, node);
+    tsm_add_kernel(planner, group, node);
     return true;
 }
 
@@ -327,13 +169,13 @@ static bool would_be_scalar(const tsm_request *request, tsm_value node) {
 static bool would_outlive_table(const tsm_planner *planner, const tsm_request *request,
                                 tsm_value gather) {
     tsm_value table = tsm_unmoved(gather->operands[0]);
-    int scatter = state_of(planner, table)->scattered_at;
+    int scatter = tsm_state_of(planner, table)->scattered_at;
     return gather->id < scatter && scatter < request->group->step.node->id &&
            gather->count < table->count;
 }
 
 static bool join_each(tsm_planner *planner, tsm_value node) {
-    const tsm_request *first = &state_of(planner, node)->request;
+    const tsm_request *first = &tsm_state_of(planner, node)->request;
     bool is_gather = node->primitive == TSM_OP_GATHER;
     if (first->next && !tsm_is_worth_recomputing(planner, node)) return false;
     for (const tsm_request *request = first; request; request = request->next) {
@@ -354,7 +196,7 @@ static bool join_each(tsm_planner *planner, tsm_value node) {
 
 /* Computes the node where it was asked for, if that is possible and pays. */
 static bool join(tsm_planner *planner, tsm_value node) {
-    const tsm_node_state *state = state_of(planner, node);
+    const tsm_node_state *state = tsm_state_of(planner, node);
     if (state->is_stored || !planner->options.fuse) return false;
     if (tsm_is(node, TSM_ELEMENTWISE) || node->primitive == TSM_OP_GATHER) {
         return join_each(planner, node);
@@ -362,7 +204,8 @@ static bool join(tsm_planner *planner, tsm_value node) {
     tsm_group *group = state->request.group;
     const tsm_map *map = state->request.map;
     if (repeats_work(&state->request)) return false;
-    if (is_product(node) || node->primitive == TSM_OP_POOL || node->primitive == TSM_OP_UNPOOL) {
+    if (tsm_is_product(node) || node->primitive == TSM_OP_POOL ||
+        node->primitive == TSM_OP_UNPOOL) {
         return add_producer(planner, group, node, map);
     }
     if (group->members.count >= MAX_MEMBERS) return false;
@@ -397,7 +240,7 @@ static void store_concat(tsm_planner *planner, tsm_value node, tsm_buffer *buffe
 
 /* Whether a nest that computes `x` may read `original`, updated or not. In doubt, it may. */
 static bool may_read(const tsm_planner *planner, tsm_value x, tsm_value original, int *budget) {
-    if (before_updates(planner, x) == original || --*budget < 0) return true;
+    if (tsm_before_updates(planner, x) == original || --*budget < 0) return true;
     x = tsm_unmoved(x);
     for (int i = 0; i < x->operand_count && !tsm_is(x, TSM_HEAVY | TSM_TUPLE); i++) {
         if (x->primitive == TSM_OP_UPDATE || x->operands[i]->is_constant) continue;
@@ -413,7 +256,7 @@ static bool is_computed_aside(const tsm_planner *planner, tsm_value update) {
     int budget = 2 * MAX_MEMBERS;
     return planner->options.fuse && patch->count && patch->count <= update->count / 2 &&
            !patch->is_constant && !update->operands[0]->is_constant &&
-           may_read(planner, patch, before_updates(planner, update), &budget);
+           may_read(planner, patch, tsm_before_updates(planner, update), &budget);
 }
 
 /* Groups are listed last first, so here and below the first value is written after its update. */
@@ -427,7 +270,7 @@ static void store_update(tsm_planner *planner, tsm_value node, tsm_buffer *buffe
         group->result = (tsm_edge){patch, group->target_map};
         group->target_map =
             tsm_map_through(&group->domain, group->target_map, patch->shape, &where);
-        state_of(planner, patch)->is_stored = true;
+        tsm_state_of(planner, patch)->is_stored = true;
     } else {
         write_value(planner, patch, buffer, &where);
     }
@@ -437,7 +280,7 @@ static void store_update(tsm_planner *planner, tsm_value node, tsm_buffer *buffe
 
 static void store_kernel(tsm_planner *planner, tsm_value node) {
     tsm_group *group = new_group(planner, node);
-    add_kernel(planner, group, node);
+    tsm_add_kernel(planner, group, node);
     tsm_buffer **results = group->step.results;
     if (node->primitive == TSM_OP_SCATTER)
         write_value(planner, node->operands[0], results[0], NULL);
@@ -447,7 +290,7 @@ static void store_kernel(tsm_planner *planner, tsm_value node) {
 }
 
 static void store(tsm_planner *planner, tsm_value node) {
-    state_of(planner, node)->is_stored = true;
+    tsm_state_of(planner, node)->is_stored = true;
     if (tsm_is(node, TSM_HEAVY | TSM_TUPLE)) {
         store_kernel(planner, node);
         return;
@@ -457,8 +300,8 @@ static void store(tsm_planner *planner, tsm_value node) {
         *buffer = (tsm_buffer){TSM_IN_INPUT, node->index, .bytes = buffer->bytes};
         planner->inputs[node->index] = buffer;
     } else if (node->primitive == TSM_OP_PROJECT) {
-        results_of(planner, node->operands[0])[node->index] = buffer;
-        state_of(planner, node->operands[0])->is_stored = true;
+        tsm_results_of(planner, node->operands[0])[node->index] = buffer;
+        tsm_state_of(planner, node->operands[0])->is_stored = true;
     } else if (node->primitive == TSM_OP_REDUCE) {
         store_reduction(planner, node, buffer);
     } else if (node->primitive == TSM_OP_CONCAT) {
@@ -497,7 +340,7 @@ static void delay_copies(tsm_planner *planner, int count) {
 
 void tsm_fuse(tsm_planner *planner) {
     const tsm_graph *graph = planner->graph;
-    study_live_nodes(planner);
+    tsm_study_nodes(planner);
     for (int i = graph->outputs.count - 1; i >= 0; i--) {
         write_value(planner, graph->outputs.items[i], planner->outputs[i], NULL);
     }
@@ -506,7 +349,7 @@ void tsm_fuse(tsm_planner *planner) {
         tsm_value node = graph->nodes.items[id];
         tsm_node_state *state = &planner->states[id];
         if (!state->is_stored && !state->request.group) continue;
-        if (is_left_to_backend(planner, node)) {
+        if (tsm_is_left_to_backend(planner, node)) {
             tsm_buffer *buffer = tsm_buffer_of(planner, node);
             buffer->space = TSM_IN_CONSTANT;
             buffer->constant = node;

@@ -1,6 +1,8 @@
 /* What the planner's phases share. They run in this order:
+ *   study.c      finds each node's view, and which constants are worth keeping
  *   fuse.c       decides which values are stored, and groups the others with their consumers
  *   recompute.c  tells it which values several groups should each compute
+ *   calls.c      states the operands of its kernels
  *   nest.c       writes each group as a nest
  *   merge.c      makes one nest of several, with several stores
  *   order.c      runs reductions as early as it can
@@ -79,6 +81,23 @@ typedef struct {
     tsm_plan *plan;
 } tsm_planner;
 
+static inline tsm_node_state *tsm_state_of(const tsm_planner *planner, tsm_value x) {
+    return &planner->states[x->id];
+}
+
+static inline void tsm_view_of(const tsm_planner *planner, tsm_value x, tsm_view *view) {
+    if (tsm_is(x, TSM_MOVEMENT)) {
+        *view = *tsm_state_of(planner, x)->view;
+    } else {
+        tsm_dense_view(view, x);
+    }
+}
+
+static inline bool tsm_is_product(tsm_value node) {
+    return node->primitive == TSM_OP_MATMUL || node->primitive == TSM_OP_BLOCK_MATMUL ||
+           node->primitive == TSM_OP_CONVOLUTION;
+}
+
 tsm_buffer *tsm_new_buffer(tsm_planner *planner, size_t bytes);
 
 /* The buffer of a value that is stored. */
@@ -91,7 +110,21 @@ tsm_buffer *tsm_merged(tsm_buffer *buffer);
 typedef void tsm_visitor(void *context, tsm_buffer *buffer, bool is_written);
 void tsm_visit_buffers(const tsm_step *step, tsm_visitor *visit, void *context);
 
+void tsm_study_nodes(tsm_planner *planner);
+
+/* The tensor that `x` is a view of, as it was before any updates. */
+tsm_value tsm_before_updates(const tsm_planner *planner, tsm_value x);
+
+/* Whether the node is a constant that the backend keeps. */
+bool tsm_is_left_to_backend(const tsm_planner *planner, tsm_value node);
+
 void tsm_fuse(tsm_planner *planner);
+
+/* Makes `node` the group's kernel, and has its operands stored. */
+void tsm_add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node);
+
+/* A buffer for each of the tuple's results, or NULL for one that has none yet. */
+tsm_buffer **tsm_results_of(tsm_planner *planner, tsm_value tuple);
 
 void tsm_find_families(tsm_planner *planner, const bool *live);
 

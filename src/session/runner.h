@@ -38,8 +38,7 @@ struct tsm_runner {
     int given_count;
     tsm_tensor random_state;
     uint64_t seed_and_run[2];
-    const struct tsm_block
-        *body; /* Or the request is one iteration of this, on its loop's operands. */
+    const tsm_block *body; /* Or the request is one iteration of this, on its loop's operands. */
 
     /* How far the run has come. */
     tsm_run_context *context;

@@ -151,7 +151,7 @@ typedef struct {
     int64_t elements;
 } consumer;
 
-static inline void consume_block(void *context, tsm_block block) {
+static inline void consume_block(void *context, tsm_result_block block) {
     consumer *state = context;
     int64_t size = (int64_t)tsm_dtype_size(state->test->dtype);
     REQUIRE(block.row >= 0 && block.rows > 0 && block.row + block.rows <= state->test->rows);

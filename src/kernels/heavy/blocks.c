@@ -179,6 +179,6 @@ void TSM_KERNEL(run_block_matmul)(const void *untyped, const tsm_call *call, int
             multiply_widened(problem, call, rows, columns, tsm_piece(depth, i));
         }
     }
-    tsm_block block = {rows.first, rows.count, columns.first, columns.count};
+    tsm_result_block block = {rows.first, rows.count, columns.first, columns.count};
     if (call->consume) call->consume(call->context, block);
 }

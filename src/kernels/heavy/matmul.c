@@ -260,10 +260,10 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
 static void consume(const product *part, tsm_span rows) {
     const tsm_matmul_plan *plan = &part->problem->plan;
     tsm_span columns = part->columns;
-    tsm_block block = {rows.first, rows.count, columns.first, columns.count};
+    tsm_result_block block = {rows.first, rows.count, columns.first, columns.count};
     if (plan->is_swapped) {
         int64_t first = rows.first * plan->columns.extent + columns.first;
-        block = (tsm_block){first, rows.count * columns.count, 0, 1};
+        block = (tsm_result_block){first, rows.count * columns.count, 0, 1};
     }
     if (part->call->consume) part->call->consume(part->call->context, block);
 }

@@ -160,8 +160,8 @@ void TSM_KERNEL(run_unpool)(const void *untyped, const tsm_call *call, int64_t t
     int64_t line = inputs_from(problem, problem->plan.axis + 1), pixels = inputs_from(problem, 0);
     for (int64_t image = images.first; image < images.first + images.count; image++) {
         route_image(problem, call, image, lines);
-        tsm_block block = {image * pixels + lines.first * line, lines.count * line, 0,
-                           problem->channels};
+        tsm_result_block block = {image * pixels + lines.first * line, lines.count * line, 0,
+                                  problem->channels};
         if (call->consume) call->consume(call->context, block);
     }
 }

@@ -299,7 +299,7 @@ void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan
 void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
                              const tsm_call *call, int64_t task) {
     tsm_span columns = tsm_take_piece(plan->columns, &task), box[AXES];
-    tsm_block block = {0, 1, columns.first, columns.count};
+    tsm_result_block block = {0, 1, columns.first, columns.count};
     for (int axis = AXES - 1; axis >= 0; axis--) {
         int64_t extent = output_extent(windows, axis);
         tsm_cut cut = {extent, 1, axis < plan->axis ? extent : 1};

@@ -224,8 +224,8 @@ static void convolve_panel(const share *task, tsm_patch patches[TSM_POINTS], tsm
 static void consume(const share *task) {
     int64_t width = task->windows->axes[2].output;
     for (const tsm_plot *tile = task->tiles, *end = tile + task->tile_count; tile < end;) {
-        tsm_block block = {tsm_first_pixel(task->windows->axes, tile), 0, task->columns.first,
-                           task->columns.count};
+        tsm_result_block block = {tsm_first_pixel(task->windows->axes, tile), 0,
+                                  task->columns.first, task->columns.count};
         int64_t lines = tile->lines.count;
         do {
             block.rows += tile->pixels.count;
