@@ -142,6 +142,7 @@ x.reshape(np.prod(x.shape))
 np.diff(x), np.diff(m, axis=0), np.diff(v, 2), np.gradient(x), np.gradient(v, 0.5)
 """
 INDEXING = """
+x[m[:, 0], 1], t[v[:3] > 0, :, -1], t[v[:3] > 0, k[0]], f[m[:, 0]], f[m], t[v[:3] > 0, 1].sum(0)
 x[1], x[-1, 2], x[1:3], x[::-1, 1::2], x[..., None, 0]
 t[1, ..., 2], x[9:], x[-9::-1], z[()], z[...], x[1, 2, ...]
 x[k], x[:, k], x[k, k], t[:, k, k], t[1, :, k]
@@ -154,6 +155,7 @@ x[m].sum(), x[m].mean(), x[m].max()
 x[m[:, 0]].mean(0), x[m].std(), i[i > 99].sum(), x[m[:, 1]].sum(0, keepdims=True)
 """
 WRITES = """
+x[x[:, 0] > 0, 1] *= -1; t[v[:3] > 0, :, 2] = v[:4]; None
 x[1] = v; x[:, 0] = 7; x[-1, -1] = 2; None
 x[::2, ::-2] = y[:2, :3]; i[0] = x[0] * 9; s[...] = v; z[()] = 3; None
 x += y; x -= v; s *= x; b += 200; i //= 2; x **= 2; m |= i > 0; z += 1; x, z

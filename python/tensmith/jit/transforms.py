@@ -99,7 +99,7 @@ def _input_names(function: Any, arguments: Sequence[object]) -> dict[int, str]:
         parameters = signature.bind(*arguments).arguments
     except ValueError:  # A built-in may have no signature.
         parameters = {"input": arguments}
-    names = {}
+    names: dict[int, str] = {}
     for name, value in parameters.items():
         arrays = [leaf for leaf in leaves(value) if Trace.accepts(leaf)]
         names |= {id(x): f"{name}_{i}" if len(arrays) > 1 else name for i, x in enumerate(arrays)}

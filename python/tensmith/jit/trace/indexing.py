@@ -240,9 +240,7 @@ def _is_index(item: object) -> bool:
 def _advanced(array: Array, items: list[Any]) -> tuple[Array, list[Lens]]:
     """The view that the slices give, and the lenses that pick from it."""
     if any(isinstance(item, Array) and item.dtype == BOOL for item in items):
-        raise Decline(
-            "a mask is used only without other indices, and to select from the first axes"
-        )
+        raise Decline("a mask is used only without index arrays, and to select from the first axes")
     places = [i for i, item in enumerate(items) if _is_index(item)]
     are_adjacent = places[-1] - places[0] == len(places) - 1
     full = _without_ellipsis(items, array.ndim)
@@ -274,6 +272,8 @@ def _rehearse_advanced(base: Array, items: Sequence[Any]) -> Any:
 def _sole_mask(array: Array, items: list[Any]) -> tuple[Array, Node, int] | None:
     """If the only index is a mask: the view that the slices give, the mask, and its first axis."""
     indices = [item for item in items if _is_index(item)]
+    if isinstance(items[0], Array):  # After a mask that comes first, integers act as in a view.
+        indices = [item for item in indices if isinstance(item, Array)]
     if len(indices) != 1 or not isinstance(mask := indices[0], Array) or mask.dtype != BOOL:
         return None
     full = _without_ellipsis(items, array.ndim)
