@@ -125,7 +125,7 @@ test-models: build $(call extra,models)
 
 # One build folder serves them all, so the library is compiled once, and the extension for each.
 test-pythons: $(addprefix test-on-python-,$(PYTHONS))
-jit_tests := python control_flow breaks guards paddle
+jit_tests := python control_flow breaks guards paddle segments
 
 test-on-python-%: build/pythons/cpython-%/ready $(call extra,build)
 	@$(cmake) -B build/pythons -U '*Python*' -DTENSMITH_PYTHON=ON \
