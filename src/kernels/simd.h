@@ -248,6 +248,11 @@ TSM_SIMD void tsm_prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* The same, into the first cache, for what is needed within a microsecond. */
+TSM_SIMD void tsm_prefetch_near(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 3); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* Stops gcc for Arm from hoisting every load above this point, which would run out of registers. */
 TSM_SIMD void tsm_keep_order(void) {
 #if defined(TSM_SIMD_NEON) && !defined(__clang__)

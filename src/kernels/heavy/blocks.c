@@ -12,7 +12,7 @@
 #define HEADER_WORDS (TSM_BLOCK_HEADER_BYTES / 4)
 #define DEPTH_BLOCK 256
 #define MAX_ROWS_IN_REGISTERS 2
-#define PREFETCH_BYTES 2048
+#define PREFETCH_BYTES 4096
 
 static int64_t words_in_block(const tsm_block_matmul_problem *problem) {
     return problem->block * problem->bits / 32;
@@ -117,6 +117,13 @@ static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_
 
 /* ---- In registers ---- */
 
+TSM_SIMD void prefetch_row(const char *panel, int64_t word) {
+    TSM_UNROLLED for (int64_t i = 0; i < TSM_PANEL_BYTES; i += TSM_ALIGNMENT) {
+        tsm_prefetch_near((uintptr_t)panel +
+                          (uintptr_t)(word * TSM_PANEL_BYTES + i + PREFETCH_BYTES));
+    }
+}
+
 /* Each block is summed before it is scaled, in two halves so that additions overlap. */
 TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, const float *a,
                            const char *panel, float *result) {
@@ -126,9 +133,10 @@ TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, co
     for (const float *end = a + problem->k; a < end;) {
         panel_row scales, zeros, codes, sums[2] = {0};
         load_row(zeros, panel, 1);
+        TSM_UNROLLED for (int word = 0; word < HEADER_WORDS; word++) prefetch_row(panel, word);
         for (int64_t word = HEADER_WORDS; word < HEADER_WORDS + words; word++) {
             load_row(codes, panel, word);
-            tsm_prefetch((uintptr_t)panel + (uintptr_t)(word * TSM_PANEL_BYTES + PREFETCH_BYTES));
+            prefetch_row(panel, word);
             TSM_UNROLLED for (int i = 0; i < codes_in_word; i++) {
                 tsm_vector x = tsm_vector_splat(*a++);
                 TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++) {

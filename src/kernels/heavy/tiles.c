@@ -8,6 +8,10 @@
 /* For each term: enough to fetch a whole panel while two tiles use the one before. */
 #define PREFETCHES (TSM_PANEL_BYTES > 128 ? 2 : 1)
 
+/* So few rows use `b` as fast as memory gives it. They fetch their own panels, this far ahead. */
+#define STREAMING_ROWS 2
+#define STREAM_DISTANCE 4096
+
 /* The columns that are being worked on. */
 typedef struct {
     const char *a, *b;
@@ -73,6 +77,16 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
     }
 }
 
+TSM_SIMD void prefetch_streams(variant kernel, const strip *columns, const char *b) {
+    const int64_t bytes = TSM_VECTOR_BYTES >> (kernel.b_dtype != kernel.dtype);
+    TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
+        int64_t offset = v % TSM_PANEL_VECTORS * bytes;
+        if (offset % TSM_ALIGNMENT != 0) continue;
+        offset += v / TSM_PANEL_VECTORS * columns->panel_step + STREAM_DISTANCE;
+        tsm_prefetch_near((uintptr_t)b + (uintptr_t)offset);
+    }
+}
+
 /* The innermost sweep. Unrolling it gains nothing, and tempts compilers to spill the tile. */
 TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *const *a,
                         int64_t a_offset, const char *b, const tsm_sweep *sweep) {
@@ -81,8 +95,10 @@ TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *c
     int64_t b_step = sweep->b_step, end = a_offset + sweep->count * a_step;
     uintptr_t ahead = columns->ahead, ahead_step = columns->ahead_step;
     for (; a_offset != end; a_offset += a_step, b += b_step) {
-        TSM_UNROLLED for (int i = 0; i < PREFETCHES; i++) {
-            if (is_product) tsm_prefetch(ahead += ahead_step);
+        if (is_product && kernel.rows <= STREAMING_ROWS) {
+            prefetch_streams(kernel, columns, b);
+        } else if (is_product) {
+            TSM_UNROLLED for (int i = 0; i < PREFETCHES; i++) tsm_prefetch(ahead += ahead_step);
         }
         add_term(kernel, columns, sums, a, a_offset, b);
     }
