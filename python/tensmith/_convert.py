@@ -7,9 +7,8 @@ numbers and lists have none, and are judged by their values.
 
 from typing import Any, Protocol, TypeAlias
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tensmith import _core
 from tensmith.errors import InputError
@@ -17,7 +16,23 @@ from tensmith.errors import InputError
 DType: TypeAlias = np.dtype[Any]
 
 STRING_KINDS = "OSTU"
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def to_dtype(dtype: DTypeLike) -> DType:
+    """np.dtype(), which also knows the names of ml_dtypes' types.
+
+    That package takes longer to import than NumPy does, so it waits until one of them is named.
+    """
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        import ml_dtypes  # noqa: F401
+
+        return np.dtype(dtype)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 class _Exporter(Protocol):
@@ -39,14 +54,14 @@ class _Relabelled:
 
 def is_float(dtype: DType) -> bool:
     """Whether it is a float of 16 bits or more."""
-    return (dtype.kind == "f" and dtype.itemsize > 1) or dtype == BFLOAT16
+    return (dtype.kind == "f" and dtype.itemsize > 1) or is_bfloat16(dtype)
 
 
 def _accepts(target: DType, source: DType) -> bool:
     if is_float(target) and source.kind in "iu":
         # NumPy calls int64 to float64 safe, but it rounds.
         magnitude_bits = 8 * source.itemsize - (source.kind == "i")
-        return magnitude_bits <= (8 if target == BFLOAT16 else np.finfo(target).nmant + 1)
+        return magnitude_bits <= (8 if is_bfloat16(target) else np.finfo(target).nmant + 1)
     return (is_float(target) and source.type is np.float64) or np.can_cast(source, target, "safe")
 
 
@@ -55,7 +70,7 @@ def _as_is(value: Any) -> NDArray[Any]:
         return np.asarray(value)
     tensor = _Relabelled(value)
     array = np.from_dlpack(tensor)
-    return array.view(BFLOAT16) if tensor.is_bfloat16 else array
+    return array.view(to_dtype("bfloat16")) if tensor.is_bfloat16 else array
 
 
 def _same_values(value: object, target: DType) -> NDArray[Any] | None:

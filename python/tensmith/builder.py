@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tensmith import _core
+from tensmith._convert import to_dtype
 from tensmith.errors import ArgumentError
 from tensmith.model import Model, ModelSource, as_model
 from tensmith.session import TensorInfo, TensorLike
@@ -136,7 +137,9 @@ class Builder:
         """Make a tensor the next output. `dtype` and `shape` supply what is not known about it."""
         self._handle.add_output(name, *_declare(dtype, shape))
 
-    def declare(self, name: str, dtype: DTypeLike | None = None, shape: Shape | None = None) -> None:
+    def declare(
+        self, name: str, dtype: DTypeLike | None = None, shape: Shape | None = None
+    ) -> None:
         """Supply what is not known about a tensor. It is taken on trust."""
         self._handle.declare(name, *_declare(dtype, shape))
 
@@ -179,7 +182,7 @@ class _Kind(IntEnum):
 def _declare(
     dtype: DTypeLike | None, shape: Shape | None
 ) -> tuple[np.dtype[Any] | None, tuple[int | str | None, ...] | None]:
-    return None if dtype is None else np.dtype(dtype), None if shape is None else tuple(shape)
+    return None if dtype is None else to_dtype(dtype), None if shape is None else tuple(shape)
 
 
 def _classify(name: str, value: object) -> tuple[_Kind, object]:

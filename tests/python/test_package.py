@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -247,3 +248,13 @@ def test_a_session_runs_on_both_sides_of_a_fork():
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
     assert is_right()
+
+
+def test_ml_dtypes_is_imported_only_when_one_of_its_types_is_named():
+    program = """
+import sys, tensmith
+x = tensmith.Tensor([1.5]) * 2
+assert "ml_dtypes" not in sys.modules
+assert x.astype("bfloat16").dtype.name == "bfloat16"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

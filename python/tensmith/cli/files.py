@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith._convert import BFLOAT16
+from tensmith._convert import to_dtype
 from tensmith.errors import FileError, InputError
 
 _MAGIC_NUMBERS = (b"\x93NUMPY", b"PK")
@@ -68,7 +68,7 @@ def read_inputs(
             if not isinstance(array, np.ndarray):
                 raise FileError(f'"{name}" in "{argument}" is not an array')
             # The format has no bfloat16: NumPy writes it as two bytes of no type.
-            inputs[name] = array.view(BFLOAT16) if array.dtype == "V2" else array
+            inputs[name] = array.view(to_dtype("bfloat16")) if array.dtype == "V2" else array
     return inputs
 
 

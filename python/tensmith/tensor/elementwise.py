@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -274,6 +273,8 @@ def nan_to_num(
     """An infinity becomes the largest finite number of its sign, unless another is given."""
     if x.dtype not in FLOATS:
         return x._alias()
+    import ml_dtypes
+
     largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     y = where(x == math.inf, largest if posinf is None else posinf, x)
     y = where(x == -math.inf, -largest if neginf is None else neginf, y)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tensmith import _core
-from tensmith._convert import BFLOAT16, DType, to_array
+from tensmith._convert import DType, is_bfloat16, to_array
 from tensmith.errors import GradientError, OperandError, UnsupportedError
 from tensmith.tensor import autograd, creation, indexing, shapes
 from tensmith.tensor.methods import Methods
@@ -217,7 +217,7 @@ class Tensor(Methods):
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self._elements()
-        if array.dtype != BFLOAT16:
+        if not is_bfloat16(array.dtype):
             return array.__dlpack__(**options)
         capsule = array.view(np.uint16).__dlpack__(**options)
         _core.label_bfloat16(capsule)

@@ -8,21 +8,29 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensmith._convert import BFLOAT16, DType
+from tensmith._convert import DType, is_bfloat16, is_float, to_dtype
 from tensmith.errors import ArgumentError
 
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
+
+
+class _Floats:
+    """A set of types, one of which may not have been imported yet."""
+
+    __contains__ = staticmethod(is_float)
+
+
+FLOATS = _Floats()
 
 # Of what is made from Python's floats, or with no type. A list, so that a guard can look inside.
 default_dtype: list[DType] = [FLOAT32]
 
 # As tsm_dtype numbers them.
+_BFLOAT16_NUMBER = 16
 _TYPE_NUMBERS: dict[DType, int] = {
     BOOL: 9,
     FLOAT16: 10,
-    BFLOAT16: 16,
     FLOAT32: 1,
     FLOAT64: 11,
     np.dtype(np.int8): 3,
@@ -39,14 +47,14 @@ _TYPE_NUMBERS: dict[DType, int] = {
 def as_dtype(dtype: DTypeLike | None) -> DType:
     """`dtype` as NumPy has it. Raises ArgumentError unless tensmith computes with it."""
     try:
-        found = None if dtype is None else np.dtype(dtype)
+        found = None if dtype is None else to_dtype(dtype)
     except TypeError:
         found = None
     if found is not None and not found.isnative:
         found = found.newbyteorder("=")
-    if found is None or found not in _TYPE_NUMBERS:
+    if found is None or not (found in _TYPE_NUMBERS or is_bfloat16(found)):
         names = ", ".join(known.name for known in _TYPE_NUMBERS)
-        raise ArgumentError(f"the type is {dtype!r}; it must be one of {names}")
+        raise ArgumentError(f"the type is {dtype!r}; it must be one of {names}, bfloat16")
     return found
 
 
@@ -67,7 +75,7 @@ def set_default_dtype(dtype: DTypeLike) -> None:
 
 def type_number(dtype: DTypeLike) -> int:
     """ONNX's number for a type, as attributes give it."""
-    return _TYPE_NUMBERS[as_dtype(dtype)]
+    return _TYPE_NUMBERS.get(as_dtype(dtype), _BFLOAT16_NUMBER)
 
 
 def kind(dtype: DType) -> int:

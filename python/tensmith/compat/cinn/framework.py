@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensmith._convert import BFLOAT16
+from tensmith._convert import is_bfloat16
 from tensmith.compat.cinn.common import Target
 from tensmith.errors import ArgumentError, InputError
 
@@ -26,7 +26,7 @@ class Tensor:
     def numpy(self, target: Target | None = None) -> NDArray[Any]:
         """A copy of the elements."""
         copy = self.elements.copy()
-        return copy.view(np.uint16) if copy.dtype == BFLOAT16 else copy
+        return copy.view(np.uint16) if is_bfloat16(copy.dtype) else copy
 
     def from_numpy(self, array: ArrayLike, target: Target | None = None) -> None:
         """Copy in as many elements as the tensor has, in any shape, converted to its type."""
@@ -35,8 +35,8 @@ class Tensor:
             raise InputError(
                 f'"{self.name}" has the shape {list(shape)}, but is given {array.size} elements'
             )
-        if dtype == BFLOAT16 and array.dtype == np.uint16:
-            array = array.view(BFLOAT16)
+        if is_bfloat16(dtype) and array.dtype == np.uint16:
+            array = array.view(dtype)
         self.elements = np.array(array, dtype, order="C").reshape(shape)
 
 

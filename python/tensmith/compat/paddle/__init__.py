@@ -3,7 +3,7 @@
 # ruff: noqa: F403
 import numpy as _np
 
-from tensmith._convert import BFLOAT16 as _BFLOAT16
+from tensmith._convert import to_dtype as _to_dtype
 from tensmith.compat.paddle.tensor import *
 
 # isort: split
@@ -35,5 +35,5 @@ dtype = _np.dtype
 bool, uint8 = dtype("bool"), dtype("uint8")
 int8, int16, int32, int64 = (dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (dtype(f"float{bits}") for bits in (16, 32, 64))
-bfloat16 = _BFLOAT16
+bfloat16 = _to_dtype("bfloat16")
 inf, nan, pi, e, newaxis = _np.inf, _np.nan, _np.pi, _np.e, None

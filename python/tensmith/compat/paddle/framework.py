@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensmith._convert import BFLOAT16
+from tensmith._convert import is_bfloat16
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.nn import Layer, Parameter
 from tensmith.tensor import Tensor
@@ -104,7 +104,7 @@ def load(path: str | os.PathLike[str], return_numpy: bool = False) -> Any:
         loaded.pop("StructuredToParameterName@@", None)  # Paddle's table of its own names.
 
     def restore(x: Any) -> Any:
-        is_numeric = isinstance(x, np.ndarray) and (x.dtype.kind in "biuf" or x.dtype == BFLOAT16)
+        is_numeric = isinstance(x, np.ndarray) and (x.dtype.kind in "biuf" or is_bfloat16(x.dtype))
         return Tensor(x) if is_numeric and not return_numpy else x
 
     return _mapped(restore, loaded)
