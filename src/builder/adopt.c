@@ -14,7 +14,12 @@ tsm_built_tensor *tsm_adopt_name(tsm_adoption *self, tsm_scope *names, const cha
     if (tensor) return tensor; /* An input that has an initializer. */
     const char *wanted = new_name(self, name);
     bool is_taken = tsm_is_name_taken(workshop, wanted); /* Bodies may repeat each other's names. */
-    tensor = tsm_reserve_tensor(workshop, is_taken ? NULL : wanted, "tensor");
+    if (is_taken && names->outer && !self->prefix) {     /* A model that is extended keeps them. */
+        tensor = TSM_NEW(workshop->arena, tsm_built_tensor, 1);
+        tensor->info.name = name;
+    } else {
+        tensor = tsm_reserve_tensor(workshop, is_taken ? NULL : wanted, "tensor");
+    }
     tsm_set_named(&names->tensors, &workshop->scratch, name, tensor);
     TSM_APPEND(&workshop->scratch, names->outer ? &self->hidden : &self->visible, tensor);
     return tensor;

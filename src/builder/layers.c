@@ -12,10 +12,11 @@ enum { SWITCHABLE_OPSET = 15 };
 typedef struct {
     tsm_editor *editor;
     tsm_layers *layers;
-    tsm_model_nodes nodes; /* The new ones. */
-    tsm_table stored;      /* Each initializer's name, to a tensor with its elements. */
-    tsm_table slots;       /* Each name, to a bit for each input of a normalisation that it is. */
-    tsm_table kept;        /* The statistics that the caller updates. */
+    tsm_model_nodes nodes;       /* The new ones, of the present graph. */
+    const tsm_model_node *owner; /* Of that graph, if it is a body. */
+    tsm_table stored;            /* Each initializer's name, to a tensor with its elements. */
+    tsm_table slots; /* Each name, to a bit for each input of a normalisation that it is. */
+    tsm_table kept;  /* The statistics that the caller updates. */
 } pass;
 
 static bool is_operator(const tsm_model_node *node, const char *name) {
@@ -37,9 +38,19 @@ static unsigned slots_of(const pass *self, const char *name) {
     return slots ? *slots : 0;
 }
 
+static void note_slots(void *context, const tsm_model_node *node) {
+    pass *self = context;
+    tsm_arena *arena = self->editor->arena;
+    for (int slot = SCALE; is_operator(node, "BatchNormalization") && slot <= VARIANCE; slot++) {
+        const char *name = tsm_name_at(node->inputs, slot);
+        unsigned slots = slots_of(self, name) | 1U << slot;
+        tsm_set_named(&self->slots, arena, name, tsm_arena_copy(arena, &slots, sizeof slots));
+    }
+}
+
 static void survey(pass *self) {
     tsm_arena *arena = self->editor->arena;
-    const tsm_model_graph *graph = &self->editor->model->base->graph;
+    const tsm_model_graph *graph = &self->editor->model->graph;
     for (int i = 0; i < graph->initializers.count; i++) {
         const tsm_model_tensor *stored = &graph->initializers.items[i];
         tsm_set_named(&self->stored, arena, stored->name, stored);
@@ -47,15 +58,7 @@ static void survey(pass *self) {
     for (int i = 0; i < self->layers->statistics.count; i++) {
         tsm_set_named(&self->kept, arena, self->layers->statistics.items[i].name, self);
     }
-    for (int i = 0; i < graph->nodes.count; i++) {
-        const tsm_model_node *node = &graph->nodes.items[i];
-        for (int slot = SCALE; is_operator(node, "BatchNormalization") && slot <= VARIANCE;
-             slot++) {
-            const char *name = tsm_name_at(node->inputs, slot);
-            unsigned slots = slots_of(self, name) | 1U << slot;
-            tsm_set_named(&self->slots, arena, name, tsm_arena_copy(arena, &slots, sizeof slots));
-        }
-    }
+    tsm_visit_nodes(graph->nodes, note_slots, self);
 }
 
 static void add_twin(pass *self, const tsm_model_tensor *stored, const char *name) {
@@ -123,6 +126,13 @@ static void update_statistic(pass *self, tsm_model_node *node, int slot) {
                       "BatchNormalization node \"%s\" cannot be in training mode: its statistic "
                       "\"%s\" is no initializer, so it cannot be updated",
                       tsm_node_label(node), name);
+    }
+    if (self->owner) {
+        tsm_edit_fail(editor, TSM_UNSUPPORTED,
+                      "BatchNormalization node \"%s\" cannot be in training mode: it is inside %s "
+                      "node \"%s\", where \"%s\" cannot be updated; set batch_norm to inference",
+                      tsm_node_label(node), self->owner->operator_name, tsm_node_label(self->owner),
+                      name);
     }
     if (!**update) *update = tsm_edit_name(editor, name, "@updated");
     for (int i = 0; i < statistics->count; i++) {
@@ -221,7 +231,46 @@ static void set_dropout(pass *self, tsm_model_node node) {
     append(self, node);
 }
 
+/* ---- Graphs ---- */
+
+static tsm_model_nodes set_nodes(pass *self, tsm_model_nodes nodes);
+
+static void set_bodies(pass *self, tsm_model_node node) {
+    const tsm_model_node *outer = self->owner;
+    self->owner = &node;
+    for (int i = 0; i < node.attributes.count; i++) {
+        tsm_model_attribute *attribute = &node.attributes.items[i];
+        int count = tsm_attribute_graph_count(attribute);
+        if (!count) continue;
+        tsm_model_graph *bodies =
+            tsm_arena_copy(self->editor->arena, attribute->graphs, (size_t)count * sizeof *bodies);
+        for (int j = 0; j < count; j++) bodies[j].nodes = set_nodes(self, bodies[j].nodes);
+        attribute->graphs = bodies;
+    }
+    self->owner = outer;
+    append(self, node);
+}
+
+static tsm_model_nodes set_nodes(pass *self, tsm_model_nodes nodes) {
+    tsm_model_nodes outer = self->nodes;
+    self->nodes = (tsm_model_nodes){0};
+    for (int i = 0; i < nodes.count; i++) {
+        tsm_model_node node = tsm_copy_node(self->editor, &nodes.items[i]);
+        if (is_operator(&node, "BatchNormalization")) {
+            set_normalization(self, node);
+        } else if (is_operator(&node, "Dropout")) {
+            set_dropout(self, node);
+        } else {
+            set_bodies(self, node);
+        }
+    }
+    nodes = self->nodes;
+    self->nodes = outer;
+    return nodes;
+}
+
 void tsm_set_layer_modes(tsm_editor *editor, void *layers) {
+    tsm_flatten_for_training(editor);
     pass self = {editor, layers};
     tsm_statistics_list given = self.layers->statistics;
     self.layers->statistics = (tsm_statistics_list){0};
@@ -234,15 +283,5 @@ void tsm_set_layer_modes(tsm_editor *editor, void *layers) {
         if (becomes_initializer(&self, &nodes.items[i])) continue;
         TSM_APPEND(editor->arena, &computed, nodes.items[i]);
     }
-    for (int i = 0; i < computed.count; i++) {
-        const tsm_model_node *node = &computed.items[i];
-        if (is_operator(node, "BatchNormalization")) {
-            set_normalization(&self, tsm_copy_node(editor, node));
-        } else if (is_operator(node, "Dropout")) {
-            set_dropout(&self, tsm_copy_node(editor, node));
-        } else {
-            append(&self, *node);
-        }
-    }
-    editor->model->graph.nodes = self.nodes;
+    editor->model->graph.nodes = set_nodes(&self, computed);
 }

@@ -9,6 +9,12 @@
 #include "lower/update.h"
 #include "model/edit.h"
 
+/* ---- flatten.c ---- */
+
+/* The start of an edit, after which every weight is in the main graph, and no function has a layer
+ * with modes. Doing it again changes nothing. */
+void tsm_flatten_for_training(tsm_editor *editor);
+
 /* ---- layers.c ---- */
 
 typedef TSM_LIST(tsm_variable) tsm_statistics_list;
@@ -18,9 +24,9 @@ typedef struct {
     tsm_statistics_list statistics; /* Those that the caller updates, and then those added here. */
 } tsm_layers;
 
-/* An edit that puts the main graph's layers into their modes. It also gives each parameter and each
- * statistic an initializer of its own, under a name that does not depend on the modes. Doing it
- * again changes nothing. `layers` is a tsm_layers. */
+/* An edit that flattens the model and puts its layers into their modes. It also gives each
+ * parameter and each statistic an initializer of its own, under a name that does not depend on the
+ * modes. Doing it again changes nothing. `layers` is a tsm_layers. */
 void tsm_set_layer_modes(tsm_editor *editor, void *layers);
 
 /* ---- weights.c ---- */

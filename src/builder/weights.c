@@ -54,22 +54,15 @@ static const tsm_table *search_function(const search *self, int index) {
 }
 
 static bool mark_arguments(const search *self, tsm_table *reached, const tsm_model_node *call) {
-    const tsm_model_functions *functions = &self->editor->model->functions;
-    for (int i = 0; i < functions->count; i++) {
-        const tsm_model_function *function = &functions->items[i];
-        if (strcmp(function->name, call->operator_name) != 0 ||
-            strcmp(function->domain, call->domain) != 0 ||
-            strcmp(function->overload, call->overload) != 0) {
-            continue;
-        }
-        const tsm_table *inside = search_function(self, i);
-        for (int j = 0; j < function->inputs.count; j++) {
-            if (!tsm_find_named(inside, function->inputs.items[j])) continue;
-            mark(self, reached, tsm_name_at(call->inputs, j));
-        }
-        return true;
+    int index = tsm_find_function(self->editor->model, call);
+    if (index < 0) return false;
+    tsm_names inputs = self->editor->model->functions.items[index].inputs;
+    const tsm_table *inside = search_function(self, index);
+    for (int i = 0; i < inputs.count; i++) {
+        if (tsm_find_named(inside, inputs.items[i]))
+            mark(self, reached, tsm_name_at(call->inputs, i));
     }
-    return false;
+    return true;
 }
 
 /* All of a body's outputs count, since a loop may feed any of them back. */

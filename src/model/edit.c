@@ -220,6 +220,18 @@ bool tsm_names_tensors(const tsm_model_node *node, const tsm_model_attribute *at
            strcmp(node->domain, "ai.onnx.preview.training") == 0;
 }
 
+int tsm_find_function(const tsm_model *model, const tsm_model_node *node) {
+    for (int i = 0; i < model->functions.count; i++) {
+        const tsm_model_function *function = &model->functions.items[i];
+        if (strcmp(function->name, node->operator_name) == 0 &&
+            strcmp(function->domain, node->domain) == 0 &&
+            strcmp(function->overload, node->overload) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
 void tsm_visit_nodes(tsm_model_nodes nodes, tsm_node_visitor *visit, void *context) {
     for (int i = 0; i < nodes.count; i++) {
         const tsm_model_node *node = &nodes.items[i];

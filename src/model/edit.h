@@ -81,6 +81,9 @@ static inline const char *tsm_name_at(tsm_names names, int index) {
 /* ONNX's own Gradient reads tensors that its string attributes name. */
 bool tsm_names_tensors(const tsm_model_node *node, const tsm_model_attribute *attribute);
 
+/* The index of the model's function that `node` calls, or -1. */
+int tsm_find_function(const tsm_model *model, const tsm_model_node *node);
+
 /* Calls `visit` on each of `nodes`, and on each node of their bodies. */
 typedef void tsm_node_visitor(void *context, const tsm_model_node *node);
 void tsm_visit_nodes(tsm_model_nodes nodes, tsm_node_visitor *visit, void *context);
