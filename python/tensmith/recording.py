@@ -50,6 +50,12 @@ _first_opsets = functools.cache(operators)
 _by_builder: weakref.WeakValueDictionary[int, Recording] = weakref.WeakValueDictionary()
 
 
+def is_inferring() -> bool:
+    """Whether the active recording, if there is one, overrides the Layers' training mode."""
+    recording = _core.active_recording.get()
+    return recording is not None and recording.infers
+
+
 class Recorded:
     """The value of a recorded Tensor. `number` is that of one made from a Python number."""
 
@@ -115,7 +121,10 @@ class Recording:
         updates: For each of those that was written to, the name of its new value. The Tensor itself
             is left as it was.
         is_random: Whether any node draws random numbers.
+        infers: Whether dropout and batch norm act as in inference, whatever they are told.
     """
+
+    infers = False
 
     def __init__(self, builder: Builder | None = None) -> None:
         self.builder = Builder() if builder is None else builder

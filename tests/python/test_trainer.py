@@ -107,22 +107,22 @@ def test_accumulated_gradients_are_clipped_together(limit, members, batches, red
     assert trainer.steps == 2
 
 
-def test_layer_that_the_loss_function_brings_keeps_its_statistics():
-    norm = nn.BatchNorm1D(5, momentum=0.5)
+def test_layers_that_the_loss_function_brings_keep_statistics_and_have_modes():
+    norm, drop = nn.BatchNorm1D(5, momentum=0.5), nn.Dropout()
 
     def loss(outputs, batch):
-        return nn.cross_entropy(norm(outputs["logits"]), batch["labels"])
+        return nn.cross_entropy(drop(norm(outputs["logits"])), batch["labels"])
 
     trainer, batch = trainer_of(loss=loss), batch_of(1)
     logits = trainer.evaluate(batch)["logits"]
     trainer.step(batch)
-    with pytest.raises(tensmith.ArgumentError, match=r"call eval\(\)"):
-        trainer.to_model(lambda outputs, batch: norm(outputs["logits"]))
+    saved = trainer.to_model(lambda outputs, batch: drop(norm(outputs["logits"])))
+    validation_loss = trainer.loss(batch)
     norm.eval()
-    saved = trainer.to_model(lambda outputs, batch: norm(outputs["logits"]))
     (mean,) = (x for name, x in saved.initializers.items() if "mean" in name)
     np.testing.assert_allclose(mean, logits.mean(0) / 2, atol=1e-6)
     expected = norm(Tensor(trainer.evaluate(batch)["logits"]))
+    assert validation_loss == pytest.approx(nn.cross_entropy(expected, batch["labels"]).item())
     np.testing.assert_allclose(
         Session(saved).run({"x": batch["x"]})["output"], expected.numpy(), atol=1e-5
     )
@@ -219,7 +219,10 @@ def test_loss_function_brings_weights_that_are_trained_and_saved(tmp_path):
     offsets, calls = np.float32([1, 2, 3]), []
 
     def scores(outputs, batch):
-        return {"scores": (head(outputs["hidden"]) + offsets) / temperature}
+        return {
+            "scores": (head(outputs["hidden"]) + offsets) / temperature,
+            "h": outputs["hidden"].detach(),
+        }
 
     def loss(outputs, batch):
         calls.append(batch)
@@ -230,7 +233,7 @@ def test_loss_function_brings_weights_that_are_trained_and_saved(tmp_path):
     batch = batch_of(1, size=16)
     batch |= {"labels": batch["labels"] % 3, "unread": object()}
     history = trainer.fit([batch], 40, progress=False)
-    assert history.losses[-1] < history.losses[0] / 10
+    assert history[-1] < history[0] / 10
     assert len(calls) == 1
     assert temperature.item() != 2
 
@@ -264,6 +267,14 @@ def test_first_real_batch_decides_the_labels_type():
     assert trainer.step(batch) < 0.25
 
 
+def test_labels_may_change_their_type_and_rank_between_steps():
+    steady, varied = (trainer_of(optimizer=optim.Adam(lr=0.1)) for _ in range(2))
+    batch = batch_of(1)
+    for labels in batch["labels"].astype(np.int32), batch["labels"], batch["labels"][:, None]:
+        assert varied.step(batch | {"labels": labels}) == pytest.approx(steady.step(batch))
+    assert varied.loss(batch) == pytest.approx(steady.loss(batch))
+
+
 # ---- Batch normalisation and dropout ----
 
 NORMALIZING = """(float[n, 2] x) => (float[n, 2] y, float loss)
@@ -272,6 +283,20 @@ NORMALIZING = """(float[n, 2] x) => (float[n, 2] y, float loss)
     { %s c = Mul (y, x) loss = ReduceSum <keepdims = 0> (c) }"""
 PLAIN = "y = BatchNormalization <momentum = 0.75> (x, scale, bias, mean, variance)"
 TRAINING = PLAIN.replace("y =", "y, m, v =").replace("<", "<training_mode = 1, ")
+CALL = "y = local.Outer <trains = %d> (x, scale, bias, mean, variance)"
+FUNCTIONS = """
+    <domain: "local", opset_import: ["local": 1]> Outer <trains> (x, s, b, m, v) => (c) {
+        c = local.Inner <mode: int = @trains> (x, s, b, m, v) }
+    <domain: "local", opset_import: ["": 15]>
+    Inner <mode, share: float = 0.75> (x, s, b, m, v) => (y) {
+        c = BatchNormalization <training_mode: int = @mode, momentum: float = @share>
+            (x, s, b, m, v)
+        y = Identity (c) }
+    <domain: "local", opset_import: ["": 11]> Drop (x) => (y) { y = Dropout <ratio = 0.25> (x) }"""
+BRANCHES = """always = Constant <value = bool {1}> () y = If (always) <
+    then_branch = first () => (float[] r) { %s },
+    else_branch = second () => (float[] r) { r = Neg (%s) }>"""
+DROP = "r = Dropout (p, quarter)"
 ROWS = np.float32([[1, 2], [3, -4], [8, 0.5]])
 
 
@@ -283,10 +308,15 @@ ROWS = np.float32([[1, 2], [3, -4], [8, 0.5]])
         (PLAIN.replace("y =", "y, m, v, sm, sv ="), 9, "as written", True),
         (TRAINING, 15, "as written", True),
         (TRAINING, 15, "inference", False),
+        (CALL % 0, 15, "training", True),
+        (CALL % 1, 17, "as written", True),
+        (CALL % 1, 15, "inference", False),
+        (BRANCHES % (TRAINING.replace("y,", "r,"), "x"), 15, "inference", False),
     ],
 )
 def test_batch_norm_follows_its_mode_and_is_saved_for_inference(node, opset, mode, trains):
-    trainer = trainer_of(parse(NORMALIZING % node, opset), "loss", batch_norm=mode)
+    model = parse(NORMALIZING % node, opset, functions=FUNCTIONS * ("local" in node))
+    trainer = trainer_of(model, "loss", batch_norm=mode)
     mean, variance = (ROWS.mean(0), ROWS.var(0)) if trains else (1, 4)
     standard = (ROWS - mean) / np.sqrt(variance + 1e-5)
     assert trainer.step({"x": ROWS}) == pytest.approx(((standard * [1, 2] + [0, 1]) * ROWS).sum())
@@ -301,6 +331,30 @@ def test_batch_norm_follows_its_mode_and_is_saved_for_inference(node, opset, mod
     elsewhere = onnxruntime.InferenceSession(saved).run(["y"], {"x": ROWS})[0]
     for y in trainer.evaluate({"x": ROWS})["y"], elsewhere:
         np.testing.assert_allclose(y, standard * weights["scale"] + weights["bias"], rtol=1e-5)
+
+
+def test_statistic_that_cannot_be_updated_in_a_body_is_refused():
+    model = parse(NORMALIZING % (BRANCHES % (TRAINING.replace("y,", "r,"), "x")))
+    with pytest.raises(tensmith.UnsupportedError, match='inside If node "y"'):
+        trainer_of(model, "loss")
+
+
+def test_weights_in_bodies_are_trained_saved_and_resumed(tmp_path):
+    model = parse("""(float[2] x, bool c) => (float[2] y) { y = If (c) <
+        then_branch = first () => (float[2] r) <float[2] w = {1, 2}, float[2] b = {0, 0}> {
+            p = Mul (x, w) r = Add (p, b) },
+        else_branch = second () => (float[2] w) <float[2] w = {3, 4}> {}> }""")
+    trainer = trainer_of(model, lambda outputs, batch: outputs["y"].sum())
+    batches = [{"x": np.float32([5, 6]), "c": np.array(c)} for c in (True, False)]
+    assert trainer.fit(batches, progress=False).losses == [17, 7]
+    weights = {name: x.tolist() for name, x in trainer.weights.items()}
+    assert weights == {"w_1": [-4, -4], "b": [-1, -1], "w_2": [2, 3]}
+    saved = trainer.to_model().serialize()
+    onnx.checker.check_model(saved, full_check=True)
+    elsewhere = onnxruntime.InferenceSession(saved)
+    assert [elsewhere.run(None, x)[0].tolist() for x in batches] == [[-21, -25], [2, 3]]
+    trainer.save_checkpoint(tmp_path / "state")
+    trainer_of(saved, lambda outputs, batch: outputs["y"].sum()).load_checkpoint(tmp_path / "state")
 
 
 def test_statistics_are_parted_from_parameters_and_shared_between_calls():
@@ -323,13 +377,21 @@ def test_statistics_are_parted_from_parameters_and_shared_between_calls():
         ("Dropout (p, quarter)", 13, "training", 0.25),
         ("Dropout (p, quarter, yes)", 13, "as written", 0.25),
         ("Dropout (p, quarter, yes)", 13, "inference", 0),
+        ("local.Drop (p)", 13, "training", 0.25),
+        (
+            BRANCHES[BRANCHES.index("If") :].replace("always", "yes") % (DROP, "p"),
+            13,
+            "training",
+            0.25,
+        ),
     ],
 )
 def test_dropout_draws_afresh_and_its_gradient_has_the_same_mask(node, opset, mode, ratio):
     text = f"""(float[n] x) => (float[n] y)
         <float[1] w = {{1}}, float quarter = {{0.25}}, bool yes = {{1}}>
         {{ p = Mul (x, w) y = {node} loss = ReduceSum (y) }}"""
-    trainer = trainer_of(parse(text, opset), "loss", optim.SGD(lr=0), dropout=mode, gradients=["x"])
+    model = parse(text, opset, functions=FUNCTIONS * ("local" in node))
+    trainer = trainer_of(model, "loss", optim.SGD(lr=0), dropout=mode, gradients=["x"])
     batch = {"x": np.ones(4000, np.float32)}
     first, second = (trainer.run(batch, ["y", "x@gradient"])[1] for _ in range(2))
     assert (first["y"] == 0).mean() == pytest.approx(ratio, abs=0.03)
@@ -432,7 +494,7 @@ def test_mistake_that_depends_on_the_batch_shows_at_the_first_step():
         trainer.step(tuple(batch_of(1).values()))
     assert trainer.step(batch_of(1)) > 0
     for call in trainer.step, trainer.loss:
-        with pytest.raises(tensmith.InputError, match='input "labels" is missing'):
+        with pytest.raises(tensmith.InputError, match="the batch has no 'labels'"):
             call({"x": batch_of(1)["x"]})
 
 

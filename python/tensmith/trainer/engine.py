@@ -87,6 +87,15 @@ class Engine:
         self._publish()
         return results
 
+    def loss(self, batch: Mapping[str, Any]) -> float:
+        if (name := self.objective.inference_loss) is None:
+            raise ArgumentError(
+                "the loss function makes new parameters at each call, so it cannot be recorded "
+                "for inference too; make its Layers outside it"
+            )
+        self.collect()
+        return float(self.handle.run(self.feed(batch), [name], None)[name].item())
+
     def send_settings(self) -> None:
         groups = self._optimizer.param_groups
         if len(groups) != len(self._sent):

@@ -15,7 +15,7 @@ from tensmith.errors import UnsupportedError
 
 @dataclass(repr=False)
 class History:
-    """The course of one fit().
+    """The course of one fit(). It can be read as the list of its losses.
 
     Attributes:
         losses: Each batch's, from before its update.
@@ -55,6 +55,12 @@ class History:
 
     def __len__(self) -> int:
         return len(self.losses)
+
+    def __iter__(self) -> Iterator[float]:
+        return iter(self.losses)
+
+    def __getitem__(self, index: int) -> float:
+        return self.losses[index]
 
     def __repr__(self) -> str:
         means = self.epoch_losses

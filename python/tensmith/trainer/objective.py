@@ -36,6 +36,7 @@ class Objective:
     tensors: dict[str, Tensor] = field(default_factory=dict)  # That the function brought.
     constants: tuple[str, ...] = ()  # The initializers that it added, other than its weights.
     updates: dict[str, str] = field(default_factory=dict)  # Of its statistics.
+    inference_loss: str | None = None  # With its Layers in inference mode, if that can be had.
 
     def fits(self, batch: Mapping[str, Any]) -> bool:
         return all(
@@ -118,7 +119,7 @@ class _Batch(Tensors):
     """An entry that the model does not take becomes an input when it is first read."""
 
     def __init__(self, recording: Recording, plain: Session, entries: Mapping[str, Entry]) -> None:
-        self._recording, self._entries = recording, entries
+        self.recording, self._entries = recording, entries
         self.names = {info.name: info.name for info in plain.inputs + plain.optional_inputs}
         self._required = [info.name for info in plain.inputs]
         self.signature: Signature = {}
@@ -127,10 +128,10 @@ class _Batch(Tensors):
         if key not in self.names:
             if key not in self._entries:
                 raise _MissingError(f"the batch has no {key!r}; it has {list(self)}")
-            builder = self._recording.builder
+            builder = self.recording.builder
             dtype, rank = self.signature[key] = self._entries[key]
             self.names[key] = builder.input(_free_name(builder, key), dtype, [None] * rank)
-        return self._recording.tensor(self.names[key])
+        return self.recording.tensor(self.names[key])
 
     def __contains__(self, key: object) -> bool:
         return key in list(self)
@@ -160,11 +161,42 @@ def _free_name(builder: Builder, name: str) -> str:
     return name
 
 
-def record_loss(plain: Session, loss: Loss, entries: Mapping[str, Entry]) -> Objective:
-    """The model of the session `plain`, with `loss`."""
-    builder = Builder.extending(plain.model)
-    with Recording(builder) as recording, GradMode(True):
-        batch = _Batch(recording, plain, entries)
+class _InferenceRecording(Recording):
+    """Keeps the names that the trainer knows, and gives none of them to another Tensor."""
+
+    infers = True
+
+    def __init__(self, builder: Builder, known: Tensors) -> None:
+        super().__init__(builder)
+        self._names = {id(tensor): name for name, tensor in known.items()}
+
+    def capture(self, tensor: Tensor) -> str:
+        name = self._names.get(id(tensor)) or f"head.constant_{len(self.captured)}"
+        return self.builder.initializer(tensor.numpy(), _free_name(self.builder, name))
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        """Nothing is differentiated, and ONNX has no StopGradient."""
+        return Tensor._wrap(self.lift(tensor)._value)
+
+
+class _Rerecording(_InferenceRecording):
+    """Goes on in the builder of `first`, which has the Tensors that that one captured."""
+
+    def __init__(self, first: Recording) -> None:
+        super().__init__(first.builder, first.captured)
+        self._labels = first._labels
+        self.has_new_weights = False
+
+    def capture(self, tensor: Tensor) -> str:
+        if id(tensor) in self._names:
+            return self._names[id(tensor)]
+        self.has_new_weights |= not tensor.stop_gradient
+        return super().capture(tensor)
+
+
+def _add_loss(recording: Recording, plain: Session, loss: Loss, batch: _Batch) -> str:
+    builder, batch.recording = recording.builder, recording
+    with recording, GradMode(True):
         result: object = loss(_Outputs(recording, plain), batch)
         if not isinstance(result, Tensor):
             raise ArgumentError(
@@ -179,7 +211,21 @@ def record_loss(plain: Session, loss: Loss, entries: Mapping[str, Entry]) -> Obj
             f"the loss is {dtype}{list(shape or ())}, but it must be a float scalar; "
             "take its mean or its sum"
         )
-    model, own = builder.finish(), plain.model.initializers
+    return name
+
+
+def record_loss(plain: Session, loss: Loss, entries: Mapping[str, Entry]) -> Objective:
+    """The model of the session `plain`, with `loss`: twice, if inference may differ."""
+    recording = Recording(Builder.extending(plain.model))
+    batch = _Batch(recording, plain, entries)
+    name = _add_loss(recording, plain, loss, batch)
+    inference_name: str | None = name
+    if recording.is_random or recording.updates:
+        second = _Rerecording(recording)
+        inference_name = _add_loss(second, plain, loss, batch)
+        if second.has_new_weights:
+            inference_name = None
+    model, own = recording.builder.finish(), plain.model.initializers
     weights = {key for key, tensor in recording.captured.items() if not tensor.stop_gradient}
     return Objective(
         model,
@@ -189,26 +235,15 @@ def record_loss(plain: Session, loss: Loss, entries: Mapping[str, Entry]) -> Obj
         recording.captured,
         tuple(key for key in model.initializers if key not in own and key not in weights),
         recording.updates,
+        inference_name,
     )
-
-
-class _HeadRecording(Recording):
-    """Keeps the names that the trainer knows, and gives none of them to another Tensor."""
-
-    def __init__(self, builder: Builder, known: Tensors) -> None:
-        super().__init__(builder)
-        self._names = {id(tensor): name for name, tensor in known.items()}
-
-    def capture(self, tensor: Tensor) -> str:
-        name = self._names.get(id(tensor)) or f"head.constant_{len(self.captured)}"
-        return self.builder.initializer(tensor.numpy(), _free_name(self.builder, name))
 
 
 def record_head(plain: Session, head: Head, known: Tensors) -> Model:
     """The model of the session `plain`, with the results of `head` as its outputs."""
     builder = Builder.extending(plain.model)
     builder.clear_outputs()
-    with _HeadRecording(builder, known) as recording:
+    with _InferenceRecording(builder, known) as recording:
         results = head(_Outputs(recording, plain), _Batch(recording, plain, {}))
         named = (
             results if isinstance(results, Mapping) else {_free_name(builder, "output"): results}
@@ -218,8 +253,6 @@ def record_head(plain: Session, head: Head, known: Tensors) -> Model:
             builder.output(
                 name if source == name else builder.node("Identity", source, outputs=name)
             )
-    if recording.is_random or recording.updates:
-        raise ArgumentError(
-            "the head draws random numbers or updates statistics; call eval() on its Layers first"
-        )
+    if recording.is_random:
+        raise ArgumentError("the head draws random numbers, other than for dropout")
     return builder.finish()

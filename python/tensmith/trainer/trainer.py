@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,8 @@ Batch: TypeAlias = Mapping[str, Any]
 Batches: TypeAlias = Iterable[Batch] | Callable[[], Iterable[Batch]]
 Mode: TypeAlias = Literal["as written", "training", "inference"]  # In tsm_layer_mode's order.
 Path: TypeAlias = str | os.PathLike[str]
+
+_Result = TypeVar("_Result")
 
 _DYNAMIC_SCALE, _GROWTH_INTERVAL = 2.0**16, 2000
 
@@ -131,7 +133,7 @@ class Trainer:
 
     def _record(self, entries: Mapping[str, Entry]) -> Objective:
         if isinstance(self._loss, str):
-            return Objective(self._plain.model, self._loss)
+            return Objective(self._plain.model, self._loss, inference_loss=self._loss)
         return record_loss(self._plain, self._loss, entries)
 
     def _start(self) -> Engine | None:
@@ -152,13 +154,33 @@ class Trainer:
         old = self._engine
         if old and (self._has_stepped or old.objective.fits(batch)):
             return old
-        if old:
+        return self._refit(batch)
+
+    def _refit(self, batch: Batch) -> Engine:
+        """Record the loss for the types and ranks in `batch`, and carry the state over."""
+        if old := self._engine:
             old.collect()
         engine = self._open(self._record(Described(batch)))
-        if old and not engine.mismatch(old.state):
+        mismatch = engine.mismatch(old.state) if old else None
+        if old and not mismatch:
             engine.set_state(old.state)
+        elif old and old.state["@batches"]:
+            raise InputError(
+                "with this batch's types the loss function trains other weights, so the state so "
+                f"far does not fit: {mismatch}"
+            )
         self._engine = engine
         return engine
+
+    def _on(self, batch: Batch, action: Callable[[Engine], _Result]) -> _Result:
+        """Labels of another type are converted if they can be, which is quicker than recording."""
+        engine = self._fitting(batch)
+        try:
+            return action(engine)
+        except InputError:
+            if engine.objective.fits(batch):
+                raise
+        return action(self._refit(batch))
 
     def _ready(self) -> Engine:
         if self._engine is None:
@@ -179,10 +201,9 @@ class Trainer:
     def run(self, batch: Batch, outputs: Sequence[str]) -> tuple[float, dict[str, Any]]:
         """step(), which also gives `outputs`: any tensors, "X@gradient" or "X@updated"."""
         with self._lock:
-            engine = self._fitting(batch)
-            results = engine.step(batch, outputs)
+            results = self._on(batch, lambda engine: engine.step(batch, outputs))
             self._has_stepped = True
-            if self.scheduler and not engine.state["@accumulated"]:
+            if self.scheduler and not self.state["@accumulated"]:
                 self.scheduler.step()
         return results
 
@@ -241,10 +262,7 @@ class Trainer:
     def loss(self, batch: Batch) -> float:
         """The loss with the present weights, in inference mode. It changes nothing."""
         with self._lock:
-            engine = self._fitting(batch)
-            engine.collect()
-            name = engine.objective.loss
-            return float(engine.handle.run(engine.feed(batch), [name], None)[name].item())
+            return self._on(batch, lambda engine: engine.loss(batch))
 
     # ---- Weights and state ----
 

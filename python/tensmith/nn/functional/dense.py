@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith import random
+from tensmith.recording import is_inferring
 from tensmith.tensor import Tensor, apply, matmul, softmax, where
 from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.operation import axes_of, choice, operation, require
@@ -40,7 +41,7 @@ def dropout(
     tell slices apart. The rest grow to keep the mean, unless `mode` is "downscale_in_infer"."""
     require(0 <= p <= 1, f"p is {p}; it must be between 0 and 1")
     choice("mode", mode, ["upscale_in_train", "downscale_in_infer"])
-    if not training or p == 0:
+    if not training or p == 0 or is_inferring():
         return x._alias() if mode == "upscale_in_train" else x * (1 - p)
     axes = range(x.ndim) if axis is None else axes_of(axis, x.ndim)
     shape = [extent if i in axes else 1 for i, extent in enumerate(x.shape)]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tensmith.nn.functional.windows import channels_first, laid_out
+from tensmith.recording import is_inferring
 from tensmith.tensor import Tensor, clip, norm, rsqrt
 from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.operation import is_tensor, operation, require
@@ -145,6 +146,8 @@ def _batch_norm_training(
     epsilon: float,
 ) -> tuple[Tensor, ...]:
     """On a channels-last `x`. The result comes with the next running statistics."""
+    if is_inferring():
+        return _batch_norm_by(x, mean, variance, weight, bias, epsilon, "NHWC"), mean, variance
     y, *found = _standardized(widened(x).flatten(0, -2), [0], epsilon)
     moved = []
     for name, old, new in zip(("mean", "variance"), (mean, variance), found, strict=True):
