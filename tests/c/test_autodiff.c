@@ -1,6 +1,8 @@
 /* Differentiation when memory runs out: in each of a session's blocks, and within a graph's arena.
- */
+ * Also the one rule that no operator leads to. */
+#include "autodiff/autodiff.h"
 #include "graph/build.h"
+#include "graph/evaluate.h"
 #include "graph/inspect.h"
 #include "graph/marks.h"
 #include "lower/program.h"
@@ -132,7 +134,31 @@ static void the_arena_may_end_anywhere(void) {
     tsm_model_close(model);
 }
 
+/* Each seed goes to the latest record in its column. */
+static void a_running_maximum_has_a_gradient(void) {
+    const double elements[] = {1, 5, 3, 4, 2, 5, 3, 0}, seeds[] = {1, 2, 4, 8, 16, 32, 64, 128};
+    const double expected[] = {1, 2 + 8, 4 + 16, 0, 0, 32 + 128, 64, 0};
+    tsm_arena arena = tsm_arena_make(NULL);
+    tsm_graph *graph = tsm_graph_create(&arena);
+    REQUIRE(graph);
+    tsm_keep_marks(graph);
+    tsm_value x = tsm_watch(graph, tsm_input(graph, TSM_FLOAT64, TSM_SHAPE(4, 2)));
+    tsm_value seed = tsm_input(graph, TSM_FLOAT64, TSM_SHAPE(4, 2));
+    tsm_value y = tsm_scan(graph, TSM_OP_MAXIMUM, x, 0);
+    tsm_objective objective = {{&y, 1}, &seed, {&x, 1}};
+    const tsm_value *gradients = tsm_differentiate(graph, objective, (tsm_gradient_options){0});
+    REQUIRE(gradients);
+    tsm_add_output(graph, gradients[0]);
+    tsm_unmark(graph);
+    double dx[TSM_COUNT_OF(expected)];
+    STEP(
+        tsm_evaluate_graph(graph, (const void *[]){elements, seeds}, (void *[]){dx}, NULL, &error));
+    for (int i = 0; i < TSM_COUNT_OF(expected); i++) CHECK(dx[i] == expected[i]);
+    tsm_arena_release(&arena);
+}
+
 int main(void) {
+    RUN(a_running_maximum_has_a_gradient);
     RUN(a_session_survives_each_failure);
     RUN(the_arena_may_end_anywhere);
     return finish();
