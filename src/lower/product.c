@@ -81,10 +81,31 @@ static void lower_grouped_matmul(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_onnx_set_rounded(graph, node, 0, y);
 }
 
+enum { MATRICES, PRODUCTS, FREE }; /* The states of an elimination. */
+
+/* Swaps into this turn's column the one with the largest element that is left. Pivots near 0 then
+ * come last, where second derivatives do not cancel terms as large as their inverses. */
+static void bring_largest_column(tsm_repetition *loop) {
+    tsm_graph *body = loop->body;
+    tsm_value a = loop->states[MATRICES], columns = tsm_positions(body, tsm_extent(a, 2), 2, 3);
+    tsm_value sizes = tsm_abs(body, a);
+    sizes = tsm_fill_where(body, tsm_not(body, loop->states[FREE]), sizes, 0);
+    sizes = tsm_reduce(body, TSM_OP_MAXIMUM, sizes, tsm_axis_bit(1));
+    sizes = tsm_fill_where(body, tsm_less(body, columns, loop->turn), sizes, -1);
+    tsm_value chosen = tsm_find_peak(body, TSM_OP_MAXIMUM, sizes, 2, false);
+    tsm_value is_chosen = tsm_equal(body, columns, chosen);
+    tsm_value largest = tsm_fill_where(body, tsm_not(body, is_chosen), a, 0);
+    largest = tsm_sum(body, largest, tsm_axis_bit(2));
+    a = tsm_select(body, is_chosen, tsm_gather(body, a, tsm_ravel(body, loop->turn), 2), a);
+    loop->states[MATRICES] = tsm_select(body, tsm_equal(body, columns, loop->turn), largest, a);
+    tsm_value products = loop->states[PRODUCTS], opposites = tsm_negate(body, products);
+    loop->states[PRODUCTS] =
+        tsm_select(body, tsm_equal(body, chosen, loop->turn), products, opposites);
+}
+
 /* Clears this turn's column, with the largest pivot among the rows that are still free. Rows stay
  * where they are: each free one that the pivot's would pass on its way up changes the sign. */
 static void eliminate(tsm_repetition *loop, double least_pivot) {
-    enum { MATRICES, PRODUCTS, FREE };
     const tsm_axes down = tsm_axis_bit(1);
     tsm_graph *body = loop->body;
     tsm_value a = loop->states[MATRICES], is_free = loop->states[FREE];
@@ -117,6 +138,7 @@ static tsm_value multiply_pivots(tsm_graph *graph, tsm_value x, double least_piv
     loop.states[1] = tsm_full(graph, TSM_FLOAT64, TSM_SHAPE(count, 1, 1), 1);
     loop.states[2] = tsm_full(graph, TSM_BOOL, TSM_SHAPE(count, size, 1), true);
     if (x->count && tsm_open_loop(graph, &loop)) {
+        if (least_pivot != 0) bring_largest_column(&loop);
         eliminate(&loop, least_pivot);
         tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, size));
     }

@@ -51,6 +51,7 @@ MORE = [
     Case("any", "ai.tensmith:Cholesky", DEFINITE),
     Case("any", "ai.tensmith:TriangularSolve", DEFINITE, small(2, 3, 4), upper=1),
     Case("any", "Det", SQUARE),
+    Case("dependent_columns", "Det", floats([1, 2, 3], [2, 4, 1], [3, 6, 2])),
     Case("zeros", "ReduceProd", ZEROS, [1]),
     Case("all_axes", "ReduceProd", Random((2, 3, 2), low=0.5, high=2)),
     Case("zeros", "CumProd", ZEROS, 1, opset=26),
@@ -125,10 +126,9 @@ def test_gradient_matches_differences(case):
     xs = [x for x in arrays if is_real(arrays[x])] if case in MORE else variables_of(case, arrays)
     # LinearAttention works in float32, whatever it is given.
     coarseness = 1000 if case.operator == "LinearAttention" else 1
-    order = 1 if case.id == "Det-singular" else 2
     constants = {name: x for name, x in arrays.items() if name not in xs}
     feeds = {name: arrays[name] for name in xs}
-    check_gradients(case.model(feeds, constants), feeds, order=order, coarseness=coarseness)
+    check_gradients(case.model(feeds, constants), feeds, order=2, coarseness=coarseness)
 
 
 def test_no_differentiable_operator_is_left_out():
