@@ -251,7 +251,7 @@ tsm_trained_weights tsm_choose_weights(tsm_editor *editor, const tsm_trainer_opt
     if (!weights.count) {
         tsm_edit_fail(editor, TSM_INVALID_ARGUMENT,
                       "there is nothing to train: the loss \"%s\" varies with no float initializer "
-                      "that is not frozen or a scalar",
+                      "that is not frozen or a scalar, and a Constant node is never trained",
                       options->loss);
     }
     return weights;

@@ -254,6 +254,17 @@ def test_loss_function_brings_weights_that_are_trained_and_saved(tmp_path):
     )
 
 
+def test_head_may_give_its_output_a_name_that_the_model_has():
+    trainer, x = trainer_of(), {"x": batch_of(1)["x"]}
+    trainer.step(batch_of(1))
+    saved = trainer.to_model(lambda outputs, batch: {"logits": outputs["logits"] / 2}).serialize()
+    onnx.checker.check_model(saved, full_check=True)
+    session = onnxruntime.InferenceSession(saved)
+    assert session.get_inputs()[0].shape == ["batch", 6]
+    expected = trainer.evaluate(x)["logits"] / 2
+    np.testing.assert_allclose(session.run(["logits"], x)[0], expected, atol=1e-6)
+
+
 def test_first_real_batch_decides_the_labels_type():
     def loss(outputs, batch):
         return ((outputs["logits"] - batch["hidden"]) ** 2).mean() * batch.get("factor", 1)
@@ -479,6 +490,17 @@ def test_failed_step_changes_nothing(options, change, error, message):
 def test_mistake_shows_before_any_batch(options, message):
     with pytest.raises(tensmith.Error, match=message):
         trainer_of(**options)
+
+
+@pytest.mark.parametrize("shape", ["n, t", "3, 4"])
+def test_labels_of_the_right_size_and_the_wrong_shape_are_refused(shape):
+    text = f"""(float[{shape}, 2] x) => (float[{shape}, 2] logits) <float[2] w = {{0, 0}}>
+        {{ logits = Add (x, w) }}"""
+    trainer, labels = trainer_of(parse(text)), np.zeros((3, 4), np.int64)
+    batch = {"x": np.zeros((3, 4, 2), np.float32), "labels": labels}
+    with pytest.raises(tensmith.InputError, match="label shape"):
+        trainer.step(batch | {"labels": labels.T})
+    assert trainer.step(batch) == pytest.approx(np.log(2))
 
 
 def test_mistake_that_depends_on_the_batch_shows_at_the_first_step():

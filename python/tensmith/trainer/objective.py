@@ -239,8 +239,9 @@ def record_loss(plain: Session, loss: Loss, entries: Mapping[str, Entry]) -> Obj
     )
 
 
-def record_head(plain: Session, head: Head, known: Tensors) -> Model:
-    """The model of the session `plain`, with the results of `head` as its outputs."""
+def record_head(plain: Session, head: Head, known: Tensors) -> tuple[Model, list[str]]:
+    """The model of the session `plain`, with the results of `head` as its outputs; and the names
+    that those should have, which the model's own tensors may have taken."""
     builder = Builder.extending(plain.model)
     builder.clear_outputs()
     with _InferenceRecording(builder, known) as recording:
@@ -250,9 +251,23 @@ def record_head(plain: Session, head: Head, known: Tensors) -> Model:
         )
         for name, tensor in named.items():
             source = recording.name_of(tensor)
-            builder.output(
-                name if source == name else builder.node("Identity", source, outputs=name)
-            )
+            if source != name:
+                source = builder.node("Identity", source, outputs=_free_name(builder, name))
+            builder.output(source)
     if recording.is_random:
         raise ArgumentError("the head draws random numbers, other than for dropout")
+    return builder.finish(), list(named)
+
+
+def with_outputs_named(model: Model, names: list[str]) -> Model:
+    """If any name has to change, all but the inputs' get a prefix, which makes room for it."""
+    ports = Session(model)
+    if [output.name for output in ports.outputs] == names:
+        return model
+    builder = Builder(Builder.extending(model).opset)
+    inputs = {x.name: builder.input(x.name, x.dtype, x.shape) for x in ports.inputs}
+    results = builder.inline(model, inputs)
+    for name, output in zip(names, ports.outputs, strict=True):
+        builder.node("Identity", results[output.name], outputs=name)
+        builder.output(name, output.dtype, output.shape)
     return builder.finish()

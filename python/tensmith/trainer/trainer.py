@@ -31,6 +31,7 @@ from tensmith.trainer.objective import (
     guesses,
     record_head,
     record_loss,
+    with_outputs_named,
 )
 
 Batch: TypeAlias = Mapping[str, Any]
@@ -318,10 +319,15 @@ class Trainer:
         """
         with self._lock:
             known = self._ready().objective.tensors if self._engine else {}
-            model = self._plain.model if head is None else record_head(self._plain, head, known)
-            if self._engine is None:
-                return model
-            return Model._wrap(self._engine.handle.trained_model(model._handle))
+            if head is None:
+                return self._trained(self._plain.model)
+            model, names = record_head(self._plain, head, known)
+            return with_outputs_named(self._trained(model), names)
+
+    def _trained(self, model: Model) -> Model:
+        if self._engine is None:
+            return model
+        return Model._wrap(self._engine.handle.trained_model(model._handle))
 
     def save(self, path: Path, head: "Head | None" = None, *, external_data: bool = False) -> None:
         """Write to_model() as an ONNX file, atomically. It may replace the one that is open."""

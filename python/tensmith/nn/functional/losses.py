@@ -70,6 +70,16 @@ def smooth_l1_loss(
 # ---- Classes ----
 
 
+def _checked_when_run(label: Tensor, log_chances: Tensor) -> Tensor:
+    """Flattening hides a wrong shape of the right size. Joining it to no classes shows one."""
+    nothing = cast(log_chances.detach()[..., :0], INT64)
+    joined = apply("Concat", label.unsqueeze(-1), nothing, axis=-1, name="label shape")
+    recording = joined._value.recording
+    name = recording.name_of(joined)
+    recording.builder.declare(name, INT64, [None] * log_chances.ndim)
+    return recording.tensor(name)[..., 0]
+
+
 def _picked(log_chances: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
     """Each sample's loss, for classes on the last axis. The rule checks the labels' range."""
     require(label.dtype not in FLOATS, f"the labels are {label.dtype}, but classes are integers")
@@ -80,7 +90,10 @@ def _picked(log_chances: Tensor, label: Tensor, weight: Tensor | None, ignore_in
         f"the labels have shape {list(label.static_shape)}, but the samples have {list(samples)}",
     )
     rows = log_chances.flatten(0, -2) if log_chances.ndim > 1 else log_chances.unsqueeze(0)
-    operands = rows, cast(label, INT64).flatten(), weight
+    label = cast(label, INT64)
+    if label.ndim > 1 and None in (*samples, *label.static_shape):
+        label = _checked_when_run(label, log_chances)
+    operands = rows, label.flatten(), weight
     losses = apply(
         "NegativeLogLikelihoodLoss",
         *operands,
