@@ -272,7 +272,8 @@ class Trainer:
         """Copies of the model's float initializers, trained or not, and of the loss function's."""
         with self._lock:
             stored = self.to_model().initializers
-            weights = {name: stored[name] for name, x in stored.dtypes.items() if x in FLOATS}
+            floats = [name for name, x in stored.dtypes.items() if x is not None and x in FLOATS]
+            weights = {name: stored[name] for name in floats}
             live = self._views(Role.WEIGHT, Role.STATISTIC) if self._engine else {}
             return weights | {name: x.copy() for name, x in live.items() if name not in weights}
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensmith.recording import Recording
 from tensmith.tensor import Tensor, apply, clip, log, log_softmax, moveaxis, sigmoid, where
 from tensmith.tensor.elementwise import as_float, cast, promote, widened
 from tensmith.tensor.operation import axis_of, choice, operation, require
@@ -74,7 +75,7 @@ def _checked_when_run(label: Tensor, log_chances: Tensor) -> Tensor:
     """Flattening hides a wrong shape of the right size. Joining it to no classes shows one."""
     nothing = cast(log_chances.detach()[..., :0], INT64)
     joined = apply("Concat", label.unsqueeze(-1), nothing, axis=-1, name="label shape")
-    recording = joined._value.recording
+    recording: Recording = joined._value.recording
     name = recording.name_of(joined)
     recording.builder.declare(name, INT64, [None] * log_chances.ndim)
     return recording.tensor(name)[..., 0]
