@@ -7,10 +7,11 @@
 #include "base/dtype.h"
 #include "builder/training.h"
 
-/* The operators that take floats, and have no gradient from input `first` on. */
+/* The operators that take floats, and have no gradient from input `first` on, except for
+ * input `spared`. */
 static const struct {
     const char *operators;
-    int first;
+    int first, spared;
 } dead_ends[] = {
     {" Shape Size StopGradient ArgMax ArgMin Hardmax NonZero NonMaxSuppression EyeLike ", 0},
     {" Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN Range ", 0},
@@ -19,6 +20,7 @@ static const struct {
     {" CastLike Dropout Resize Upsample RoiAlign MaxRoiPool ", 1},
     {" NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss ", 1},
     {" BatchNormalization ", 3},
+    {" MatMulNBits ", 1, .spared = 5},
 };
 
 typedef struct {
@@ -26,15 +28,16 @@ typedef struct {
     tsm_table **functions; /* For each, the names in it that reach an output; or NULL. */
 } search;
 
-static int live_inputs(const tsm_model_node *node) {
+static bool has_gradient(const tsm_model_node *node, int input) {
     if (strcmp(node->operator_name, "Cast") == 0) {
         int64_t to = tsm_integer_attribute(node, "to", TSM_FLOAT32);
-        if (!tsm_dtype_is((tsm_dtype)tsm_clamp(to, 0, UINT8_MAX), TSM_FLOAT)) return 0;
+        if (!tsm_dtype_is((tsm_dtype)tsm_clamp(to, 0, UINT8_MAX), TSM_FLOAT)) return false;
     }
     for (int i = 0; i < TSM_COUNT_OF(dead_ends); i++) {
-        if (tsm_is_listed(dead_ends[i].operators, node->operator_name)) return dead_ends[i].first;
+        if (!tsm_is_listed(dead_ends[i].operators, node->operator_name)) continue;
+        return input < dead_ends[i].first || (input && input == dead_ends[i].spared);
     }
-    return node->inputs.count;
+    return true;
 }
 
 static void mark(const search *self, tsm_table *reached, const char *name) {
@@ -68,8 +71,9 @@ static bool mark_arguments(const search *self, tsm_table *reached, const tsm_mod
 /* All of a body's outputs count, since a loop may feed any of them back. */
 static void mark_uses(const search *self, tsm_table *reached, const tsm_model_node *node) {
     if (!mark_arguments(self, reached, node)) {
-        int count = live_inputs(node);
-        for (int i = 0; i < count; i++) mark(self, reached, tsm_name_at(node->inputs, i));
+        for (int i = 0; i < node->inputs.count; i++) {
+            if (has_gradient(node, i)) mark(self, reached, node->inputs.items[i]);
+        }
     }
     for (int i = 0; i < node->attributes.count; i++) {
         const tsm_model_attribute *attribute = &node->attributes.items[i];

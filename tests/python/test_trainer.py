@@ -196,6 +196,24 @@ def test_default_weights_are_those_with_a_gradient():
     assert trainer_of(model, "y", trainable=["half", "i*"]).trainable == ["half", "inner"]
 
 
+def test_scales_of_packed_weights_are_left_alone():
+    builder = tensmith.Builder()
+    x = builder.node(
+        "Mul",
+        builder.input("x", "float32", [1, 16]),
+        builder.initializer(np.ones(16, np.float32), "gain"),
+    )
+    codes = builder.initializer(np.full((1, 1, 8), 0xAA, np.uint8))  # Each is 10 - 8.
+    scales, bias = (builder.initializer(np.float32([0.5]), name) for name in ("scales", "bias"))
+    operands, layout = (x, codes, scales, None, None, bias), {"K": 16, "N": 1, "block_size": 16}
+    builder.output(
+        builder.node("MatMulNBits", *operands, outputs="y", domain="com.microsoft", **layout)
+    )
+    trainer = trainer_of(builder.finish(), "y")
+    assert trainer.trainable == ["gain", "bias"]
+    assert [trainer.step({"x": np.ones((1, 16), np.float32)}) for _ in range(2)] == [16.5, -0.5]
+
+
 def test_frozen_weights_stay_and_have_no_state():
     trainer = trainer_of(trainable="second.*")
     trainer.step(batch_of(1))
