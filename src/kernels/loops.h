@@ -103,16 +103,29 @@ TSM_DEFINE_NONPOSITIVE_EXP(f64, TSM_EXP_FLOOR_F64)
 TSM_DEFINE_GUARDED_ROWS(f32)
 TSM_DEFINE_GUARDED_ROWS(f64)
 
-typedef short tsm_eight_halves __attribute__((vector_size(16), aligned(2), may_alias));
-typedef float tsm_eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
+/* No compiler finds x86's conversion instructions by itself. They are as wide as the loops around
+ * them, since a load that spans two recent stores has to wait for both. */
+#if defined(__AVX512F__)
+#define TSM_HALF_LANES 16
+#define TSM_WIDEN(x) __builtin_ia32_vcvtph2ps512_mask(x, (tsm_singles){0}, (uint16_t)-1, 4)
+#define TSM_NARROW(x) \
+    __builtin_ia32_vcvtps2ph512_mask(x, /*to nearest*/ 0, (tsm_halves){0}, (uint16_t)-1)
+#elif defined(__F16C__)
+#define TSM_HALF_LANES 8
+#define TSM_WIDEN(x) __builtin_ia32_vcvtph2ps256(x)
+#define TSM_NARROW(x) __builtin_ia32_vcvtps2ph256(x, /*to nearest*/ 0)
+#endif
 
-/* No compiler finds x86's conversion instructions by itself. */
+#ifdef TSM_HALF_LANES
+typedef short tsm_halves __attribute__((vector_size(2 * TSM_HALF_LANES), aligned(2), may_alias));
+typedef float tsm_singles __attribute__((vector_size(4 * TSM_HALF_LANES), aligned(4), may_alias));
+#endif
+
 TSM_ROW_FUNCTION void tsm_row_cast_f16_to_f32(float *y, const tsm_f16 *x, int64_t count) {
     int64_t done = 0;
-#ifdef __F16C__
-    for (; done + 8 <= count; done += 8) {
-        tsm_eight_halves halves = *(const tsm_eight_halves *)(x + done);
-        *(tsm_eight_floats *)(y + done) = __builtin_ia32_vcvtph2ps256(halves);
+#ifdef TSM_HALF_LANES
+    for (; done + TSM_HALF_LANES <= count; done += TSM_HALF_LANES) {
+        *(tsm_singles *)(y + done) = TSM_WIDEN(*(const tsm_halves *)(x + done));
     }
 #endif
     TSM_EACH_COLUMN(count - done) y[done + c] = tsm_cast_f16_to_f32(x[done + c]);
@@ -120,10 +133,9 @@ TSM_ROW_FUNCTION void tsm_row_cast_f16_to_f32(float *y, const tsm_f16 *x, int64_
 
 TSM_ROW_FUNCTION void tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_t count) {
     int64_t done = 0;
-#ifdef __F16C__
-    for (; done + 8 <= count; done += 8) {
-        tsm_eight_floats floats = *(const tsm_eight_floats *)(x + done);
-        *(tsm_eight_halves *)(y + done) = __builtin_ia32_vcvtps2ph256(floats, /*to nearest*/ 0);
+#ifdef TSM_HALF_LANES
+    for (; done + TSM_HALF_LANES <= count; done += TSM_HALF_LANES) {
+        *(tsm_halves *)(y + done) = TSM_NARROW(*(const tsm_singles *)(x + done));
     }
 #endif
     TSM_EACH_COLUMN(count - done) y[done + c] = tsm_cast_f32_to_f16(x[done + c]);
