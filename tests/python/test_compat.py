@@ -65,7 +65,7 @@ def test_what_is_not_offered_says_so(python):
         assert cinn.frontend is own and not hasattr(paddle, "real") and cinn.Bool().is_bool()
         for statement in [
             "paddle.fft", "cinn.common.Complex", "import cinn.poly", "import paddle.text.datasets",
-            "from paddle import static", "from cinn.frontend import Nothing",
+            "from paddle import sparse", "from cinn.frontend import Nothing",
         ]:
             try:
                 exec(statement)
@@ -74,5 +74,5 @@ def test_what_is_not_offered_says_so(python):
     result = python(script, "script.py")
     assert result.stdout.replace("tensmith does not offer ", "").splitlines() == [
         *("False paddle.fft", "False cinn.common.Complex", "True cinn.poly", "True paddle.text"),
-        *("True paddle.static", "True cinn.frontend.Nothing"),
+        *("True paddle.sparse", "True cinn.frontend.Nothing"),
     ], result.stderr

@@ -191,3 +191,19 @@ def test_minilm_with_pooling_and_cosine_similarity_is_one_plan(minilm):
     model = tensmith.to_model(similarities, tokens, shapes={"tokens": ["sentences", "length"]})
     [found] = run_in_onnx_runtime(model, tokens=tokens[1:, :7])
     np.testing.assert_allclose(found, similarities(tokens[1:, :7]), atol=1e-5, strict=True)
+
+
+def test_a_bad_index_raises_although_the_sessions_result_is_not_used():
+    builder = tensmith.Builder()
+    table = builder.initializer(WEIGHTS)
+    builder.output(builder.node("Gather", table, builder.input("i", "int64", [2])))
+    session = tensmith.Session(builder.finish())
+
+    def ignoring(i):
+        session.run({"i": i})
+        return i + 1
+
+    fast = tensmith.jit(ignoring, strict=True)
+    assert fast(np.array([0, 1])).tolist() == [1, 2]
+    with pytest.raises(tensmith.InputError, match="9 is out of range"):
+        fast(np.array([0, 9]))

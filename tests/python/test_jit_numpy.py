@@ -68,6 +68,15 @@ x.max().item(), math.sqrt(abs(x[1, 1])), np.float32(x[0, 1])
 max(x[0, 0], x[0, 1]), min(float(v[0]), 0.25)
 round(float(v[1]) * 9), np.allclose(x, y), np.isscalar(v[0])
 """
+COMPOSED = """
+np.real(x), x.conj() @ v, np.atleast_3d(v), np.atleast_3d(f), np.atleast_3d(z)
+np.hsplit(x, [1, 3]), np.hsplit(v, 5), np.vsplit(f, 2), np.dsplit(t, [2])
+np.rot90(x), np.rot90(f, 2), np.rot90(t, -1, (2, 0)), np.rot90(gaps, 4)
+np.rot90(x)[0] = 7; x
+np.indices(x.shape) * x, np.indices([3], np.float32), x[np.ix_(k, [0, 4])], np.ix_(k, k)
+np.select([x > 1, m], [s, 2]), np.select([i > 0], [b], 9), np.select([v > 0, m], [f, v], np.nan)
+np.array_equal(x, x + 0), np.array_equal(holes, holes), np.array_equal(x, v), np.array_equal(e, e)
+"""
 REDUCTIONS = """
 e.max(0, initial=2), x.min(1, initial=-1), i.max(where=m, initial=-20)
 x.sum(), x.sum(0), x.sum(axis=-1, keepdims=True)
@@ -182,7 +191,7 @@ r, c = np.ones(99), 0\\for n in range(98, -1, -1):\\  v = v * 0.9\\  r[n] = v[1]
 for n in range(150):\\  for j in range(120):\\    i[n % 4, j % 5] += n - j\\i
 r = np.arange(400.0)\\for n in range(100):\\  v += r[n * 4 : (n + 1) * 4].sum()\\v
 """
-TABLES = PROMOTION, REDUCTIONS, PRODUCTS, CREATION, SHAPES, INDEXING, WRITES, LOOPS
+TABLES = PROMOTION, COMPOSED, REDUCTIONS, PRODUCTS, CREATION, SHAPES, INDEXING, WRITES, LOOPS
 
 
 @pytest.mark.parametrize("row", [row for table in TABLES for row in table.strip().split("\n")])

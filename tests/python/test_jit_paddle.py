@@ -194,3 +194,101 @@ def test_a_layer_is_one_graph_that_follows_its_weights_and_gives_gradients(decor
         getattr(net, mode)().set_state_dict(plain.state_dict())
         assert_same(step(net), step(plain))
     assert OpcodeExecutorCache().translate_count == (2 if decorate is not tensmith.jit else 0)
+
+
+def test_an_empty_axis_stays_static_and_a_length_is_guarded():
+    assert counts(lambda x: x + 1, *[(ones(n),) for n in (2, 3, 0, 1)]) == [1, 2, 3, 3]
+    OpcodeExecutorCache().clear()
+    tables = [1], [1], [1, 2], {0: 1}, {0: 1, 1: 2}
+    assert counts(lambda x, t: x + t[0], *[(ones(2), t) for t in tables]) == [1, 1, 2, 3, 4]
+
+
+def test_draws_do_not_break_the_graph_and_follow_the_seed():
+    @psdb.check_no_breakgraph
+    def noisy(x):
+        paddle.randperm(4)
+        noise = paddle.randn(x.shape)
+        noise[0] = 1
+        return x * paddle.rand(x.shape) + noise, noise, paddle.randint(0, 99, [3])
+
+    outcomes = []
+    for function in symbolic_translate(noisy), noisy, lambda x: tensmith.explain(noisy, x).result:
+        paddle.seed(3)
+        outcomes.append([function(ones(n)) for n in (3, 3, 4, 5)])
+    assert_same(outcomes[0], outcomes[1])
+    assert_same(outcomes[2], outcomes[1])
+
+
+def test_a_leaf_made_inside_is_new_on_each_call_and_gets_its_gradient():
+    @psdb.check_no_breakgraph
+    def loss(x):
+        w = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+        return (w * w * x).sum(), w
+
+    for k in 1.0, 3.0:
+        y, w = symbolic_translate(loss)(ones(2) * k)
+        y.backward()
+        assert w.is_leaf and w.grad.tolist() == [2 * k, 4 * k]
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda x, i: x[i],
+        lambda x, i: x[i, i],
+        lambda x, i: x.clone().index_put([i], 1.0),
+        lambda x, i: paddle.take_along_axis(x, i[None], 1),
+        lambda x, i: paddle.nn.functional.embedding(i, x),
+        lambda x, i: paddle.nn.functional.cross_entropy(x[:2], i, reduction="none"),
+    ],
+)
+def test_a_bad_index_raises_although_what_it_picks_is_not_used(look_up):
+    @psdb.check_no_breakgraph
+    def first(x, i):
+        return look_up(x, i).flatten()[0] + 1
+
+    assert counts(first, (ones(3, 3), paddle.to_tensor([0, 2]))) == [1]
+    with pytest.raises(tensmith.InputError, match="3 is out of range"):
+        symbolic_translate(first)(ones(3, 3), paddle.to_tensor([0, 3]))
+
+
+def test_a_negative_class_is_named_as_it_was_given():
+    for function in paddle.nn.Embedding(4, 2), lambda i: paddle.nn.functional.one_hot(i, 4):
+        with pytest.raises(tensmith.InputError, match=r"-1 is out of range; .* between 0 and 3"):
+            symbolic_translate(function)(paddle.to_tensor([2, -1]))
+
+
+@pytest.mark.parametrize("turns", [1, 70])
+def test_a_gradient_passes_through_a_result_that_another_is_computed_from(turns):
+    def penalised(x):
+        shared = x.sin()
+        y = shared * x
+        for _ in range(turns):
+            y = y * 0.99 + x
+        total = (y * y + shared).sum()
+        y.register_hook(lambda gradient: gradient * 3)
+        [slope] = paddle.grad(total, y, create_graph=True)
+        (total + (slope * slope).sum()).backward()
+        return slope, x.grad
+
+    for size in 2, 3:
+        found, expected = (
+            function(paddle.to_tensor([0.5, 1.0, 2.0][:size], stop_gradient=False))
+            for function in (symbolic_translate(penalised), penalised)
+        )
+        assert_same(found, expected)
+
+
+def test_results_that_share_no_work_have_backward_passes_of_their_own():
+    a, b = (paddle.to_tensor([1.0], stop_gradient=False) for _ in range(2))
+    first, second = symbolic_translate(lambda a, b: ((a * 2).sum(), (b * 3).sum()))(a, b)
+    first.backward()
+    assert a.grad.item() == 2 and b.grad is None
+    second.backward()
+    assert a.grad.item() == 2 and b.grad.item() == 3
+
+
+def test_an_input_spec_only_draws_a_warning():
+    with pytest.warns(UserWarning, match="input_spec"):
+        fast = paddle.jit.to_static(scale, [paddle.static.InputSpec([None, 2], "float32", "x")])
+    assert fast(ones(3), 2).tolist() == [2, 2, 2]

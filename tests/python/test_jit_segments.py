@@ -178,3 +178,11 @@ def test_writes_to_tensors_and_to_their_parts(decorate):
         outcomes.append([old * 1, x, row, old])
         row[0], old[1] = -1, -2
     assert_same_tensors(*outcomes)
+
+
+def test_a_first_call_that_is_bound_to_raise_does_not_spoil_later_ones():
+    fast = tensmith.jit(lambda x: x[x > 1].max() + x[np.arange(2)], strict=True)
+    for size, error in (0, ValueError), (1, IndexError):
+        with pytest.raises(error):
+            fast(np.full(size, 2.0))
+    assert_same(fast(np.arange(3.0)), np.array([2.0, 3.0]))

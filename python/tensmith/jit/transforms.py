@@ -12,9 +12,8 @@ from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.jit import capture, jit
 from tensmith.jit.trace import Decline, Proxy, Trace, saving
 from tensmith.jit.trace.gradient import NotTracedError, differentiate, watch
-from tensmith.jit.trace.inputs import elements_of
 from tensmith.jit.trace.program import leaves, map_nest
-from tensmith.jit.trace.tensors import is_tensor, wrap
+from tensmith.jit.trace.tensors import elements_of, is_tensor, wrap
 from tensmith.model import Model
 from tensmith.nn import Layer
 

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tensmith.errors import IndexingError
+from tensmith.errors import IndexingError, InputError
 from tensmith.tensor import shapes
 from tensmith.tensor.elementwise import cast, where
 from tensmith.tensor.operation import (
+    Operand,
     apply,
     axis_of,
     choice,
@@ -23,6 +24,7 @@ from tensmith.tensor.operation import (
     integers,
     is_tensor,
     known,
+    lift,
     operation,
     require,
 )
@@ -326,9 +328,32 @@ def index_put(x: Tensor, indices: Sequence[Tensor], value: Any, accumulate: bool
     return _replaced(x, pattern, value, operands, "add" if accumulate else "none")
 
 
+def rows_at(table: Tensor, indices: Tensor) -> Tensor:
+    """As table[indices], except that a negative index is pushed out of range."""
+    indices = cast(indices, INT64)
+    return apply("Gather", table, where(indices < 0, indices - table.shape[0], indices))
+
+
+def check_natural(what: str, indices: Operand, count: int) -> None:
+    """After rows_at() has failed, name the index as the caller gave it."""
+    if is_tensor(indices) and indices.is_recorded:
+        return
+    given = np.asarray(indices)
+    if (bad := given[(given < 0) | (given >= count)]).size:
+        problem = f"{what} {bad[0]} is out of range; it must be between 0 and {count - 1}"
+        raise InputError(problem) from None
+
+
 @operation("x")
-def one_hot(x: Tensor, num_classes: int) -> Tensor:
+def _one_hot(x: Operand, count: int) -> Tensor:
+    classes = iota(count)
+    return cast(unsqueeze(rows_at(classes, lift(x)), -1) == classes, np.float32)
+
+
+def one_hot(x: Operand, num_classes: int, name: str | None = None) -> Tensor:
     """As float32, along a new last axis. A class that is out of range is an error."""
-    x, classes = cast(x, INT64), iota(num_classes)
-    checked = apply("Gather", classes, where(x < 0, x - num_classes, x))
-    return cast(unsqueeze(checked, -1) == classes, np.float32)
+    try:
+        return _one_hot(x, num_classes)
+    except InputError:
+        check_natural("class", x, num_classes)
+        raise

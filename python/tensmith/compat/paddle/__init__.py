@@ -16,6 +16,7 @@ from tensmith.compat.paddle import linalg as linalg
 from tensmith.compat.paddle import nn as nn
 from tensmith.compat.paddle import optimizer as optimizer
 from tensmith.compat.paddle import regularizer as regularizer
+from tensmith.compat.paddle import static as static
 from tensmith.compat.paddle import tensor as tensor
 from tensmith.compat.paddle import vision as vision
 from tensmith.compat.paddle.device import *

@@ -39,12 +39,16 @@ def proxy_of(context: Context, array: Array) -> Proxy:
     if array.proxy is None:
         assert array.slot is not None
         place, shape = context.records.paths[array.slot], tuple(array.example.shape)
+        keeps_zero = context.settings.as_paddle  # SOT makes no symbol of it.
         axes = [
             axis
             for axis, extent in enumerate(shape if context.settings.sizes_may_vary else ())
-            if context.history.varies((place, len(shape), axis), extent)
+            if (extent or not keeps_zero)
+            and context.history.varies((place, len(shape), axis), extent)
         ]
-        context.note(array, "proxy", _add_input(context, array, axes))
+        context.note(array, "proxy", proxy := _add_input(context, array, axes))
+        for axis in axes if keeps_zero else ():
+            context.trace.call(bool, [context.trace.attribute(proxy, "shape")[axis]])
     assert array.proxy is not None
     return array.proxy
 

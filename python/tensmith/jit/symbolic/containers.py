@@ -51,11 +51,23 @@ def is_unread(sequence: Value) -> bool:
     return isinstance(sequence, List) and sequence.items is None and not sequence.appended
 
 
+def _guard_length_for_paddle(context: Context, container: List | Tuple | Dict) -> None:
+    """No result depends on it, but `translate_count` does."""
+    guards = context.records
+    if (
+        context.settings.as_paddle
+        and container.slot is not None
+        and guards.is_from_frame(container.slot)
+    ):
+        guards.guard_equal(guards.call(len, container.slot), len(container.example))
+
+
 def get_item(context: Context, sequence: List | Tuple, index: Value) -> Value:
     position = folding.reveal(context, index)
     if is_unread(sequence) and type(position) is int:
         assert sequence.slot is not None
         if -len(sequence.example) <= position < len(sequence.example):
+            _guard_length_for_paddle(context, sequence)
             slot = context.records.item(sequence.slot, position)
             return outside.read(context, sequence.example[position], slot)
     items = items_of(context, sequence)
@@ -250,6 +262,7 @@ def pairs_of(context: Context, mapping: Dict) -> dict[Any, Value]:
 
 def get_entry(context: Context, mapping: Dict, index: Value) -> Value:
     key = key_of(context, index)
+    _guard_length_for_paddle(context, mapping)
     found = look_up(context, mapping, key)
     if found is MISSING and mapping.kind is defaultdict and mapping.slot is not None:
         factory = outside.read_attribute(context, mapping.example, mapping.slot, "default_factory")

@@ -63,7 +63,8 @@ class Assembly:
         self._kept: list[object] = []  # So that no id() in `_made` is used again.
         self.roots = [x.array if isinstance(x, TensorValue) else x for x in state.bound.values()]
         self.written: list[Any] = []
-        inputs = (x for x in state.bound.values() if isinstance(x, TensorValue))
+        known = (*state.bound.values(), *state.made_beforehand)
+        inputs = (x for x in known if isinstance(x, TensorValue))
         self.owners = {x.array.memory: x.source for x in inputs}  # The Tensor that each feed reads.
         distinct = {id(x): x for x in results if isinstance(x, TensorValue)}.values()
         self._reached = Counter(id(x) for part in distinct for x in (part, *_bases(part)))

@@ -8,6 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from tensmith.jit.trace import (  # noqa: F401
+    composed,
     creation,
     gradient,
     hosts,

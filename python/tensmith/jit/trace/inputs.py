@@ -1,6 +1,5 @@
 """What a segment takes: how each input is checked, and what stands for it in an evaluation."""
 
-import operator
 from collections.abc import Collection
 from functools import partial
 from typing import Any, Final
@@ -12,9 +11,9 @@ from tensmith.jit.trace import graph, hosts, layout, tensors
 from tensmith.jit.trace.conversion import is_supported
 from tensmith.jit.trace.program import Input, Proxy
 from tensmith.jit.trace.state import Decline, Register, current
+from tensmith.jit.trace.tensors import elements_of
 from tensmith.jit.trace.values import Array, Host, TensorValue, Value
 
-elements_of: Final = operator.attrgetter("_value")  # Of a Tensor.
 _dense_copy: Final = partial(np.array, order="C")
 
 

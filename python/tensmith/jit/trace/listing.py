@@ -1,6 +1,6 @@
 """The nodes that some outputs need, in the order in which they were made, and their model."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -26,13 +26,17 @@ def _state_of(node: Node) -> tuple[Body, int] | None:
     return None
 
 
-def _reach(outputs: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) -> set[Node]:
+def _reach(
+    outputs: Iterable[Node], operands: Callable[[Node], Sequence[Node]], cuts: Collection[Node] = ()
+) -> set[Node]:
     """A loop's state is live if its result or its parameter is."""
     found, waiting = set[Node](), list(outputs)
     while waiting:
         if (node := waiting.pop()) in found:
             continue
         found.add(node)
+        if node in cuts:
+            continue
         waiting += operands(node)
         if state := _state_of(node):
             body, i = state
@@ -57,24 +61,33 @@ def needed_witnesses(outputs: Sequence[Node], checks: Sequence[Check]) -> list[N
         and all(node.shape)
         and node.inputs[0].varies
     }
-    return [check.witness for check in checks if check.indices not in checked]
+    live = _reach(outputs, lambda node: node.inputs)
+    return [x.witness for x in checks if x.indices not in checked and x.model not in live]
 
 
 class Listing:
-    """`is_dynamic` leaves the inputs' extents open. `feeds` are inputs even if they are unread."""
+    """`is_dynamic` leaves the inputs' extents open. `feeds` are inputs even if they are unread.
+    Those of `cuts` that are needed become inputs too, instead of being computed."""
 
     def __init__(
-        self, outputs: Sequence[Node], is_dynamic: bool, feeds: Sequence[Node] = ()
+        self,
+        outputs: Sequence[Node],
+        is_dynamic: bool,
+        feeds: Sequence[Node] = (),
+        cuts: Collection[Node] = (),
     ) -> None:
         self.outputs, self.is_dynamic = outputs, is_dynamic
-        self._live = _reach([*outputs, *feeds], lambda node: node.inputs)
+        self._live = _reach([*outputs, *feeds], lambda node: node.inputs, cuts)
+        self._cuts = {node for node in self._live if node in cuts}
         self.nodes = sorted(self._live, key=lambda node: node.serial)
-        self.feeds = [node for node in self.nodes if node.operator == "input"]
+        self.feeds = [node for node in self.nodes if node.operator == "input" or node in self._cuts]
 
     def _states(self, body: Body) -> list[int]:
         return [i for i in sorted(body.results) if body.parameters[i] in self._live]
 
     def _operands(self, node: Node) -> list[Node]:
+        if node in self._cuts:
+            return []
         if node.operator != "loop":
             return list(node.inputs)
         body, states = node.payload, self._states(node.payload)
@@ -176,7 +189,7 @@ class _Writer:
         return self.builders[body]
 
     def add(self, node: Node) -> None:
-        if node.operator in ("constant", "input"):
+        if node.operator in ("constant", "input") or node in self.listing._cuts:
             return
         builder = self.builder(self.scopes[node])
         if node.operator == "parameter":

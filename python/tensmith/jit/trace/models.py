@@ -11,7 +11,7 @@ from tensmith.jit.trace import graph
 from tensmith.jit.trace.conversion import new_array, to_dtype
 from tensmith.jit.trace.graph import Node, Shape
 from tensmith.jit.trace.rules import rule
-from tensmith.jit.trace.state import Decline, current
+from tensmith.jit.trace.state import Check, Decline, current
 from tensmith.jit.trace.values import Array, Kind, TensorValue
 from tensmith.model import Model
 from tensmith.session import ContainerInfo, Session
@@ -99,7 +99,8 @@ def without_session(
 def off_tape(x: Node) -> Node:
     """No gradient of backward() passes it. Those of tensmith.grad() pass through everything."""
     state = current()
-    is_taped = any(isinstance(v, TensorValue) and not v.stop_gradient for v in state.bound.values())
+    known = (*state.bound.values(), *state.made_beforehand)
+    is_taped = any(isinstance(v, TensorValue) and not v.stop_gradient for v in known)
     return (
         graph.apply("ai.tensmith:StopGradient", x) if is_taped and not state.open_gradients else x
     )
@@ -129,6 +130,10 @@ def run(callee: Callee, inputs: object, outputs: object = None) -> dict[str, Arr
         raise Decline("only the model's own outputs are inlined")
     nodes = {name: _to_input(value, name, callee) for name, value in inputs.items()}
     results = dict(zip(callee.outputs, callee.results(nodes), strict=True))
+    if any(node.dtype.kind in "iu" for node in nodes.values()):  # They may be bad indices.
+        for result in (results[name] for name in wanted):
+            total = graph.reduce("ReduceSum", graph.cast(result, graph.INT64), range(result.ndim))
+            current().checks.append(Check(total, None, result.inputs[0]))
     return {name: new_array(results[name]) for name in wanted}
 
 

@@ -68,7 +68,7 @@ class _Draft:
 
 
 def _resized(example: Any, shape: Shape, symbols: Sequence[str], factor: int, term: int) -> object:
-    array = inputs.elements_of(example) if tensors.is_tensor(example) else example
+    array = tensors.elements_of(example) if tensors.is_tensor(example) else example
     extents = list(array.shape)
     for axis, symbol in enumerate(shape):
         if isinstance(symbol, str):

@@ -6,16 +6,15 @@ from typing import Any, Final
 
 import numpy as np
 
-from tensmith import _core
-from tensmith.errors import Error
-from tensmith.jit.trace import evaluation, inputs, taping, variant
+from tensmith import _core, random
+from tensmith.errors import Error, InputError
+from tensmith.jit.trace import evaluation, inputs, stages, taping, variant
 from tensmith.jit.trace.assembly import Assembly, feed_value
 from tensmith.jit.trace.listing import Listing
 from tensmith.jit.trace.program import Program, proxies_read
 from tensmith.jit.trace.state import Decline, Mismatch, State
 from tensmith.model import Model
 from tensmith.session import Session
-from tensmith.tensor.program import Program as TapedProgram
 
 _MOST_KEYS: Final = 1024
 _MOST_VARIANTS_OF_A_KEY: Final = 16
@@ -88,7 +87,10 @@ class Segment(_core.Segment):
     def _make(self, values: Sequence[object], state: State) -> tuple[_core.Variant, Listing, Any]:
         with state.activated():
             assembly = Assembly(state, evaluate(self._program, values, state))
-            engine = self._engine_for(assembly) if assembly.outputs else None
+            try:
+                engine = self._engine_for(assembly) if assembly.outputs else None
+            except InputError:  # A check fails at these sizes, whatever the elements are.
+                return variant.refusal(state, len(values), NotImplemented), assembly.listing, None
             return variant.assemble(assembly, len(values), engine), assembly.listing, engine
 
     def _engine_for(self, assembly: Assembly) -> Any:
@@ -98,8 +100,12 @@ class Segment(_core.Segment):
             try:
                 model = assembly.listing.build()
                 engine = (
-                    TapedProgram(model, taped) if any(taped) else _open(model, assembly.listing)
+                    stages.taped_program(model, assembly.listing, taped)
+                    if any(taped)
+                    else _open(model, assembly.listing)
                 )
+            except InputError:
+                raise
             except Error as error:
                 raise Decline(f"the graph cannot be built: {error}") from error
             if len(self._engines) == _MOST_SESSIONS:
@@ -165,7 +171,9 @@ class Segment(_core.Segment):
             return []
         session = engine if isinstance(engine, _core.Session) else engine.session
         names = (info[0] for info in session.inputs())
-        feeds = (feed_value(node, values) for node in listing.feeds)
+        generator = random.get_state()
+        feeds = [feed_value(node, values) for node in listing.feeds]
+        random.set_state(generator)
         return list(session.profile(dict(zip(names, feeds, strict=True)), 1)["kernels"])
 
     def mismatch(self, *values: object) -> str | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 if TYPE_CHECKING:
     from tensmith.jit.trace.graph import Body, Node
-    from tensmith.jit.trace.values import Array, Value
+    from tensmith.jit.trace.values import Array, TensorValue, Value
 
 ANYTHING: Final = object()
 
@@ -43,6 +43,7 @@ class Check(NamedTuple):
 
     witness: "Node"
     indices: "tuple[Node, int] | None"  # With the extent of their axis.
+    model: "Node | None" = None  # If the plan runs this node anyway, that needs no witness.
 
 
 class Snapshot(NamedTuple):
@@ -68,6 +69,7 @@ class State:
         self.extents: dict[int, tuple[Node, int]] = {}  # An input's axis that varies, by extent.
         self.nodes: dict[object, Node] = {}  # Equal nodes are one node.
         self.prologue: list[Register] = []
+        self.made_beforehand: list[TensorValue] = []  # By eager code, in this order, on each run.
         self.requirements: list[Node] = []  # Bool scalars that must be true.
         self.checks: list[Check] = []
         self.loops: list[Body] = []
@@ -79,7 +81,14 @@ class State:
         root.node, root.depth = node, depth
 
     def _lists(self) -> tuple[list[Any], ...]:
-        return self._undo, self.prologue, self.requirements, self.checks, self.loops
+        return (
+            self._undo,
+            self.prologue,
+            self.made_beforehand,
+            self.requirements,
+            self.checks,
+            self.loops,
+        )
 
     def snapshot(self) -> Snapshot:
         lengths = tuple(map(len, self._lists()))

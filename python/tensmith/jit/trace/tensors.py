@@ -4,6 +4,7 @@ the small model that it leaves becomes a node."""
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any, Final
 
@@ -15,12 +16,12 @@ from tensmith.builder import Builder
 from tensmith.jit.trace import graph, hosts, indexing, numbers, shapes, standard
 from tensmith.jit.trace.conversion import python_type
 from tensmith.jit.trace.listing import OPSET
+from tensmith.jit.trace.lookups import CheckedRecording
 from tensmith.jit.trace.models import Inlined
 from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.rules import METHOD
 from tensmith.jit.trace.state import Decline, Register, current
 from tensmith.jit.trace.values import Array, Host, Kind, Origin, TensorValue, Value, count
-from tensmith.recording import Recording
 from tensmith.session import Session
 from tensmith.tensor import autograd, types
 from tensmith.tensor.methods import Methods
@@ -31,6 +32,8 @@ PROTOCOLS: Final = {len, operator.getitem, operator.setitem}
 _FAMILIES = "creation", "elementwise", "indexing", "linalg", "reductions", "shapes"
 # The functions of these modules compute on Tensors, and do nothing else.
 _PURE_MODULES: Final = ("tensmith.nn.functional", *(f"tensmith.tensor.{x}" for x in _FAMILIES))
+
+elements_of: Final = operator.attrgetter("_value")
 
 
 def is_part(tensor: Any) -> bool:
@@ -110,7 +113,7 @@ class _Call:
 
     def __init__(self, takes_numbers: bool) -> None:
         state = current()
-        self.recording = Recording(Builder(standard.OPSET if state.expansions else OPSET))
+        self.recording = CheckedRecording(Builder(standard.OPSET if state.expansions else OPSET))
         self.takes_numbers = takes_numbers
         self.has_tape = not state.expansions or state.open_gradients > 0  # Not in a standard model.
         self.inputs: dict[str, graph.Node] = {}
@@ -121,6 +124,7 @@ class _Call:
             return self.recording.builder.initializer(node.payload)
         name = self.recording.builder.input(None, node.dtype, node.shape)
         self.inputs[name] = node
+        self.recording.checks_indices |= node.dtype.kind in "iu" and not current().expansions
         return name
 
     def stand_in(self, value: object) -> object:
@@ -161,24 +165,43 @@ class _Call:
         recording, builder = self.recording, self.recording.builder
         known = {id(tensor): value for value, (tensor, _) in self.stand_ins.items()}
         fresh = [x for x in leaves(result) if is_tensor(x) and id(x) not in known]
-        if any(not x.is_recorded and not x.stop_gradient for x in fresh):
+        if any(map(_is_new_leaf, fresh)):
             raise Decline("it makes a new leaf of the tape")
         if recording.is_random and not current().is_whole:
             raise Decline("random numbers are drawn as eager code draws them, at a break")
         written = [x for x, name in self.stand_ins.values() if recording.name_of(x) != name]
-        made = [*fresh, *written]
+        made, checks = [*fresh, *written], recording.in_range
         if any(None in x.static_shape for x in made):
             raise Decline("the result's shape depends on values")
-        names = [builder.node("Identity", recording.name_of(x)) for x in made]
+        names = [builder.node("Identity", recording.name_of(x)) for x in made + checks]
         for name in names:
             builder.output(name)
-        for tensor, node in zip(made, self._results(names, made, reads_elements), strict=True):
+        nodes = self._results(names, made + checks, reads_elements)
+        for holds in nodes[len(made) :]:
+            graph.require(holds)
+        for tensor, node in zip(made, nodes, strict=False):
             count(math.prod(node.shape))
             if id(tensor) in known:
                 _overwrite(known[id(tensor)], node, tensor.stop_gradient)
             else:
                 known[id(tensor)] = TensorValue(Array(node), tensor.stop_gradient, Tensor)
         return map_nest(lambda x: known[id(x)] if is_tensor(x) else _plain(x), result)
+
+
+def _is_new_leaf(tensor: Tensor) -> bool:
+    return not tensor.is_recorded and not tensor.stop_gradient
+
+
+def _make_beforehand(make: Callable[[], object], sample: Tensor) -> TensorValue:
+    """Eager code makes the Tensor just before each run, and the plan takes it as an input. So a
+    leaf is a real one, and a draw is the one that the seed would give without the JIT."""
+    source, shape = Register(make), tuple(sample.shape)
+    array = Array(graph.emit("input", (), sample.dtype, shape, Register(elements_of, (source,))))
+    array.memory = array.node
+    made = TensorValue(array, sample.stop_gradient, Tensor, source)
+    current().made_beforehand.append(made)
+    count(array.size)
+    return made
 
 
 def _plain(value: object) -> object:
@@ -220,6 +243,18 @@ def call(
     given, named = map_nest(work.stand_in, (tuple(arguments), dict(keywords)))
     with work.recording, autograd.GradMode(is_enabled or current().open_gradients > 0):
         result = function(*given, **named)
+    state = current()
+    may_be_early = not (state.is_whole or state.loops or state.open_gradients)
+    if (
+        may_be_early
+        and isinstance(result, Tensor)
+        and not any(map(is_tensor, leaves((given, named))))
+    ):
+        if _is_new_leaf(result):
+            return _make_beforehand(partial(function, *given, **named), result)
+        if work.recording.is_random:
+            drawn = _make_beforehand(partial(function, *given, **named), result)
+            return TensorValue(drawn.array, True, Tensor)  # With no source, it may be written to.
     name = getattr(function, "__name__", None)
     value = work.conclude(result, reads_elements=name not in ("shape", "numel", "rank"))
     if function is operator.getitem and getattr(result, "_origin", None) is not None:

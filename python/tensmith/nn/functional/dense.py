@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith import random
+from tensmith.errors import InputError
 from tensmith.recording import is_inferring
-from tensmith.tensor import Tensor, apply, matmul, softmax, where
+from tensmith.tensor import Tensor, matmul, softmax, where
 from tensmith.tensor.elementwise import cast, widened
+from tensmith.tensor.indexing import check_natural, rows_at
 from tensmith.tensor.operation import axes_of, choice, operation, require
 from tensmith.tensor.shapes import iota
 from tensmith.tensor.types import BOOL, FLOATS, INT64
@@ -21,12 +23,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 @operation("x", "weight")
-def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` at `x`. That at `padding_idx` reads as zeros, and gets no gradient."""
+def _embedding(x: Tensor, weight: Tensor, padding_idx: int | None) -> Tensor:
     require(x.dtype not in FLOATS, f"the indices are {x.dtype}, but must be integers")
     x, count = cast(x, INT64), weight.shape[0]
-    rows = apply("Gather", weight, where(x < 0, x - count, x))  # A negative one must not wrap.
+    rows = rows_at(weight, x)
     return rows if padding_idx is None else where((x == padding_idx % count).unsqueeze(-1), 0, rows)
+
+
+def embedding(
+    x: Tensor, weight: Tensor, padding_idx: int | None = None, name: str | None = None
+) -> Tensor:
+    """The rows of `weight` at `x`. That at `padding_idx` reads as zeros, and gets no gradient."""
+    try:
+        return _embedding(x, weight, padding_idx)
+    except InputError:
+        check_natural("index", x, len(weight))
+        raise
 
 
 @operation("x")
