@@ -292,3 +292,18 @@ def test_an_input_spec_only_draws_a_warning():
     with pytest.warns(UserWarning, match="input_spec"):
         fast = paddle.jit.to_static(scale, [paddle.static.InputSpec([None, 2], "float32", "x")])
     assert fast(ones(3), 2).tolist() == [2, 2, 2]
+
+
+def test_a_part_keeps_its_own_place_on_the_tape():
+    def parts(x):
+        with paddle.no_grad():
+            frozen = x[1]
+        row = x[0]
+        return (row * row).sum(), row, frozen
+
+    x = paddle.to_tensor([[1.0, 2.0], [3.0, 4.0]], stop_gradient=False)
+    total, row, frozen = symbolic_translate(parts)(x)
+    assert paddle.grad(total, row)[0].tolist() == [2, 4] and frozen.stop_gradient
+    with paddle.no_grad():
+        frozen[0] = 9
+    assert x.tolist() == [[1, 2], [9, 4]]

@@ -116,7 +116,8 @@ class Assembly:
         if isinstance(value, TensorValue):
             if value.origin is not None and self._reaches_visible(value):
                 again = self._remake(value.origin.base, value.origin.recipe)
-                if value.origin.holds():
+                # A part of a Tensor that is on the tape has a place there of its own, or none.
+                if value.origin.holds() and value.origin.base.stop_gradient:
                     return again
                 return self._after(tensors.tie, self._new_tensor(value), again)
             return value.source or self._new_tensor(value)

@@ -45,7 +45,7 @@ def _fits(
     operator: str, shape: list[int], indices: Tensor, attributes: Mapping[str, Any]
 ) -> Tensor:
     if operator == _BY_CLASS:
-        is_ignored = indices == attributes.get("ignore_index", 0)
+        is_ignored: Tensor = indices == attributes.get("ignore_index", 0)
         return is_ignored | ((indices >= 0) & (indices < shape[1]))
     if operator in _BY_TUPLES:
         extents = np.array(shape[attributes.get("batch_dims", 0) :][: indices.shape[-1]], np.int64)
