@@ -307,3 +307,15 @@ def test_a_part_keeps_its_own_place_on_the_tape():
     with paddle.no_grad():
         frozen[0] = 9
     assert x.tolist() == [[1, 2], [9, 4]]
+
+
+def test_stopping_gradients_is_a_break_only_if_that_is_a_change():
+    def masked(x):
+        mask = x.abs()
+        mask.stop_gradient = True
+        return x * mask, mask.place, mask.type
+
+    assert counts(masked, (ones(2),)) == [1]
+    x = paddle.to_tensor([3.0], stop_gradient=False)
+    symbolic_translate(masked)(x)[0].backward()
+    assert x.grad.item() == 3

@@ -326,7 +326,16 @@ def _through(method: str, context: Context, owner: Value, /, *arguments: Value) 
     return NONE
 
 
-handles(setattr)(functools.partial(_through, "__setattr__"))
+@handles(setattr)
+def _setattr(context: Context, owner: Value, name: Value, value: Value, /) -> Value:
+    if isinstance(owner, Array) and _name(context, name) == "stop_gradient":
+        # Paddle's programs often say of a label or a mask what is so already.
+        present = folding.reveal(context, arrays.attribute(context, owner, "stop_gradient"))
+        if present is folding.reveal(context, value):
+            return NONE
+    return _through("__setattr__", context, owner, name, value)
+
+
 handles(delattr)(functools.partial(_through, "__delattr__"))
 
 

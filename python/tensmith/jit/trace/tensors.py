@@ -77,6 +77,7 @@ def attribute(value: TensorValue, name: str) -> Any:
     if name == "size":
         return Host(array.size) if current().is_dynamic else array.size
     facts = {"dtype": array.dtype, "ndim": array.ndim, "stop_gradient": value.stop_gradient}
+    facts |= {"place": Tensor.place, "type": Tensor.type}
     if name in facts:
         return facts[name]
     if _is_pure_method(name):
