@@ -87,7 +87,8 @@ function(add_export_target name bytes registers)
   target_link_libraries(tensmith_like_${name} PRIVATE tensmith_internal)
   target_compile_definitions(tensmith_like_${name} PRIVATE TSM_TARGET=like_${name} TSM_PLANS_ONLY
                              TSM_VECTOR_BYTES=${bytes} TSM_REGISTERS=${registers})
-  target_compile_options(tensmith_like_${name} PRIVATE -Os -fno-math-errno -Wno-psabi
+  target_compile_options(tensmith_like_${name} PRIVATE $<IF:$<BOOL:${TENSMITH_SANITIZE}>,-O0,-Os>
+                         -fno-math-errno -Wno-psabi
                          -ffunction-sections -fdata-sections)
   set(objects ${objects} $<TARGET_OBJECTS:tensmith_like_${name}> PARENT_SCOPE)
 endfunction()

@@ -169,6 +169,7 @@ static inline void consume_block(void *context, tsm_result_block block) {
 static inline void *pack_weights(const tsm_heavy_kernels *build, const trial *test,
                                  const tsm_packing *packing) {
     char *copy = allocate(test->weight_bytes + 1);
+    REQUIRE(test->weight_memory);
     memcpy(copy + 1, test->weight_memory, (size_t)test->weight_bytes);
     ptrdiff_t origin = (const char *)test->call.operands[1] - (const char *)test->weight_memory;
     void *packed = allocate(packing->bytes);
