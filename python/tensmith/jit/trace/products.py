@@ -52,6 +52,11 @@ def _multiply(a: Node, b: Node) -> Node:
     what makes the matrix. The kernel is faster only on long rows that are in memory already."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise Decline(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+    # A loop would be given a copy of the transpose, and so have twice as much to keep in cache.
+    if (a.ndim, b.ndim) == (2, 1) and a.operator == "Transpose":
+        return _multiply(b, a.inputs[0])
+    if (a.ndim, b.ndim) == (1, 2) and b.operator == "Transpose":
+        return _multiply(b.inputs[0], a)
     if min(a.ndim, b.ndim) == 1 and not (_has_long_stored_rows(a) or _has_long_stored_rows(b)):
         dtype, axis = a.dtype, -1 if b.ndim == 1 else -2
         wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
