@@ -125,8 +125,8 @@ def _measure_peer(model: Path, inputs: Inputs, expected: list[np.ndarray], folde
 
 
 def measure(name: str, settings: Settings) -> dict[str, Any]:
-    model_name, make_inputs = WORKLOADS[name]
-    model, given = models.find(model_name, settings), make_inputs()
+    workload = WORKLOADS[name]
+    model, given = models.find(workload.model, settings), workload.inputs()
     session = tensmith.Session(model, threads=1, compile="always")
     inputs = {info.name: given[info.name] for info in session.inputs}  # In the model's order.
     expected = list(open_onnxruntime(model, settings)(inputs))
