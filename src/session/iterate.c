@@ -18,17 +18,12 @@ typedef struct {
     tsm_text *rows;
 } iteration;
 
-static tsm_tensor tensor_of(const tsm_type *type, void *data) {
-    tsm_tensor tensor = {NULL, type->dtype, type->shape.rank, .data = data};
-    memcpy(tensor.shape, type->shape.extents, sizeof tensor.shape);
-    return tensor;
-}
-
 /* The stage's first outputs are the operands' parts. */
 static bool gather_operands(iteration *self, const tsm_stage *stage, void *const *data) {
     tsm_tensor *parts = TSM_NEW(&self->arena, tsm_tensor, stage->output_count);
     if (!parts) return false;
-    for (int i = 0; i < stage->output_count; i++) parts[i] = tensor_of(&stage->outputs[i], data[i]);
+    for (int i = 0; i < stage->output_count; i++)
+        parts[i] = tsm_tensor_of(&stage->outputs[i], data[i]);
     for (int i = 0; i < self->loop->operand_count; i++) {
         const tsm_layout *layout = &stage->operands[i].layout;
         self->operands[i] =

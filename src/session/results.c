@@ -26,9 +26,7 @@ static tsm_status prepare_container(const tsm_session *session, tsm_tensor *outp
     if (!parts)
         return tsm_report(error, TSM_OUT_OF_MEMORY, "out of memory for output \"%s\"", name);
     for (size_t i = 0; i < count; i++) {
-        parts[i] =
-            (tsm_tensor){NULL, types[i].dtype, types[i].shape.rank, .data = (char *)parts + start};
-        memcpy(parts[i].shape, types[i].shape.extents, sizeof parts[i].shape);
+        parts[i] = tsm_tensor_of(&types[i], (char *)parts + start);
         start += padded(tsm_type_bytes(&types[i]));
     }
     return TSM_OK;

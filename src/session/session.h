@@ -10,6 +10,7 @@
 #define TSM_SESSION_SESSION_H
 
 #include <pthread.h>
+#include <string.h>
 
 #include "cpu/executable.h"
 #include "graph/type.h"
@@ -121,6 +122,12 @@ void tsm_stage_destroy(tsm_session *session, tsm_stage *stage);
 static inline size_t tsm_type_bytes(const tsm_type *type) {
     return (size_t)tsm_shape_product(&type->shape, 0, type->shape.rank) *
            tsm_dtype_size(type->dtype);
+}
+
+static inline tsm_tensor tsm_tensor_of(const tsm_type *type, void *data) {
+    tsm_tensor tensor = {NULL, type->dtype, type->shape.rank, .data = data};
+    memcpy(tensor.shape, type->shape.extents, sizeof tensor.shape);
+    return tensor;
 }
 
 /* ---- cache.c ---- */
