@@ -213,11 +213,9 @@ static void add_steps(tsm_graph *graph, formula *scores, const match *found) {
 /* `x` without a scaling that the scores' own can take over. PyTorch scales the query and the key by
  * the root of it, which in a decoder would be a pass over the whole cache for each token. Only mild
  * factors move, so that the product overflows hardly any sooner. */
-static tsm_value unscaled(tsm_graph *graph, tsm_value x, formula *scores) {
-    if (tsm_is(x, TSM_MOVEMENT)) {
-        tsm_value operand = x->operands[0];
-        if (!tsm_is(operand, TSM_MOVEMENT) || !tsm_is(operand->operands[0], TSM_MOVEMENT))
-            operand = unscaled(graph, operand, scores);
+static tsm_value unscaled(tsm_graph *graph, tsm_value x, int most_moves, formula *scores) {
+    if (most_moves > 0 && tsm_is(x, TSM_MOVEMENT)) {
+        tsm_value operand = unscaled(graph, x->operands[0], most_moves - 1, scores);
         return tsm_emit_like(graph, x, &operand);
     }
     bool scales = x->primitive == TSM_OP_MULTIPLY || x->primitive == TSM_OP_DIVIDE;
@@ -250,7 +248,7 @@ static tsm_value recognize_attention(tsm_graph *graph, tsm_value node, const int
     const tsm_permutation rows_first = {{0, 2, 1, 3}}, columns_first = {{0, 3, 1, 2}};
     tsm_value operands[TSM_ATTENTION_OPERANDS] = {
         [TSM_BIAS] = scores.bias, [TSM_KEEP] = scores.keep, [TSM_FILL] = scores.fill};
-    tsm_value key = unscaled(graph, found.first->operands[1], &scores);
+    tsm_value key = unscaled(graph, found.first->operands[1], /*most_moves=*/2, &scores);
     operands[TSM_QUERY] = split_heads(graph, found.first->operands[0], &scores, rows_first);
     operands[TSM_KEY] = split_heads(graph, key, &scores, columns_first);
     operands[TSM_VALUE] = split_heads(graph, node->operands[1], &scores, rows_first);
