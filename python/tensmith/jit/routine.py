@@ -48,7 +48,6 @@ class Routine:
         self.file, self.name = code.co_filename, code.co_qualname
         cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         self.variables = (*code.co_varnames, *cells)  # The free variables come after these.
-        self.has_self = code.co_argcount > 0
         self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         self._always_live = self._named_indirectly(code)
 

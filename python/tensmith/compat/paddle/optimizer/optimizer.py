@@ -228,11 +228,10 @@ class Adagrad(Optimizer):
         name: Name = None,
         initial_accumulator_value: float = 0.0,
     ) -> None:
-        common, start = (
-            (learning_rate, parameters, weight_decay, grad_clip),
-            initial_accumulator_value,
+        common = learning_rate, parameters, weight_decay, grad_clip
+        super().__init__(
+            optim.Adagrad, *common, eps=epsilon, initial_accumulator_value=initial_accumulator_value
         )
-        super().__init__(optim.Adagrad, *common, eps=epsilon, initial_accumulator_value=start)
 
 
 class Adadelta(Optimizer):
