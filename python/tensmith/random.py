@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tensmith._convert import DType
+from tensmith._convert import DType, is_float
 from tensmith.tensor import Tensor, program
 from tensmith.tensor.elementwise import cast
 from tensmith.tensor.operation import Operand, apply, integers, operation, require
 from tensmith.tensor.shapes import Shape
-from tensmith.tensor.types import FLOAT64, FLOATS, INT64, or_default
+from tensmith.tensor.types import FLOAT64, INT64, or_default
 
 
 def seed(seed: int) -> None:
@@ -37,7 +37,7 @@ def normal(
 ) -> Tensor:
     """Normal draws. `mean` and `std` broadcast to `shape`. `seed` is for this operation alone."""
     chosen = or_default(dtype)
-    require(chosen in FLOATS, f"the type is {chosen}, but normal draws are floats")
+    require(is_float(chosen), f"the type is {chosen}, but normal draws are floats")
     return _draw("ai.tensmith:Normal", shape, mean, std, chosen, _as_int64(seed))
 
 

@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensmith import _core
-from tensmith._convert import DType, to_array
+from tensmith._convert import DType, is_float, to_array
 from tensmith.builder import Builder, Shape
 from tensmith.errors import ArgumentError, Error, UnsupportedError
 from tensmith.session import operators
 from tensmith.tensor.autograd import grad_mode
 from tensmith.tensor.operation import Attribute, Operand, is_tensor
 from tensmith.tensor.tensor import Tensor
-from tensmith.tensor.types import FLOATS
 
 OPSET = 21  # Operations write their nodes as this opset has them.
 
@@ -154,8 +153,8 @@ class Recording:
         """The builder's tensor `name`."""
         value = Recorded(self, name)
         tensor = Tensor._wrap(value)
-        is_float = value.known_dtype is None or value.known_dtype in FLOATS
-        tensor._requires_grad = is_float and not stop_gradient
+        may_be_float = value.known_dtype is None or is_float(value.known_dtype)
+        tensor._requires_grad = may_be_float and not stop_gradient
         return tensor
 
     def input(
@@ -195,7 +194,7 @@ class Recording:
     def constant(self, value: Any) -> str:
         """Add an array. Floats go in a node, since an initializer might be taken for a weight."""
         array = to_array(value, None, "a constant")
-        if array.dtype in FLOATS:
+        if is_float(array.dtype):
             return self.builder.node("Constant", value=array)
         return self.builder.initializer(array)
 

@@ -9,12 +9,13 @@ from typing import Any, Self, TypeAlias
 from numpy.typing import DTypeLike
 
 from tensmith import _core
+from tensmith._convert import is_float
 from tensmith.errors import ArgumentError
 from tensmith.nn import initializer
 from tensmith.tensor import Operand, Tensor
 from tensmith.tensor.autograd import Handle
 from tensmith.tensor.operation import require
-from tensmith.tensor.types import FLOATS, as_dtype, or_default
+from tensmith.tensor.types import as_dtype, or_default
 
 Initializer: TypeAlias = Callable[[list[int], DTypeLike], Tensor]
 
@@ -259,9 +260,9 @@ class Layer:
 
     def astype(self, dtype: DTypeLike) -> Self:
         """Convert the float parameters and buffers in place, and drop their gradients."""
-        require(as_dtype(dtype) in FLOATS, f"the type must be a float, not {as_dtype(dtype)}")
+        require(is_float(as_dtype(dtype)), f"the type must be a float, not {as_dtype(dtype)}")
         for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.dtype in FLOATS and tensor.dtype != as_dtype(dtype):
+            if is_float(tensor.dtype) and tensor.dtype != as_dtype(dtype):
                 tensor._value, tensor._grad = tensor.detach().astype(dtype)._elements(), None
         for layer in self.sublayers(include_self=True):
             layer._dtype = as_dtype(dtype)

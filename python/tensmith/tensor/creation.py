@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from tensmith._convert import DType
+from tensmith._convert import DType, is_float
 from tensmith.tensor import shapes
 from tensmith.tensor.elementwise import cast, where
 from tensmith.tensor.operation import Operand, apply, integers, is_tensor, operation, require
 from tensmith.tensor.shapes import Shape, iota
-from tensmith.tensor.types import BOOL, FLOAT64, FLOATS, INT64, or_default
+from tensmith.tensor.types import BOOL, FLOAT64, INT64, or_default
 
 if TYPE_CHECKING:
     from tensmith.tensor.tensor import Tensor
@@ -57,7 +57,7 @@ def _scalars(dtype: DType, *numbers: Tensor) -> list[Tensor]:
 
 @operation("start", "end", "step")
 def _arange(start: Any, end: Any, step: Any, dtype: DType | None, default: DType) -> Tensor:
-    is_real = any(number.dtype in FLOATS for number in (start, end, step))
+    is_real = any(is_float(number.dtype) for number in (start, end, step))
     numbers = apply("Range", *_scalars(FLOAT64 if is_real else INT64, start, end, step))
     return cast(numbers, dtype if dtype is not None else default if is_real else INT64)
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensmith._convert import is_float
 from tensmith.tensor import types
 from tensmith.tensor.operation import Operand, active, apply, constant, lift, operation, require
-from tensmith.tensor.types import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, as_dtype
+from tensmith.tensor.types import BOOL, FLOAT32, FLOAT64, INT64, as_dtype
 
 if TYPE_CHECKING:
     from tensmith.tensor.tensor import Tensor
@@ -50,7 +51,7 @@ def promote(*operands: Operand) -> list[Tensor]:
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if x.dtype in FLOATS and not x._is_number else cast(x, FLOAT32)
+    return x if is_float(x.dtype) and not x._is_number else cast(x, FLOAT32)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -104,7 +105,7 @@ def divide(x: Any, y: Any) -> Tensor:
     """Integers divide as float32."""
     if x._is_number and y._is_number:
         return active().number(active().name_of(apply("Div", cast(x, FLOAT64), cast(y, FLOAT64))))
-    if x.dtype not in FLOATS and y.dtype not in FLOATS:
+    if not is_float(x.dtype) and not is_float(y.dtype):
         return apply("Div", as_float(x), as_float(y))
     return apply("Div", *promote(x, y))
 
@@ -200,11 +201,11 @@ def _real(name: str, operator: str | None = None) -> Unary:
 
 
 def _rounding(name: str, operator: str) -> Unary:
-    return _unary(name, lambda x: apply(operator, x) if x.dtype in FLOATS else x._alias())
+    return _unary(name, lambda x: apply(operator, x) if is_float(x.dtype) else x._alias())
 
 
 def _test(name: str, body: Callable[[Any], Any]) -> Unary:
-    return _unary(name, lambda x: body(x if x.dtype in FLOATS else cast(x, FLOAT32)))
+    return _unary(name, lambda x: body(x if is_float(x.dtype) else cast(x, FLOAT32)))
 
 
 exp, expm1, log, log1p, sqrt = map(_real, ["exp", "expm1", "log", "log1p", "sqrt"])
@@ -271,7 +272,7 @@ def nan_to_num(
     x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """An infinity becomes the largest finite number of its sign, unless another is given."""
-    if x.dtype not in FLOATS:
+    if not is_float(x.dtype):
         return x._alias()
     import ml_dtypes
 

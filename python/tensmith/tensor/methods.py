@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensmith import _core
+from tensmith._convert import is_float
 from tensmith.errors import ArgumentError
 from tensmith.tensor import elementwise, indexing, linalg, reductions, shapes
 
@@ -15,7 +16,7 @@ from tensmith.tensor.creation import full
 from tensmith.tensor.indexing import gather
 from tensmith.tensor.linalg import matmul
 from tensmith.tensor.operation import apply, as_operator, is_tensor, operation
-from tensmith.tensor.types import FLOATS, as_dtype
+from tensmith.tensor.types import as_dtype
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -201,7 +202,7 @@ class Methods(_core.Tensor):
         return int(self._value.dtype.itemsize)
 
     def is_floating_point(self) -> bool:
-        return self._value.dtype in FLOATS
+        return is_float(self._value.dtype)
 
     def is_integer(self) -> bool:
         return self._value.dtype.kind in "iu"

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from tensmith import _core
+from tensmith._convert import is_float
 from tensmith.builder import Builder
 from tensmith.model import Model
 from tensmith.recording import Recording
 from tensmith.session import Compile
 from tensmith.tensor import autograd
 from tensmith.tensor.operation import is_tensor
-from tensmith.tensor.types import FLOATS
 
 if TYPE_CHECKING:
     from tensmith.tensor.tensor import Tensor
@@ -76,7 +76,7 @@ class Program(_core.Program):
             return
         node = None
         for index, output in enumerate(outputs):
-            if self.differentiable[index] and output._value.dtype in FLOATS:
+            if self.differentiable[index] and is_float(output._value.dtype):
                 node = node or autograd.Node(self, inputs, seed)
                 output._edge = node, index
                 output._requires_grad = True

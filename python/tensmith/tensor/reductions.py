@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
+from tensmith._convert import is_float
 from tensmith.tensor import elementwise, shapes
 from tensmith.tensor.elementwise import as_float, cast, isnan, sqrt, where, widened
 from tensmith.tensor.operation import (
@@ -20,7 +21,7 @@ from tensmith.tensor.operation import (
     operation,
     require,
 )
-from tensmith.tensor.types import BOOL, FLOATS, INT64
+from tensmith.tensor.types import BOOL, INT64
 
 if TYPE_CHECKING:
     from tensmith.tensor.tensor import Tensor
@@ -41,7 +42,7 @@ def _reduce(operator: str, x: Tensor, axis: Axes, keepdim: bool) -> Tensor:
 
 def _accumulated(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     """Bools and integers are counted in int64."""
-    if dtype is None and x.dtype not in FLOATS and x.dtype.itemsize < 8:
+    if dtype is None and not is_float(x.dtype) and x.dtype.itemsize < 8:
         dtype = INT64
     return x if dtype is None else cast(x, dtype)
 

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tensmith import _core
-from tensmith._convert import DType, is_bfloat16, to_array
+from tensmith._convert import DType, is_bfloat16, is_float, to_array
 from tensmith.errors import GradientError, OperandError, UnsupportedError
 from tensmith.tensor import autograd, creation, indexing, shapes
 from tensmith.tensor.methods import Methods
 from tensmith.tensor.operation import Operand, apply, is_tensor, require
-from tensmith.tensor.types import FLOAT64, FLOATS, as_dtype, default_dtype
+from tensmith.tensor.types import FLOAT64, as_dtype, default_dtype
 
 if TYPE_CHECKING:
     from tensmith.builder import Builder
@@ -236,7 +236,7 @@ class Tensor(Methods):
         return float(self.item())
 
     def __index__(self) -> int:
-        if self.dtype in FLOATS or self._elements().size != 1:
+        if is_float(self.dtype) or self._elements().size != 1:
             raise OperandError(f"{self.dtype}{self.shape} is not one integer")
         return int(self.item())
 
@@ -272,7 +272,7 @@ class Tensor(Methods):
 
     @stop_gradient.setter
     def stop_gradient(self, stops: bool) -> None:
-        if bool(stops) != self._requires_grad or self.dtype not in FLOATS:
+        if bool(stops) != self._requires_grad or not is_float(self.dtype):
             return
         if self.is_recorded:
             if not stops:

@@ -14,15 +14,6 @@ from tensmith.errors import ArgumentError
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
-
-class _Floats:
-    """A set of types, one of which may not have been imported yet."""
-
-    __contains__ = staticmethod(is_float)
-
-
-FLOATS = _Floats()
-
 # Of what is made from Python's floats, or with no type. A list, so that a guard can look inside.
 default_dtype: list[DType] = [FLOAT32]
 
@@ -68,7 +59,7 @@ def get_default_dtype() -> str:
 
 def set_default_dtype(dtype: DTypeLike) -> None:
     """Choose the type of Python's floats, of new weights, and of zeros(), rand() and their like."""
-    if as_dtype(dtype) not in FLOATS:
+    if not is_float(as_dtype(dtype)):
         raise ArgumentError(f"the default type must be a float, not {as_dtype(dtype)}")
     default_dtype[0] = as_dtype(dtype)
 
@@ -80,7 +71,7 @@ def type_number(dtype: DTypeLike) -> int:
 
 def kind(dtype: DType) -> int:
     """Bools, integers and floats, in that order."""
-    return 2 if dtype in FLOATS else int(dtype != BOOL)
+    return 2 if is_float(dtype) else int(dtype != BOOL)
 
 
 class Operand(NamedTuple):
@@ -97,7 +88,7 @@ def common_dtype(a: Operand, b: Operand) -> DType:
         tensor, number = (b, a) if a.is_number else (a, b)
         if kind(number.dtype) <= kind(tensor.dtype):
             return tensor.dtype
-        return FLOAT32 if number.dtype in FLOATS else INT64
+        return FLOAT32 if is_float(number.dtype) else INT64
     if a.dtype == b.dtype:
         return a.dtype
     if kind(a.dtype) != kind(b.dtype):
@@ -105,7 +96,7 @@ def common_dtype(a: Operand, b: Operand) -> DType:
             return max(a.dtype, b.dtype, key=kind)
     elif a.has_axes != b.has_axes:
         return a.dtype if a.has_axes else b.dtype
-    elif a.dtype in FLOATS:
+    elif is_float(a.dtype):
         return np.dtype(f"f{max(a.dtype.itemsize, b.dtype.itemsize, 4)}")
     elif not a.has_axes and (wider := np.promote_types(a.dtype, b.dtype)).kind != "f":
         return wider

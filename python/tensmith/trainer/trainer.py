@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from tensmith._convert import is_float
 from tensmith.errors import ArgumentError, InputError, UnsupportedError
 from tensmith.model import Model, ModelSource
 from tensmith.optim import Optimizer
@@ -18,7 +19,6 @@ from tensmith.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from tensmith.session import Compile, Session, Statistics, _choice, _count
 from tensmith.session import Engine as EngineName
 from tensmith.tensor import Tensor
-from tensmith.tensor.types import FLOATS
 from tensmith.trainer.checkpoint import Checkpoint
 from tensmith.trainer.engine import Engine, Role, Selection
 from tensmith.trainer.history import History, progress_bar
@@ -272,7 +272,7 @@ class Trainer:
         """Copies of the model's float initializers, trained or not, and of the loss function's."""
         with self._lock:
             stored = self.to_model().initializers
-            floats = [name for name, x in stored.dtypes.items() if x is not None and x in FLOATS]
+            floats = [name for name, x in stored.dtypes.items() if x is not None and is_float(x)]
             weights = {name: stored[name] for name in floats}
             live = self._views(Role.WEIGHT, Role.STATISTIC) if self._engine else {}
             return weights | {name: x.copy() for name, x in live.items() if name not in weights}

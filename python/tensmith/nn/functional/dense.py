@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith import random
+from tensmith._convert import is_float
 from tensmith.errors import InputError
 from tensmith.recording import is_inferring
 from tensmith.tensor import Tensor, matmul, softmax, where
@@ -12,7 +13,7 @@ from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.indexing import check_natural, rows_at
 from tensmith.tensor.operation import axes_of, choice, operation, require
 from tensmith.tensor.shapes import iota
-from tensmith.tensor.types import BOOL, FLOATS, INT64
+from tensmith.tensor.types import BOOL, INT64
 
 
 @operation("x", "weight", "bias")
@@ -24,7 +25,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 @operation("x", "weight")
 def _embedding(x: Tensor, weight: Tensor, padding_idx: int | None) -> Tensor:
-    require(x.dtype not in FLOATS, f"the indices are {x.dtype}, but must be integers")
+    require(not is_float(x.dtype), f"the indices are {x.dtype}, but must be integers")
     x, count = cast(x, INT64), weight.shape[0]
     rows = rows_at(weight, x)
     return rows if padding_idx is None else where((x == padding_idx % count).unsqueeze(-1), 0, rows)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from tensmith._convert import is_float
 from tensmith.recording import Recording
 from tensmith.tensor import Tensor, apply, clip, log, log_softmax, moveaxis, sigmoid, where
 from tensmith.tensor.elementwise import as_float, cast, promote, widened
 from tensmith.tensor.operation import axis_of, choice, operation, require
 from tensmith.tensor.shapes import reshape_exactly
-from tensmith.tensor.types import FLOATS, INT64
+from tensmith.tensor.types import INT64
 
 
 def _reduced(losses: Tensor, reduction: str, like: Tensor, count: Tensor | None = None) -> Tensor:
@@ -83,7 +84,7 @@ def _checked_when_run(label: Tensor, log_chances: Tensor) -> Tensor:
 
 def _picked(log_chances: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
     """Each sample's loss, for classes on the last axis. The rule checks the labels' range."""
-    require(label.dtype not in FLOATS, f"the labels are {label.dtype}, but classes are integers")
+    require(not is_float(label.dtype), f"the labels are {label.dtype}, but classes are integers")
     samples = log_chances.static_shape[:-1]
     pairs = zip(samples, label.static_shape, strict=False)
     require(
@@ -153,7 +154,7 @@ def cross_entropy(
     log_chances = log_softmax(x) if from_logits else log(x)
     weight = None if weight is None else cast(weight, x.dtype)
     count = None
-    if label.dtype in FLOATS and label.ndim == input.ndim:
+    if is_float(label.dtype) and label.ndim == input.ndim:
         is_column = label.static_shape[axis] == 1 != input.static_shape[axis]
         require(not is_column, f"the labels are {label.dtype}, but classes are integers")
         shares = _classes_last(_paired(input, label)[1], axis)
