@@ -48,7 +48,8 @@ list(FILTER core_sources EXCLUDE REGEX "/src/kernels/")
 
 # Generated code includes these files, so the library carries their text.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
-     src/base/common.h src/kernels/*.[ch] src/export/templates/*.in)
+     src/base/common.h src/kernels/*.[ch] src/gpu/kernels/*.cl src/gpu/kernels/*.h
+     src/export/templates/*.in)
 list(JOIN embedded "," embedded_argument)
 list(TRANSFORM embedded PREPEND src/)
 add_custom_command(
