@@ -37,8 +37,9 @@ typedef enum {
     TSM_INVALID_INPUT,    /* A tensor given to a run is missing, misshapen or out of range. */
     TSM_INVALID_ARGUMENT, /* Any other argument is wrong. */
     TSM_OUT_OF_MEMORY,
-    TSM_CANCELLED, /* The run was told to stop. */
-    TSM_NOT_FINITE /* A training step met a loss or a gradient that is NaN or infinite. */
+    TSM_CANCELLED,    /* The run was told to stop. */
+    TSM_NOT_FINITE,   /* A training step met a loss or a gradient that is NaN or infinite. */
+    TSM_DEVICE_FAILED /* A GPU's driver or its compiler reported a failure. */
 } tsm_status;
 
 typedef struct {
@@ -380,6 +381,9 @@ typedef struct {
     tsm_watcher watcher;
     uint64_t seed;               /* As for tsm_session_set_seed(). */
     size_t kept_workspace_bytes; /* The most working memory that outlasts a run. 0: no limit. */
+    /* "cpu", "cuda" or "opencl", or with an index, as in "cuda:1". NULL: "cpu". One that cannot be
+     * used is an error. A caller's tensors are in the host's memory all the same. */
+    const char *device;
 } tsm_options;
 
 #define TSM_OPTIONS_INIT \
@@ -663,6 +667,14 @@ typedef struct {
  * TSM_INVALID_INPUT, and one that depends on the inputs' values is TSM_UNSUPPORTED. */
 TSM_API tsm_status tsm_model_export(tsm_model *model, const char *folder,
                                     const tsm_export_options *options, tsm_error *error);
+
+/* ---- Devices -------------------------------------------------------------------------------- */
+
+/* Looks for GPUs, and describes them in JSON. "devices" lists objects with "device" (its name for
+ * tsm_options), "name", "runtime", "memory_bytes", "compute_units", "float64" and "is_cpu".
+ * "unavailable" maps each driver that has no device to the reason. The caller releases `*json` with
+ * tsm_free(). */
+TSM_API tsm_status tsm_devices_describe(char **json, tsm_error *error);
 
 /* ---- The disk cache ------------------------------------------------------------------------- */
 

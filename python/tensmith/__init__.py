@@ -11,6 +11,7 @@ from tensmith.builder import Builder
 from tensmith.errors import (
     ArgumentError,
     CancelledError,
+    DeviceError,
     Error,
     FileError,
     GradientError,
@@ -46,6 +47,7 @@ __all__ = [
     "ArgumentError",
     "Builder",
     "CancelledError",
+    "DeviceError",
     "ContainerInfo",
     "Error",
     "FileError",

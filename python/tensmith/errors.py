@@ -51,3 +51,7 @@ class CancelledError(Error):
 
 class OutOfMemoryError(Error, MemoryError):
     """An allocation failed. The session is still usable."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A GPU's driver or its compiler reported a failure."""

@@ -38,7 +38,7 @@ typedef struct {
     bool is_cpu;
 } tsm_gpu_facts;
 
-/* `bytes` that are passed by value or, if that is NULL, the start of `buffer`, which may be NULL. */
+/* The bytes of `value` or, if that is NULL, the start of `buffer`, which may be NULL too. */
 typedef struct {
     tsm_gpu_buffer *buffer;
     const void *value;
@@ -62,7 +62,7 @@ typedef struct {
     void (*release)(tsm_gpu_context *context, tsm_gpu_recording *recording);
 } tsm_gpu_recorder;
 
-/* Takes over a matmul, a convolution or a filter's gradient: the step's kernel, and not its nest. */
+/* Takes over a matmul, a convolution or a filter's gradient, but not the step's nest. */
 typedef struct {
     /* Leaves `*call` NULL to decline. The call keeps no pointer to the step. */
     tsm_status (*prepare)(tsm_gpu_context *context, const tsm_step *step, tsm_gpu_call **call,
@@ -85,7 +85,7 @@ typedef struct {
     tsm_status (*describe)(int index, tsm_gpu_facts *facts, tsm_error *error);
     tsm_status (*open)(int index, tsm_gpu_context **context, tsm_error *error);
 
-    /* No size is 0. A buffer, a recording or a call may be released with work on it still queued. */
+    /* No size is 0. Anything may be released while work on it is still queued. */
     tsm_status (*allocate)(tsm_gpu_context *context, int64_t bytes, tsm_gpu_buffer **buffer,
                            tsm_error *error);
     void (*release)(tsm_gpu_context *context, tsm_gpu_buffer *buffer);
@@ -96,9 +96,9 @@ typedef struct {
     tsm_status (*download)(tsm_gpu_context *context, void *to, tsm_gpu_address from, int64_t bytes,
                            tsm_error *error);
 
-    /* `source` is whole: it starts with the prelude, and includes nothing. The compiler must fuse no
-     * multiply-add of its own, keep denormals, and round division and square roots correctly, as far
-     * as the device can. Modules and kernels last as long as their context. */
+    /* `source` is whole: it starts with the prelude, and includes nothing. The compiler must fuse
+     * no multiply-add of its own, keep denormals, and round division and square roots correctly, as
+     * far as the device can. Modules and kernels last as long as their context. */
     tsm_status (*compile)(tsm_gpu_context *context, const char *source, tsm_gpu_module **module,
                           tsm_error *error);
     tsm_status (*find_kernel)(tsm_gpu_context *context, tsm_gpu_module *module, const char *name,

@@ -19,6 +19,7 @@ static const char *exception_name(tsm_status status) {
     case TSM_OUT_OF_MEMORY: return "OutOfMemoryError";
     case TSM_CANCELLED: return "CancelledError";
     case TSM_NOT_FINITE: return "NotFiniteError";
+    case TSM_DEVICE_FAILED: return "DeviceError";
     case TSM_OK: break;
     }
     return "Error";
