@@ -384,6 +384,9 @@ typedef struct {
     /* "cpu", "cuda" or "opencl", or with an index, as in "cuda:1". NULL: "cpu". One that cannot be
      * used is an error. A caller's tensors are in the host's memory all the same. */
     const char *device;
+    /* The most bytes that the session holds at once, apart from its model and the outputs that it
+     * has handed over. Past it a call is TSM_OUT_OF_MEMORY. 0: what the machine or cgroup has. */
+    size_t memory_limit;
 } tsm_options;
 
 #define TSM_OPTIONS_INIT \

@@ -92,6 +92,7 @@ class Session:
         engine: int,
         variables: tuple[tuple[str, str | None], ...],
         kept_workspace_bytes: int = 0,
+        memory_limit: int = 0,
     ) -> Self: ...
     def run(
         self,
@@ -134,6 +135,7 @@ class Trainer(Session):
         compile: int,
         engine: int,
         seed: int,
+        memory_limit: int = 0,
     ) -> Self: ...
     def step(
         self, inputs: Mapping[str, object], outputs: Sequence[str], out: None, /

@@ -50,7 +50,7 @@ class CancelledError(Error):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """An allocation failed. The session is still usable."""
+    """An allocation failed, or would pass memory_limit. The session is still usable."""
 
 
 class DeviceError(Error, RuntimeError):

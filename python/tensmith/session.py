@@ -128,6 +128,8 @@ class Session:
         variables: The initializers that become state, each with the tensor that replaces it
             after every successful run, or None.
         seed: As for set_seed().
+        memory_limit: The most bytes that the session holds at once, apart from its model and the
+            outputs that it has returned. By default, what the machine or the cgroup has.
 
     Raises FileError, ModelError, ArgumentError, or one UnsupportedError that lists every
     unsupported operator.
@@ -145,6 +147,7 @@ class Session:
         plan_cache_capacity: int | None = None,
         variables: Mapping[str, str | None] | None = None,
         seed: int = 0,
+        memory_limit: int | None = None,
     ) -> None:
         if _choice("device", device, get_args(Device)) != 0:
             raise UnsupportedError(f'this version of tensmith runs on "cpu", not on "{device}"')
@@ -159,6 +162,7 @@ class Session:
             isa=_choice("instruction_set", instruction_set, known_sets),
             engine=_choice("engine", engine, get_args(Engine)),
             variables=tuple(updates.items()),
+            memory_limit=_count("memory_limit", memory_limit, bits=63),
         )
         self._variables = Variables(self._handle, list(updates))
         self.set_seed(seed)
@@ -238,10 +242,10 @@ def _choice(parameter: str, value: object, choices: Sequence[object]) -> int:
     return choices.index(value)
 
 
-def _count(parameter: str, value: object) -> int:
-    """A positive C int, or the 0 by which the library knows to use its default."""
+def _count(parameter: str, value: object, bits: int = 31) -> int:
+    """A positive C integer, or the 0 by which the library knows to use its default."""
     if value is None:
         return 0
-    if not isinstance(value, Integral) or not 0 < int(value) < 2**31:
-        raise ArgumentError(f"{parameter} is {value!r}; it must be from 1 to {2**31 - 1}")
+    if not isinstance(value, Integral) or not 0 < int(value) < 2**bits:
+        raise ArgumentError(f"{parameter} is {value!r}; it must be from 1 to {2**bits - 1}")
     return int(value)

@@ -92,39 +92,50 @@ static int64_t read_setting(const char *folder, const char *name, bool second) {
     return strtoll(second ? word + strcspn(word, " ") : word, NULL, 10);
 }
 
-static int64_t own_quota(const char *folder, bool version_1) {
+/* What one group allows of something, or INT64_MAX. */
+typedef int64_t quota_reader(const char *folder, bool version_1);
+
+static int64_t own_cores(const char *folder, bool version_1) {
     int64_t quota = read_setting(folder, version_1 ? "cpu.cfs_quota_us" : "cpu.max", false);
-    if (quota <= 0) return INT_MAX;
+    if (quota <= 0) return INT64_MAX;
     int64_t period = read_setting(folder, version_1 ? "cpu.cfs_period_us" : "cpu.max", !version_1);
-    return period <= 0 ? INT_MAX : (quota - 1) / period + 1;
+    return period <= 0 ? INT64_MAX : (quota - 1) / period + 1;
+}
+
+static int64_t own_bytes(const char *folder, bool version_1) {
+    int64_t bytes = read_setting(folder, version_1 ? "memory.limit_in_bytes" : "memory.max", false);
+    return bytes <= 0 ? INT64_MAX : bytes;
 }
 
 /* A group is bound by each of its ancestors. In a container the group's path may name nothing,
- * because the group itself is mounted as the root, where this walk ends. */
-static int64_t inherited_quota(const char *mount, const char *group, bool version_1) {
+ * because the group itself is mounted as the root, where this walk ends. Version 1 has a folder for
+ * each `controller`, and in version 2 that is "". */
+static int64_t inherited_quota(const char *mount, const char *controller, const char *group,
+                               quota_reader *own_quota) {
     char folder[TEXT_BYTES];
-    int length = snprintf(folder, sizeof folder, "%s%s%s", mount, version_1 ? "/cpu" : "", group);
-    if (length >= TEXT_BYTES) return INT_MAX;
+    int length = snprintf(folder, sizeof folder, "%s/%s%s", mount, controller, group);
+    if (length >= TEXT_BYTES) return INT64_MAX;
     const char *below_root = folder + length - strlen(group);
-    for (int64_t cores = INT_MAX;;) {
-        cores = tsm_min(cores, own_quota(folder, version_1));
+    for (int64_t quota = INT64_MAX;;) {
+        quota = tsm_min(quota, own_quota(folder, *controller != '\0'));
         char *slash = strrchr(below_root, '/');
-        if (!slash) return cores;
+        if (!slash) return quota;
         *slash = '\0';
     }
 }
 
-static bool lists_cpu(char *controllers) {
+static bool is_listed(char *controllers, const char *controller) {
     char *rest;
     for (char *name = strtok_r(controllers, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) {
-        if (strcmp(name, "cpu") == 0) return true;
+        if (strcmp(name, controller) == 0) return true;
     }
     return false;
 }
 
-int tsm_quota_cores(const char *membership, const char *mount) {
+static int64_t tightest_quota(const char *membership, const char *mount, const char *controller,
+                              quota_reader *own_quota) {
     char text[TEXT_BYTES], *rest;
-    int64_t cores = INT_MAX;
+    int64_t quota = INT64_MAX;
     read_text(membership, text);
     /* Each line is "number:controllers:path". Version 2 lists no controllers. */
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
@@ -133,10 +144,28 @@ int tsm_quota_cores(const char *membership, const char *mount) {
         if (!group) continue;
         *group++ = '\0';
         bool version_1 = *controllers != '\0';
-        if (version_1 && !lists_cpu(controllers)) continue;
-        cores = tsm_min(cores, inherited_quota(mount, group, version_1));
+        if (version_1 && !is_listed(controllers, controller)) continue;
+        const char *folder = version_1 ? controller : "";
+        quota = tsm_min(quota, inherited_quota(mount, folder, group, own_quota));
     }
-    return (int)cores;
+    return quota;
+}
+
+int tsm_quota_cores(const char *membership, const char *mount) {
+    return (int)tsm_min(tightest_quota(membership, mount, "cpu", own_cores), INT_MAX);
+}
+
+int64_t tsm_quota_bytes(const char *membership, const char *mount) {
+    return tightest_quota(membership, mount, "memory", own_bytes);
+}
+
+int64_t tsm_available_memory(void) {
+    /* Operations on Tensors open thousands of sessions, and this reads several files. */
+    static _Atomic int64_t known;
+    if (known) return known;
+    int64_t pages = sysconf(_SC_PHYS_PAGES);
+    int64_t physical = pages > 0 ? pages * sysconf(_SC_PAGESIZE) : INT64_MAX;
+    return known = tsm_min(physical, tsm_quota_bytes("/proc/self/cgroup", "/sys/fs/cgroup"));
 }
 
 static int64_t affinity_cores(void) {

@@ -1,5 +1,5 @@
-/* What this machine offers: its caches, its share of cores, and a clock. tsm_isa_available() in the
- * public header is defined beside these. */
+/* What this machine offers: its caches, its share of cores and of memory, and a clock.
+ * tsm_isa_available() in the public header is defined beside these. */
 #ifndef TSM_BASE_MACHINE_H
 #define TSM_BASE_MACHINE_H
 
@@ -21,6 +21,12 @@ int tsm_available_cores(void);
 /* The cgroup's quota in cores, rounded up, or INT_MAX if there is none. `membership` is a file like
  * /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup, of either version. */
 int tsm_quota_cores(const char *membership, const char *mount);
+
+/* The bytes of physical memory, or the cgroup's limit if that is lower, when first asked for. */
+int64_t tsm_available_memory(void);
+
+/* As tsm_quota_cores(), for the cgroup's limit on memory. INT64_MAX if there is none. */
+int64_t tsm_quota_bytes(const char *membership, const char *mount);
 
 /* Monotonic. */
 double tsm_seconds(void);

@@ -5,10 +5,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/budget.h"
+
 /* Sits just below each block. */
 typedef struct {
-    tsm_allocator allocator;
+    tsm_allocator allocator; /* Never a budget, but its source. */
     void *start;
+    tsm_budget *budget; /* NULL if the block is not counted. */
+    size_t bytes;
 } block_header;
 
 enum { SMALL_PAGE = 4 << 10, FEWEST_MAPPED = 3 * SMALL_PAGE, HUGE_PAGE = 2 << 20 };
@@ -34,17 +38,27 @@ static void map_pages(char *start, size_t bytes) {
 #endif
 }
 
+static tsm_allocator source_of(const tsm_allocator *allocator) {
+    const tsm_budget *budget = tsm_budget_of(allocator);
+    return budget ? budget->source : tsm_allocator_or_default(allocator);
+}
+
 void *tsm_allocate(const tsm_allocator *allocator, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2) return NULL;
-    block_header header = {tsm_allocator_or_default(allocator), NULL};
     /* Aligning by hand keeps small blocks on malloc's fast path, which posix_memalign leaves. */
-    size_t padded = bytes + sizeof header + TSM_ALIGNMENT;
+    size_t padded = bytes + sizeof(block_header) + TSM_ALIGNMENT;
+    block_header header = {source_of(allocator), NULL, tsm_budget_of(allocator), padded};
+    if (header.budget && !tsm_budget_charge(header.budget, padded)) return NULL;
     if (header.allocator.allocate) {
         header.start =
             header.allocator.allocate(header.allocator.context, padded, _Alignof(max_align_t));
     } else {
         header.start = malloc(padded);
         if (header.start) prefer_huge_pages(header.start, padded);
+    }
+    if (!header.start && header.budget) {
+        header.budget->refused = 0;
+        tsm_budget_refund(header.budget, padded);
     }
     if (!header.start) return NULL;
     char *memory = (char *)header.start + sizeof header;
@@ -58,8 +72,16 @@ void *tsm_allocate_zeroed(const tsm_allocator *allocator, size_t bytes) {
     return memory ? memset(memory, 0, bytes) : NULL;
 }
 
+void tsm_hand_over(void *memory) {
+    block_header *header = memory ? (block_header *)memory - 1 : NULL;
+    if (!header || !header->budget) return;
+    tsm_budget_refund(header->budget, header->bytes);
+    header->budget = NULL;
+}
+
 void tsm_free(void *memory) {
     if (!memory) return;
+    tsm_hand_over(memory);
     block_header header = ((block_header *)memory)[-1];
     if (header.allocator.allocate) {
         header.allocator.release(header.allocator.context, header.start);
@@ -99,7 +121,7 @@ void *tsm_arena_allocate(tsm_arena *arena, size_t bytes) {
         if (bytes > grown / 2) return add_chunk(arena, bytes);
         char *fresh = add_chunk(arena, grown);
         if (!fresh) return NULL;
-        if (!arena->allocator.allocate) map_pages(fresh, grown);
+        if (!source_of(&arena->allocator).allocate) map_pages(fresh, grown);
         arena->next = fresh;
         arena->end = fresh + grown;
         arena->chunk_bytes = grown;

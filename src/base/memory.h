@@ -18,6 +18,9 @@ static inline tsm_allocator tsm_allocator_or_default(const tsm_allocator *alloca
 void *tsm_allocate(const tsm_allocator *allocator, size_t bytes);
 void *tsm_allocate_zeroed(const tsm_allocator *allocator, size_t bytes);
 
+/* Stops counting a block against its budget, because it is now the caller's. NULL is ignored. */
+void tsm_hand_over(void *memory);
+
 /* Memory that is released all at once. An arena that runs out returns NULL or, if `escape` is set,
  * longjmps there: a stage that owns nothing but arena memory then needs no check after each call.
  */

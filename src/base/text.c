@@ -64,6 +64,7 @@ tsm_status tsm_text_finish(tsm_text *text, char **result, tsm_error *error) {
     bool failed = text->failed;
     if (failed) tsm_free(text->data);
     *result = failed ? NULL : text->data;
+    tsm_hand_over(*result);
     *text = tsm_text_make(&text->allocator);
     return failed ? tsm_out_of_memory(error) : TSM_OK;
 }

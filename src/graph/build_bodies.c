@@ -5,8 +5,11 @@
 #include "graph/build.h"
 
 tsm_graph *tsm_body_create(tsm_graph *parent) {
+    tsm_spend(parent, sizeof(tsm_graph) / sizeof(tsm_node));
     tsm_graph *body = tsm_graph_create_beside(parent);
-    if (body) body->parent = parent;
+    if (!body) return NULL;
+    body->parent = parent;
+    body->allowance = parent->allowance;
     return body;
 }
 

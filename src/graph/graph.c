@@ -1,6 +1,7 @@
 /* A graph's storage: its nodes, their deduplication, and its sticky error. */
 #include "graph/graph.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -52,6 +53,17 @@ tsm_value tsm_fail(tsm_graph *graph, tsm_status status, const char *format, ...)
 
 tsm_value tsm_fail_allocation(tsm_graph *graph) {
     return tsm_fail(graph, TSM_OUT_OF_MEMORY, "out of memory while building the graph");
+}
+
+bool tsm_spend(tsm_graph *graph, int64_t nodes) {
+    tsm_allowance *allowance = graph->allowance;
+    if (allowance && (allowance->spent += nodes) > allowance->limit) {
+        tsm_fail(graph, TSM_UNSUPPORTED,
+                 "the model expands to more than %" PRId64
+                 " nodes, which is the limit for its size",
+                 allowance->limit);
+    }
+    return !tsm_failed(graph);
 }
 
 tsm_value tsm_fail_as(tsm_graph *graph, const tsm_graph *failed) {
@@ -213,6 +225,7 @@ static void capture_operands(tsm_graph *graph, tsm_node *draft) {
 
 /* The draft is typed and interned. */
 static tsm_value find_or_append(tsm_graph *graph, tsm_node *draft) {
+    if (!tsm_spend(graph, 1 + draft->operand_count / 8)) return TSM_POISON;
     if (!reserve_slot(graph)) return tsm_fail_allocation(graph);
     draft->hash = hash_node(draft);
     tsm_value *slot = find_slot(graph, draft);

@@ -109,6 +109,12 @@ typedef struct {
     int64_t last_tag;
 } tsm_interned;
 
+/* How much may be built, counted in nodes. It stops a model of a few bytes from unrolling, nesting
+ * or differentiating itself until memory runs out. */
+typedef struct {
+    int64_t limit, spent;
+} tsm_allowance;
+
 struct tsm_graph {
     tsm_arena *arena;
     tsm_graph *parent;      /* Of a body; otherwise NULL. */
@@ -124,7 +130,8 @@ struct tsm_graph {
     const tsm_origin *origin; /* Given to new nodes, and named by tsm_fail(). */
     tsm_stager *stager;       /* May be NULL. */
     void *stager_context;
-    tsm_run_context *run; /* May be NULL. If it is cancelled, lowering stops. */
+    tsm_run_context *run;     /* May be NULL. If it is cancelled, lowering stops. */
+    tsm_allowance *allowance; /* May be NULL. Its bodies share it. */
     tsm_error error;
 };
 
@@ -144,6 +151,10 @@ static inline bool tsm_failed(const tsm_graph *graph) { return graph->error.stat
 tsm_value tsm_fail(tsm_graph *graph, tsm_status status, const char *format, ...) TSM_PRINTF(3, 4);
 
 tsm_value tsm_fail_allocation(tsm_graph *graph);
+
+/* Counts work that is as much as making `nodes` nodes. False if the graph has failed, as it does
+ * once that is more than its allowance. Nodes and bodies count themselves. */
+bool tsm_spend(tsm_graph *graph, int64_t nodes);
 
 /* Passes on the failure of another graph, such as a body. */
 tsm_value tsm_fail_as(tsm_graph *graph, const tsm_graph *failed);

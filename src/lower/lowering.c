@@ -6,6 +6,7 @@
  * the outermost graph, so that they outlast any body that is dropped. */
 #include <string.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "graph/marks.h"
 #include "lower/container.h"
@@ -13,8 +14,10 @@
 
 _Static_assert(TSM_FOLD_LIMIT <= TSM_SMALL_TENSOR, "folding would read a mapped file");
 
-/* Nested loops are lowered twice at each level, or unrolled, so their work has to be bounded. */
-enum { BODY_STEP_LIMIT = 1 << 21 };
+/* The allowance. Nested loops are lowered twice at each level, or unrolled, and each gradient of a
+ * gradient is several times larger. Its first part is spent in well under a second, and its second
+ * is more than any rule needs. */
+enum { NODES_FOR_ANY_MODEL = 1 << 21, NODES_FOR_EACH_STEP = 1024 };
 
 /* A block that is being lowered. */
 typedef struct frame {
@@ -36,7 +39,7 @@ struct tsm_lowering {
     const tsm_block *root;       /* The main graph, or the body of a loop that the session runs. */
     tsm_values outer_iterations; /* Around such a body. */
     frame *innermost;
-    int64_t body_steps;
+    tsm_allowance allowance;
     const bool *is_pinned; /* By tensor, or NULL: its node does not get to set its value. */
     bool is_explained;     /* The failure already lists a node's inputs. */
 };
@@ -74,8 +77,18 @@ static tsm_value value_of(tsm_graph *graph, tsm_lowering *lowering, int tensor) 
     return tsm_failed(main) ? tsm_fail_as(graph, main) : weight;
 }
 
+/* Fusion might never store such a constant, and spend hours on adding it up instead. */
+static void check_size(tsm_graph *graph, tsm_value value) {
+    const tsm_budget *budget = tsm_budget_of(&graph->arena->allocator);
+    if (!budget || tsm_bytes(value) <= budget->limit) return;
+    tsm_fail(graph, TSM_OUT_OF_MEMORY, "it makes a constant %s, which takes %s; memory_limit is %s",
+             tsm_type_of(value).text, tsm_format_bytes(tsm_bytes(value)).text,
+             tsm_format_bytes(budget->limit).text);
+}
+
 void tsm_onnx_set_output(tsm_graph *graph, tsm_onnx_node *node, int index, tsm_value value) {
     if (tsm_failed(graph) || !tsm_onnx_has_output(node, index)) return;
+    if (value && value->is_constant && value->count > TSM_FOLD_LIMIT) check_size(graph, value);
     assign(graph, node->lowering, node->step->outputs[index], value);
 }
 
@@ -171,11 +184,7 @@ static bool bind_arguments(tsm_graph *graph, tsm_lowering *lowering, const tsm_b
 tsm_value *tsm_lower_block(tsm_graph *graph, const tsm_onnx_node *node, const tsm_block *block,
                            const tsm_value *arguments, int argument_count) {
     tsm_lowering *lowering = node->lowering;
-    lowering->body_steps += 1 + block->steps.count;
-    if (lowering->body_steps > BODY_STEP_LIMIT) {
-        tsm_fail(graph, TSM_UNSUPPORTED, "the model's loops expand to more than %d nodes",
-                 BODY_STEP_LIMIT);
-    }
+    tsm_spend(graph, 1 + block->steps.count);
     tsm_run_context *run = lowering->graph->run;
     if (run && !tsm_failed(graph)) tsm_check_cancelled(run, &graph->error);
     if (!bind_arguments(graph, lowering, block, arguments, argument_count)) return NULL;
@@ -388,7 +397,11 @@ const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted
         tsm_value number = lowering->values[root->inputs.items[0]];
         open.iteration = tsm_reshape(graph, number, TSM_SCALAR_SHAPE);
     }
+    lowering->allowance.limit =
+        NODES_FOR_ANY_MODEL + NODES_FOR_EACH_STEP * lowering->program->step_count;
+    graph->allowance = &lowering->allowance;
     lower_steps(graph, lowering, open);
+    lowering->allowance.limit = INT64_MAX; /* The passes grow a graph only in proportion. */
     for (int i = 0; i < wanted_count && !tsm_failed(graph); i++) {
         values[i] = value_of(graph, lowering, wanted[i]);
         tsm_values parts = tsm_parts_of(&values[i]);

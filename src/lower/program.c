@@ -14,9 +14,10 @@ void tsm_refuse(tsm_resolver *resolver, tsm_status status, const char *format, .
 
 void tsm_nest(tsm_resolver *resolver) {
     if (++resolver->nesting <= TSM_MAX_NESTING) return;
-    tsm_refuse(resolver, TSM_UNSUPPORTED,
-               "a function calls itself, or graphs and calls nest more than %d deep",
-               TSM_MAX_NESTING);
+    tsm_refuse(
+        resolver, TSM_UNSUPPORTED,
+        "a function calls itself, or graphs and calls nest more than %d deep, which is the limit",
+        TSM_MAX_NESTING);
 }
 
 static void check_port(tsm_resolver *resolver, const char *role, const tsm_model_value *port) {

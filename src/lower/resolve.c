@@ -6,10 +6,6 @@
 #include "lower/families.h"
 #include "lower/resolver.h"
 
-/* Functions that call each other can double at each level, so the names and nodes that all calls
- * together may add are limited. */
-enum { EXPANSION_LIMIT = 1 << 20 };
-
 typedef struct scope scope;
 
 /* An attribute, and the scope that it was written in: the one whose names its graph can see. */
@@ -35,10 +31,13 @@ static const tsm_block *resolve_graph(tsm_resolver *resolver, const tsm_model_gr
 static void resolve_nodes(tsm_resolver *resolver, scope *names, const tsm_model_nodes *nodes,
                           tsm_block *block);
 
+/* Functions that call each other can double at each level, so the names and nodes that all calls
+ * together may add are limited. */
 static void count_expansion(tsm_resolver *resolver) {
-    if (!resolver->calls || ++resolver->expansion <= EXPANSION_LIMIT) return;
+    if (!resolver->calls || ++resolver->expansion <= TSM_MAX_NODES) return;
     tsm_refuse(resolver, TSM_UNSUPPORTED,
-               "the model's functions expand to more than %d nodes and names", EXPANSION_LIMIT);
+               "the model's functions expand to more than %d nodes and names, which is the limit",
+               TSM_MAX_NODES);
 }
 
 /* ---- Names ---- */
@@ -302,6 +301,7 @@ static void resolve_nodes(tsm_resolver *resolver, scope *names, const tsm_model_
     }
     block->end_tensor = resolver->program->tensors.count;
     block->steps.items = steps;
+    resolver->program->step_count += nodes->count;
     for (int i = 0; i < nodes->count; i++) {
         tsm_step *step = &steps[i];
         int gradients = resolver->program->gradient_count;

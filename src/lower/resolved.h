@@ -55,6 +55,7 @@ struct tsm_program {
     tsm_table names; /* Of the main graph, each to an int. */
     tsm_ports inputs, optional_inputs, outputs;
     int stream_count, gradient_count;
+    int64_t step_count; /* In all of its blocks. */
 };
 
 /* The rows of tsm_gradient_operators that the resolver has to know. */

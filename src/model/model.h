@@ -19,6 +19,9 @@
  */
 #define TSM_MAX_NESTING 48
 
+/* The most nodes in a file, and the most that its functions may expand to. */
+#define TSM_MAX_NODES (1 << 20)
+
 /* Before this IR version, every initializer had to be an input too. */
 #define TSM_FREE_INITIALIZERS_IR 4
 

@@ -228,6 +228,10 @@ static void append_attribute(tsm_reader *reader, const tsm_field *source,
 /* ---- Nodes, graphs, functions and the model ---- */
 
 static void append_node(tsm_reader *reader, const tsm_field *source, tsm_model_nodes *nodes) {
+    if (++reader->node_count > TSM_MAX_NODES) {
+        tsm_reject(reader, TSM_UNSUPPORTED, "it has more than %d nodes, which is the limit",
+                   TSM_MAX_NODES);
+    }
     tsm_model_node node = {.name = "", .domain = "", .operator_name = "", .overload = ""};
     tsm_span message = tsm_field_bytes(reader, source);
     for (tsm_field field; tsm_next_field(reader, &message, &field);) {
@@ -247,7 +251,8 @@ static void append_node(tsm_reader *reader, const tsm_field *source, tsm_model_n
 
 static tsm_model_graph read_graph(tsm_reader *reader, const tsm_field *source) {
     if (++reader->nesting > TSM_MAX_NESTING) {
-        tsm_reject(reader, TSM_UNSUPPORTED, "its graphs nest more than %d deep", TSM_MAX_NESTING);
+        tsm_reject(reader, TSM_UNSUPPORTED, "its graphs nest more than %d deep, which is the limit",
+                   TSM_MAX_NESTING);
     }
     tsm_model_graph graph = {.name = ""};
     tsm_span message = tsm_field_bytes(reader, source);

@@ -14,7 +14,7 @@ typedef struct {
     tsm_span contents;
     const tsm_file *file; /* That holds the contents; NULL if they were given as bytes. */
     tsm_table files_by_location, files_by_real_path;
-    int nesting;
+    int nesting, node_count;
     size_t densified_bytes;
     tsm_error error;
     jmp_buf escape;

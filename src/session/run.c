@@ -1,4 +1,5 @@
 /* Runs a request's stages, from the cache for as long as it has them. */
+#include "base/budget.h"
 #include "base/error.h"
 #include "graph/evaluate.h"
 #include "session/runner.h"
@@ -27,12 +28,16 @@ tsm_runner *tsm_take_runner(tsm_session *session, tsm_run_context *context, tsm_
     return runner;
 }
 
+static void free_workspace(tsm_runner *runner) {
+    tsm_free(runner->workspace);
+    runner->workspace = NULL;
+    runner->workspace_bytes = 0;
+}
+
 void tsm_return_runner(tsm_runner *runner) {
     tsm_session *session = runner->session;
     if (session->kept_workspace_bytes && runner->workspace_bytes > session->kept_workspace_bytes) {
-        tsm_free(runner->workspace);
-        runner->workspace = NULL;
-        runner->workspace_bytes = 0;
+        free_workspace(runner);
     }
     pthread_mutex_lock(&session->cache_lock);
     runner->next = session->idle_runners;
@@ -41,8 +46,12 @@ void tsm_return_runner(tsm_runner *runner) {
 }
 
 void tsm_free_runners(tsm_session *session) {
-    for (tsm_runner *runner; (runner = session->idle_runners);) {
-        session->idle_runners = runner->next;
+    pthread_mutex_lock(&session->cache_lock);
+    tsm_runner *idle = session->idle_runners;
+    session->idle_runners = NULL;
+    pthread_mutex_unlock(&session->cache_lock);
+    for (tsm_runner *runner; (runner = idle);) {
+        idle = runner->next;
         tsm_arena_release(&runner->arena);
         tsm_arena_release(&runner->graphs);
         tsm_free(runner->key.data);
@@ -144,6 +153,9 @@ static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outpu
     for (size_t i = 0; i < count && status == TSM_OK && !runner->body; i++) {
         status = tsm_own_strings(runner->session, &outputs[i], error);
     }
+    for (size_t i = 0; i < count && status == TSM_OK && !runner->body; i++) {
+        if (!given[i]) tsm_hand_over(outputs[i].data);
+    }
     for (size_t i = 0; i < count && status != TSM_OK; i++) {
         if (!given[i]) tsm_free(outputs[i].data);
         outputs[i].data = given[i];
@@ -169,21 +181,46 @@ tsm_status tsm_run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t count,
     return status;
 }
 
+/* Gives up all that the session keeps only to be quick. False if that could not be enough. */
+static bool make_room(tsm_runner *runner) {
+    tsm_session *session = runner->session;
+    const tsm_budget *budget = tsm_budget_of(&session->allocator);
+    size_t refused = budget->refused;
+    if (!refused || refused > budget->limit || runner->profile) return false;
+    tsm_free_runners(session);
+    free_workspace(runner);
+    tsm_arena_release(&runner->graphs);
+    tsm_arena_release(&runner->context->text);
+    pthread_mutex_lock(&session->planning_lock);
+    tsm_cache_trim(session, 0);
+    pthread_mutex_unlock(&session->planning_lock);
+    return true;
+}
+
+/* What earlier runs have left behind never keeps one that fits the memory limit from running. */
+static tsm_status run_within_limit(tsm_runner *runner, tsm_tensor *outputs, size_t count,
+                                   tsm_error *error) {
+    tsm_status status = tsm_run_stages(runner, outputs, count, error);
+    if (status != TSM_OUT_OF_MEMORY || !make_room(runner)) return status;
+    status = tsm_start_iteration(runner, error);
+    return status == TSM_OK ? tsm_run_stages(runner, outputs, count, error) : status;
+}
+
 tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
                            tsm_tensor *outputs, size_t output_count, tsm_profile *profile,
                            tsm_error *error) {
     tsm_run_context context = {tsm_arena_make(&session->allocator), &session->cancellations,
                                atomic_load(&session->cancellations), session->watcher};
     tsm_runner *runner = tsm_take_runner(session, &context, profile);
-    if (!runner) return tsm_out_of_memory(error);
+    if (!runner) return tsm_budget_explain(&session->allocator, tsm_out_of_memory(error), error);
     if (session->variable_count) pthread_mutex_lock(&session->variables_lock);
     tsm_status status =
         tsm_read_request(runner, inputs, input_count, outputs, output_count, !profile, error);
-    if (status == TSM_OK) status = tsm_run_stages(runner, outputs, output_count, error);
+    if (status == TSM_OK) status = run_within_limit(runner, outputs, output_count, error);
     if (session->variable_count) pthread_mutex_unlock(&session->variables_lock);
     tsm_return_runner(runner);
     tsm_arena_release(&context.text);
-    return status;
+    return tsm_budget_explain(&session->allocator, status, error);
 }
 
 tsm_status tsm_session_run(tsm_session *session, const tsm_tensor *inputs, size_t input_count,

@@ -69,7 +69,7 @@ tsm_status tsm_read_request(tsm_runner *runner, const tsm_tensor *inputs, size_t
 /* False if memory ran out. */
 bool tsm_want(tsm_runner *runner, int tensor, int overwritten);
 
-/* Sets the first key and the given inputs of a request for a body, from its slots. */
+/* Sets the first key and the given inputs from the slots: for a body, or to start again. */
 tsm_status tsm_start_iteration(tsm_runner *runner, tsm_error *error);
 
 void tsm_write_input_key(tsm_text *key, const tsm_tensor *given);

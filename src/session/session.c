@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/pool.h"
@@ -44,6 +45,39 @@ static tsm_status open_program(tsm_session *session, const tsm_options *options,
     return tsm_add_variables(session, options->variables, options->variable_count, error);
 }
 
+static tsm_status create(tsm_model *model, const tsm_options *options, tsm_session **session,
+                         tsm_error *error) {
+    tsm_session *fresh = tsm_allocate(options->allocator, sizeof *fresh);
+    if (!fresh) return tsm_out_of_memory(error);
+    int threads = options->threads ? options->threads : tsm_available_cores();
+    *fresh = (tsm_session){
+        .allocator = tsm_allocator_or_default(options->allocator),
+        .model = tsm_model_share(model),
+        .cpu = tsm_cpu_describe(options->isa, (int)tsm_min(threads, TSM_MAX_THREADS)),
+        .compile = options->compile,
+        .engine = options->engine,
+        .capacity =
+            options->plan_cache_capacity ? (size_t)options->plan_cache_capacity : DEFAULT_CAPACITY,
+        .watcher = options->watcher,
+        .variables_lock = PTHREAD_MUTEX_INITIALIZER,
+        .planning_lock = PTHREAD_MUTEX_INITIALIZER,
+        .cache_lock = PTHREAD_MUTEX_INITIALIZER,
+        .seed = options->seed,
+        .kept_workspace_bytes = options->kept_workspace_bytes,
+    };
+    tsm_status status = open_program(fresh, options, error);
+    if (status == TSM_OK) {
+        status = tsm_tier_create(&fresh->allocator, options->compile, fresh->cpu.isa, &fresh->tier,
+                                 error);
+    }
+    if (status == TSM_OK) {
+        *session = fresh;
+    } else {
+        tsm_session_close(fresh);
+    }
+    return status;
+}
+
 tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_session **session,
                               tsm_error *error) {
     *session = NULL;
@@ -51,34 +85,13 @@ tsm_status tsm_session_create(tsm_model *model, const tsm_options *options, tsm_
     tsm_status status = tsm_read_options(options, &chosen, error);
     if (status != TSM_OK) return status;
     if (!model) return tsm_report(error, TSM_INVALID_ARGUMENT, "the model is NULL");
-    tsm_session *fresh = tsm_allocate(chosen.allocator, sizeof *fresh);
-    if (!fresh) return tsm_out_of_memory(error);
-    int threads = chosen.threads ? chosen.threads : tsm_available_cores();
-    *fresh = (tsm_session){
-        .allocator = tsm_allocator_or_default(chosen.allocator),
-        .model = tsm_model_share(model),
-        .cpu = tsm_cpu_describe(chosen.isa, (int)tsm_min(threads, TSM_MAX_THREADS)),
-        .compile = chosen.compile,
-        .engine = chosen.engine,
-        .capacity =
-            chosen.plan_cache_capacity ? (size_t)chosen.plan_cache_capacity : DEFAULT_CAPACITY,
-        .watcher = chosen.watcher,
-        .variables_lock = PTHREAD_MUTEX_INITIALIZER,
-        .planning_lock = PTHREAD_MUTEX_INITIALIZER,
-        .cache_lock = PTHREAD_MUTEX_INITIALIZER,
-        .seed = chosen.seed,
-        .kept_workspace_bytes = chosen.kept_workspace_bytes,
-    };
-    status = open_program(fresh, &chosen, error);
-    if (status == TSM_OK) {
-        status =
-            tsm_tier_create(&fresh->allocator, chosen.compile, fresh->cpu.isa, &fresh->tier, error);
+    tsm_allocator counted;
+    if (!tsm_budget_open(chosen.allocator, chosen.memory_limit, &counted)) {
+        return tsm_out_of_memory(error);
     }
-    if (status == TSM_OK) {
-        *session = fresh;
-    } else {
-        tsm_session_close(fresh);
-    }
+    chosen.allocator = &counted;
+    status = tsm_budget_explain(&counted, create(model, &chosen, session, error), error);
+    tsm_budget_close(&counted); /* From here on, the session's own block keeps it. */
     return status;
 }
 

@@ -4,6 +4,8 @@
 #include <float.h>
 #include <string.h>
 
+#include "base/budget.h"
+
 /* An update squares the inverse of the scale, in float32. */
 #define MAX_LOSS_SCALE 0x1p32
 
@@ -185,6 +187,22 @@ static tsm_status start(tsm_trainer *trainer, tsm_trainer_options *options, tsm_
     return TSM_OK;
 }
 
+static tsm_status create(tsm_model *model, tsm_trainer_options *options,
+                         tsm_options session_options, tsm_trainer **trainer, tsm_error *error) {
+    tsm_arena arena = tsm_arena_make(session_options.allocator);
+    tsm_trainer *fresh = TSM_NEW(&arena, tsm_trainer, 1);
+    if (!fresh) return tsm_out_of_memory(error);
+    *fresh = (tsm_trainer){arena, tsm_model_share(model), .session_options = session_options,
+                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    tsm_status status = start(fresh, options, error);
+    if (status == TSM_OK) {
+        *trainer = fresh;
+    } else {
+        tsm_trainer_close(fresh);
+    }
+    return status;
+}
+
 tsm_status tsm_trainer_create(tsm_model *model, const tsm_trainer_options *options,
                               tsm_trainer **trainer, tsm_error *error) {
     if (trainer) *trainer = NULL;
@@ -198,17 +216,14 @@ tsm_status tsm_trainer_create(tsm_model *model, const tsm_trainer_options *optio
     tsm_options session_options;
     tsm_status status = tsm_read_options(chosen.session, &session_options, error);
     if (status != TSM_OK) return status;
-    tsm_arena arena = tsm_arena_make(session_options.allocator);
-    tsm_trainer *fresh = TSM_NEW(&arena, tsm_trainer, 1);
-    if (!fresh) return tsm_out_of_memory(error);
-    *fresh = (tsm_trainer){arena, tsm_model_share(model), .session_options = session_options,
-                           .lock = PTHREAD_MUTEX_INITIALIZER};
-    status = start(fresh, &chosen, error);
-    if (status == TSM_OK) {
-        *trainer = fresh;
-    } else {
-        tsm_trainer_close(fresh);
+    tsm_allocator counted; /* Its sessions share the budget, and its own blocks keep it. */
+    if (!tsm_budget_open(session_options.allocator, session_options.memory_limit, &counted)) {
+        return tsm_out_of_memory(error);
     }
+    session_options.allocator = &counted;
+    status = create(model, &chosen, session_options, trainer, error);
+    tsm_budget_explain(&counted, status, error);
+    tsm_budget_close(&counted);
     return status;
 }
 

@@ -1,6 +1,7 @@
 /* A session's variables. To the graph each is one more input, which an output may overwrite. */
 #include <string.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "session/session.h"
 
@@ -72,9 +73,11 @@ tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor, ts
     if (!variable) return reject(tensor->name, "is not a variable of this session", error);
     const tsm_tensor *value = &variable->value;
     tsm_type type = {value->dtype, tsm_shape_of(value->rank, value->shape)};
+    bool allocates = !tensor->data;
     tsm_status status = tsm_prepare_output(session, tensor, value->name, &type, error);
     if (status == TSM_OK) copy_between_runs(session, tensor, value);
-    return status;
+    if (allocates) tsm_hand_over(tensor->data);
+    return tsm_budget_explain(&session->allocator, status, error);
 }
 
 tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tensor *tensor,

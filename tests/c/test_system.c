@@ -118,6 +118,22 @@ static void the_tightest_quota_above_a_group_counts(void) {
     CHECK(quota_for("nonsense\n:\n") == INT_MAX);
 }
 
+static int64_t memory_for(const char *membership) {
+    write_text("membership", membership);
+    return tsm_quota_bytes("membership", ".");
+}
+
+static void memory_limits_are_found_in_either_version(void) {
+    REQUIRE(mkdir("pod", 0700) == 0 && mkdir("pod/app", 0700) == 0 && mkdir("memory", 0700) == 0);
+    write_text("pod/app/memory.max", "max\n");
+    CHECK(memory_for("0::/pod/app\n") == INT64_MAX);
+    write_text("pod/memory.max", "8589934592\n");
+    CHECK(memory_for("0::/pod/app\n") == 8589934592);
+    write_text("memory/memory.limit_in_bytes", "1048576\n");
+    CHECK(memory_for("4:memory:/docker/unseen\n0::/pod/app\n") == 1048576);
+    CHECK(memory_for("3:cpu:/\n") == INT64_MAX);
+}
+
 static void version_1_quotas_are_found_in_a_container(void) {
     REQUIRE(mkdir("cpu", 0700) == 0);
     write_text("cpu/cpu.cfs_period_us", "100000\n");
@@ -167,6 +183,7 @@ int main(void) {
     RUN(a_pipe_is_read_to_its_end_or_fails_cleanly);
     RUN(errors_name_the_path_and_the_cause);
     RUN(the_tightest_quota_above_a_group_counts);
+    RUN(memory_limits_are_found_in_either_version);
     RUN(version_1_quotas_are_found_in_a_container);
     RUN(cores_follow_the_affinity_mask);
     RUN(instruction_sets_match_the_compilers_detection);

@@ -101,6 +101,7 @@ static PyObject *open_trainer(PyTypeObject *Py_UNUSED(type), PyObject *arguments
                             "compile",
                             "engine",
                             "seed",
+                            "memory_limit",
                             NULL};
     tsm_py_model *model = NULL;
     PyObject *loss = NULL, *optimizers = NULL, *trainable = NULL, *frozen = NULL, *clippings = NULL;
@@ -109,12 +110,13 @@ static PyObject *open_trainer(PyTypeObject *Py_UNUSED(type), PyObject *arguments
     tsm_options session = {sizeof session, .watcher = {tsm_py_handle_signals}};
     tsm_trainer_options options = {sizeof options, .session = &session};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OO!OOO!ipdiiipOO!iiiK", names, &tsm_py_model_type, &model,
+            arguments, keywords, "O!OO!OOO!ipdiiipOO!iiiK|n", names, &tsm_py_model_type, &model,
             &loss, &PyTuple_Type, &optimizers, &trainable, &frozen, &PyTuple_Type, &clippings,
             &options.accumulation_steps, &options.sums_gradients, &options.loss_scale,
             &options.scale_growth_interval, (int *)&options.batch_norm, (int *)&options.dropout,
             &options.recompute, &gradients, &PyTuple_Type, &pairs, &session.threads,
-            (int *)&session.compile, (int *)&session.engine, &seed)) {
+            (int *)&session.compile, (int *)&session.engine, &seed,
+            (Py_ssize_t *)&session.memory_limit)) {
         return NULL;
     }
     session.seed = seed;

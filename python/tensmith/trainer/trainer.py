@@ -74,6 +74,7 @@ class Trainer:
         gradients: Tensors, besides the weights, whose gradients run() may be asked for.
         seed: Of dropout and the other random nodes.
         threads, compile, engine: As for a Session.
+        memory_limit: As for a Session. It covers the weights and the optimizer's state too.
 
     Raises ArgumentError, and whatever a Session does.
     """
@@ -99,6 +100,7 @@ class Trainer:
         threads: int | None = None,
         compile: Compile = "auto",
         engine: EngineName = "optimized",
+        memory_limit: int | None = None,
     ) -> None:
         if comm is not None:
             raise UnsupportedError(
@@ -121,8 +123,11 @@ class Trainer:
             "compile": _choice("compile", compile, get_args(Compile)),
             "engine": _choice("engine", engine, get_args(EngineName)),
             "seed": int(seed),
+            "memory_limit": _count("memory_limit", memory_limit, bits=63),
         }
-        self._plain = Session(model, threads, compile=compile, engine=engine)
+        self._plain = Session(
+            model, threads, compile=compile, engine=engine, memory_limit=memory_limit
+        )
         self._lock = threading.RLock()
         self._has_stepped = False  # Until then, a batch of other types records the loss again.
         self._engine = self._start()
