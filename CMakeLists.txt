@@ -131,6 +131,8 @@ if(TENSMITH_TESTS)
                  TENSMITH_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
   endforeach()
 
+  include(cmake/cuda_test.cmake)
+
   foreach(example build_model run_model train_model)
     add_executable(${example} examples/${example}.c)
     target_link_libraries(${example} PRIVATE tensmith_static)
