@@ -10,7 +10,10 @@ typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
 typedef unsigned long long uint64_t;
 
-#define TSM_ENTRY(size) extern "C" __global__ __launch_bounds__(size)
+/* A large group leaves registers for 512 work-items on each multiprocessor. */
+#define TSM_ENTRY(size) \
+    extern "C" __global__ __launch_bounds__(size, (size) >= 64 && (size) <= 512 ? 512 / (size) : 1)
+
 #define TSM_INLINE static __device__ __forceinline__
 #define TSM_GLOBAL
 #define TSM_LOCAL
