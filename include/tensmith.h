@@ -448,10 +448,11 @@ TSM_API tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tens
 
 /* Runs the model `runs` times (at least once) for its own outputs, without updating variables, and
  * reports on its plans in JSON. The caller releases `*json` with tsm_free(). The object has
- * "instruction_set", "threads", "stages", "arena_bytes", "tier", "tier_reason" and "kernels": a
- * list, in running order, of objects with "kind", "operations", "tier", "node", "dtype", "shape",
- * "flops", "bytes" and "seconds" (the mean of the runs). A tier is "compiled", "interpreted",
- * "built-in" if there is nothing to compile or, for the whole, "mixed". */
+ * "instruction_set", "threads", "stages", "arena_bytes", "tier", "tier_reason", "last_run" and
+ * "kernels": a list, in running order, of objects with "kind", "operations", "tier", "node",
+ * "nodes", "source", "dtype", "shape", "flops", "bytes" and "seconds" (the mean of the runs). A
+ * tier is "compiled", "interpreted", "built-in" if there is nothing to compile or, for the whole,
+ * "mixed". docs/cli.md explains the rest. */
 TSM_API tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs,
                                        size_t input_count, int runs, char **json, tsm_error *error);
 

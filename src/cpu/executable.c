@@ -87,6 +87,7 @@ static void name_step(tsm_arena *arena, tsm_cpu_step *step, const tsm_step *plan
     tsm_type type = has_results ? tsm_result_type(node, 0) : (tsm_type){node->dtype, *node->shape};
     step->kind = planned->kernel ? tsm_primitives[node->primitive].name : "fused";
     step->origin = node->origin;
+    step->origins = tsm_step_origins(arena, planned);
     step->dtype = type.dtype;
     step->rank = type.shape.rank;
     step->extents = tsm_arena_copy(arena, type.shape.extents, (size_t)step->rank * sizeof(int64_t));

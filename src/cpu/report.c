@@ -1,4 +1,5 @@
 /* Describes an executable's steps in JSON. */
+#include "codegen/emit.h"
 #include "cpu/step.h"
 
 /* The name of what the instruction computes, or NULL if it only loads or stores. */
@@ -56,6 +57,18 @@ static const char *tier_of(const tsm_cpu_nest *nest) {
     return tsm_compiled(nest) ? "compiled" : "interpreted";
 }
 
+static void report_source(const tsm_cpu_nest *nest, tsm_text *json) {
+    if (!nest) {
+        tsm_text_print(json, "null");
+        return;
+    }
+    tsm_text source = tsm_text_make(&json->allocator);
+    tsm_emit_loop(&source, "loop", nest->form);
+    json->failed |= source.failed;
+    if (!source.failed) tsm_text_json(json, source.data);
+    tsm_free(source.data);
+}
+
 void tsm_executable_report(const tsm_executable *executable, int index, double seconds,
                            tsm_text *json) {
     const tsm_cpu_step *step = &executable->steps.items[index];
@@ -76,6 +89,10 @@ void tsm_executable_report(const tsm_executable *executable, int index, double s
     }
     tsm_text_print(json, "], \"tier\": \"%s\", \"node\": ", tier_of(step->nest));
     tsm_text_json(json, step->origin ? step->origin->name : "");
+    tsm_text_print(json, ", \"nodes\": ");
+    tsm_report_origins(&step->origins, json);
+    tsm_text_print(json, ", \"source\": ");
+    report_source(step->nest, json);
     /* Whole numbers only, since printf would write a decimal comma in some locales. */
     tsm_text_print(json,
                    ", \"dtype\": \"%s\", \"shape\": %s, \"flops\": %.0f, \"bytes\": %.0f, "

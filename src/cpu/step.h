@@ -85,6 +85,7 @@ struct tsm_cpu_step {
     /* For reports. */
     const char *kind;
     const tsm_origin *origin;
+    tsm_origins origins;
     tsm_dtype dtype;
     int rank;
     const int64_t *extents;

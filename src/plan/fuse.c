@@ -51,6 +51,7 @@ static tsm_edge ask(tsm_planner *planner, tsm_group *group, tsm_value x, const t
 static tsm_group *new_group(tsm_planner *planner, tsm_value node) {
     tsm_group *group = TSM_NEW(planner->arena, tsm_group, 1);
     group->step.node = node;
+    group->step.origin = planner->origin;
     TSM_APPEND(planner->arena, &planner->groups, group);
     return group;
 }
@@ -291,6 +292,7 @@ static void store_kernel(tsm_planner *planner, tsm_value node) {
 
 static void store(tsm_planner *planner, tsm_value node) {
     tsm_state_of(planner, node)->is_stored = true;
+    planner->origin = node->origin;
     if (tsm_is(node, TSM_HEAVY | TSM_TUPLE)) {
         store_kernel(planner, node);
         return;
@@ -342,6 +344,7 @@ void tsm_fuse(tsm_planner *planner) {
     const tsm_graph *graph = planner->graph;
     tsm_study_nodes(planner);
     for (int i = graph->outputs.count - 1; i >= 0; i--) {
+        planner->origin = graph->outputs.items[i]->origin;
         write_value(planner, graph->outputs.items[i], planner->outputs[i], NULL);
     }
     int output_groups = planner->groups.count;

@@ -95,7 +95,7 @@ static int write_gather(nest_writer *writer, const tsm_member *member) {
     tsm_edge table = member->edges[0];
     tsm_instruction instruction = {TSM_LOOK_UP, .dtype = node->dtype, .operand_count = 1,
                                    .extent = tsm_extent(node->operands[0], (int)node->axis),
-                                   .stride = member->index_stride};
+                                   .stride = member->index_stride, .origin = node->origin};
     instruction.operands[0] = read_edge(writer, member->edges[1]);
     tsm_buffer *buffer = tsm_buffer_of(writer->planner, table.source);
     instruction.access = add_access(writer, buffer, node->dtype, table.map);
@@ -104,7 +104,8 @@ static int write_gather(nest_writer *writer, const tsm_member *member) {
 
 static int add_reduction(nest_writer *writer, tsm_value node, int operand) {
     return add_instruction(writer, (tsm_instruction){TSM_REDUCE_ROW, node->combine, node->dtype,
-                                                     .operand_count = 1, .operands = {operand}});
+                                                     .operand_count = 1, .operands = {operand},
+                                                     .origin = node->origin});
 }
 
 static int write_member(nest_writer *writer, const tsm_member *member) {

@@ -42,7 +42,7 @@ typedef struct {
     int operands[3]; /* Earlier instructions. */
     int access;
     int64_t extent, stride;
-    const tsm_origin *origin; /* Of wrap_index. */
+    const tsm_origin *origin; /* Names a failed wrap_index, and else serves only profiles. */
 } tsm_instruction;
 
 typedef enum {

@@ -4,6 +4,7 @@
 #ifndef TSM_PLAN_PLAN_H
 #define TSM_PLAN_PLAN_H
 
+#include "base/text.h"
 #include "plan/nest.h"
 
 typedef enum { TSM_IN_ARENA, TSM_IN_INPUT, TSM_IN_OUTPUT, TSM_IN_CONSTANT } tsm_space;
@@ -46,6 +47,7 @@ typedef struct {
     tsm_buffer *body_arena;
     bool may_fail; /* By a bad index, in a host function, or by being cancelled. The run then stops.
                     */
+    const tsm_origin *origin; /* Of the value that it was made to store. May be NULL. */
 } tsm_step;
 
 struct tsm_plan {
@@ -64,5 +66,15 @@ typedef struct {
 
 /* NULL if memory ran out, which is the only way to fail. */
 tsm_plan *tsm_plan_graph(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options);
+
+/* The model's nodes whose work a step does. A node that only moves elements is seldom among them,
+ * since it has become strides; nor is one that a rewrite has merged into a later one. */
+typedef TSM_LIST(const tsm_origin *) tsm_origins;
+
+/* `arena` escapes if it runs out. */
+tsm_origins tsm_step_origins(tsm_arena *arena, const tsm_step *step);
+
+/* Appends them as the JSON list that a profile calls "nodes". */
+void tsm_report_origins(const tsm_origins *origins, tsm_text *json);
 
 #endif

@@ -79,6 +79,7 @@ typedef struct {
     TSM_LIST(tsm_buffer *) buffers;
     tsm_buffer **inputs, **outputs; /* An output that overwrites an input starts in the arena. */
     tsm_plan *plan;
+    const tsm_origin *origin; /* For new groups. */
 } tsm_planner;
 
 static inline tsm_node_state *tsm_state_of(const tsm_planner *planner, tsm_value x) {

@@ -15,11 +15,24 @@ typedef struct {
 typedef struct {
     tsm_stage *stage;
     double *seconds;
+    int first_kernel; /* How many steps the stages before it have. */
 } tsm_timed_stage;
+
+/* One execution of a stage. A loop whose shapes change makes many in one run. */
+typedef struct {
+    int stage;
+    double start, *seconds;
+} tsm_timed_visit;
 
 typedef struct {
     tsm_arena arena;
     TSM_LIST(tsm_timed_stage) stages;
+    int kernel_count;
+
+    /* Of the last run alone. */
+    bool is_last_run;
+    TSM_LIST(tsm_timed_visit) visits;
+    double start, end;
 } tsm_profile;
 
 struct tsm_runner {

@@ -1,0 +1,29 @@
+/* Traces a step back to the model's nodes, for profiles. */
+#include "plan/plan.h"
+
+static void add(tsm_arena *arena, tsm_origins *origins, const tsm_origin *origin) {
+    if (!origin) return;
+    for (int i = origins->count - 1; i >= 0; i--) {
+        if (origins->items[i]->natural == origin->natural) return;
+    }
+    TSM_APPEND(arena, origins, origin);
+}
+
+tsm_origins tsm_step_origins(tsm_arena *arena, const tsm_step *step) {
+    tsm_origins origins = {0};
+    if (step->kernel) add(arena, &origins, step->kernel->origin);
+    for (int i = 0; step->nest && i < step->nest->instructions.count; i++) {
+        add(arena, &origins, step->nest->instructions.items[i].origin);
+    }
+    add(arena, &origins, step->origin);
+    return origins;
+}
+
+void tsm_report_origins(const tsm_origins *origins, tsm_text *json) {
+    tsm_text_print(json, "[");
+    for (int i = 0; i < origins->count; i++) {
+        if (i) tsm_text_print(json, ", ");
+        tsm_text_json(json, origins->items[i]->name);
+    }
+    tsm_text_print(json, "]");
+}
