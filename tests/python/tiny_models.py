@@ -1,4 +1,4 @@
-"""Small models in ONNX's text syntax, for the tests of the package and of the command line."""
+"""Small models in ONNX's text syntax, for the tests of the package, its commands and its manual."""
 
 import numpy as np
 import onnx
@@ -39,4 +39,26 @@ def lookup():
         indices = Add(ids, offsets)
         rows = Gather(weights, indices)
     }"""
+    return parse(graph, weights=WEIGHTS)
+
+
+def classifier():
+    graph = """(float[batch, 4] x) => (float[batch, 3] logits) {
+        hidden = Tanh(x)
+        logits = MatMul(hidden, weights)
+    }"""
+    return parse(graph, weights=WEIGHTS / 8)
+
+
+def encoder(*more_inputs):
+    """It has the input_ids and the output of a BERT, and adds up any other inputs."""
+    ports = ", ".join(f"int64[batch, length] {name}" for name in ("input_ids", *more_inputs))
+    nodes, total = [], "input_ids"
+    for name in more_inputs:
+        nodes.append(f"with_{name} = Add({total}, {name})")
+        total = f"with_{name}"
+    graph = f"""({ports}) => (float[batch, length, 3] last_hidden_state) {{
+        {" ".join(nodes)}
+        last_hidden_state = Gather(weights, {total})
+    }}"""
     return parse(graph, weights=WEIGHTS)
