@@ -93,9 +93,12 @@ static int write_elementwise(nest_writer *writer, const tsm_member *member) {
 static int write_gather(nest_writer *writer, const tsm_member *member) {
     tsm_value node = member->node;
     tsm_edge table = member->edges[0];
-    tsm_instruction instruction = {TSM_LOOK_UP, .dtype = node->dtype, .operand_count = 1,
+    tsm_instruction instruction = {TSM_LOOK_UP,
+                                   .dtype = node->dtype,
+                                   .operand_count = 1,
                                    .extent = tsm_extent(node->operands[0], (int)node->axis),
-                                   .stride = member->index_stride, .origin = node->origin};
+                                   .stride = member->index_stride,
+                                   .origin = node->origin};
     instruction.operands[0] = read_edge(writer, member->edges[1]);
     tsm_buffer *buffer = tsm_buffer_of(writer->planner, table.source);
     instruction.access = add_access(writer, buffer, node->dtype, table.map);

@@ -68,7 +68,9 @@ def run_c(page, sample, names):
     if not re.search(r"\bint main\(", source):
         includes = [f"#include <{header}>" for header in C_HEADERS]
         includes += re.findall("^#include .*", source, re.MULTILINE)
-        source = "\n".join([*includes, "int main(void) {", names.get("C_SETUP", ""), "{", source, "}}"])
+        source = "\n".join(
+            [*includes, "int main(void) {", names.get("C_SETUP", ""), "{", source, "}}"]
+        )
     Path("sample.c").write_text(source)
     run_shell(f"cc {C_FLAGS} sample.c {names.get('C_LIBRARY', C_LIBRARY)} -o sample; ./sample")
 

@@ -44,8 +44,8 @@ def lookup():
 
 def classifier():
     graph = """(float[batch, 4] x) => (float[batch, 3] logits) {
-        hidden = Tanh(x)
-        logits = MatMul(hidden, weights)
+        pooled = Tanh(x)
+        logits = MatMul(pooled, weights)
     }"""
     return parse(graph, weights=WEIGHTS / 8)
 

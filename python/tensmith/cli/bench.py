@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 import tensmith
-from tensmith.cli import display, inputs, kernels, options
+from tensmith.cli import display, files, inputs, kernels, options, trace, values
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _WARM_UP_SECONDS = 0.2
 _TIMED_SECONDS = 2.0
 _FEWEST_RUNS = 5
 _MOST_PROFILED_RUNS = 100
+_TRACED_RUNS = 10
 _RATE_COLUMNS = [">Time", ">Share", ">GFLOP/s", ">GB/s"]
 
 
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=options.positive, default=10, help="slowest kernels to list (default: 10)"
     )
+    options.add_report(parser, "--trace", trace.SUFFIX, "a timeline of the kernels for Perfetto")
 
 
 def _time(call: Callable[[], object], runs: int, seconds: float = 0) -> list[float]:
@@ -48,26 +50,17 @@ def _with_rates(kernel: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    start = perf_counter()
-    session = options.open_session(tensmith.Model(arguments.model), arguments)
-    open_seconds = perf_counter() - start
-    given = inputs.gather(session, arguments)
-
+def _measure(session: tensmith.Session, given: dict[str, Any], runs: int | None) -> dict[str, Any]:
     def run() -> object:
         return session.run(given)
 
     first_run_seconds = _time(run, 1)[0]
     options.settle(session, given)
     _time(run, 1, _WARM_UP_SECONDS)
-    timed = (
-        _time(run, arguments.runs) if arguments.runs else _time(run, _FEWEST_RUNS, _TIMED_SECONDS)
-    )
+    timed = _time(run, runs) if runs else _time(run, _FEWEST_RUNS, _TIMED_SECONDS)
     percentiles = np.percentile(timed, list(_PERCENTILES.values())).tolist()
     plan = session.profile(given, min(len(timed) // 2 + 1, _MOST_PROFILED_RUNS))
     return {
-        "inputs": [inputs.describe(*item) for item in given.items()],
-        "open_seconds": open_seconds,
         "first_run_seconds": first_run_seconds,
         "runs": len(timed),
         "latency_seconds": dict(zip(_PERCENTILES, percentiles, strict=True)),
@@ -114,7 +107,20 @@ def _show(report: dict[str, Any], top: int) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    report = _measure(arguments)
+    path = None
+    if arguments.trace is not None:
+        path = files.report_path(arguments.trace, arguments.model, trace.SUFFIX, trace.OPENING)
+    start = perf_counter()
+    session = options.open_session(options.load_model(arguments), arguments)
+    open_seconds = perf_counter() - start
+    given = inputs.gather(session, arguments)
+    report = {"inputs": values.describe_all(given), "open_seconds": open_seconds}
+    report |= _measure(session, given, arguments.runs)
+    if path:
+        # The first run of each pair wakes the threads, which slept while the last was reported on.
+        plans = [session.profile(given, 2) for _ in range(_TRACED_RUNS)]
+        files.write_text(path, trace.to_json(arguments.model, plans))
+        display.note(f'wrote "{path}"; open it in ui.perfetto.dev')
     if arguments.json:
         display.print_json(report)
     else:

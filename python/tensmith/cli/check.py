@@ -101,6 +101,7 @@ def _runners(
         arguments.threads,
         instruction_set=arguments.instruction_set,
         engine=arguments.against,
+        memory_limit=arguments.memory_limit,
     )
     return session, runner(session), runner(reference)
 
@@ -115,7 +116,7 @@ def _show(report: Mapping[str, Any]) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    model = tensmith.Model(arguments.model)
+    model = options.load_model(arguments)
     description = model.describe()
     session, run, run_reference = _runners(model, arguments)
     tolerance = arguments.tolerance

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensmith import compat
-from tensmith.cli import display
+from tensmith.cli import display, spelling
 
 
 def main(words: Sequence[str]) -> int:
@@ -27,7 +27,8 @@ def main(words: Sequence[str]) -> int:
     if not sys.flags.safe_path:
         sys.path[0] = str(Path.cwd() if is_module else Path(name).resolve().parent)
     if not (_has_module(name) if is_module else Path(name).exists()):
-        display.note(f'error: there is no {"module" if is_module else "file"} "{name}"')
+        hint = "" if is_module else spelling.similar_file(name)
+        display.note(f'error: there is no {"module" if is_module else "file"} "{name}"{hint}')
         return 1
     if is_module:
         runpy.run_module(name, run_name="__main__", alter_sys=True)

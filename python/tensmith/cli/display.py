@@ -6,6 +6,8 @@ and with control characters escaped.
 
 import json
 import math
+import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,7 +25,8 @@ def plain(text: str) -> str:
 
 
 def note(message: str) -> None:
-    lines = map(plain, f"tensmith: {message}".split("\n"))
+    """Only an indented line continues a message, so no name can pass for a message of its own."""
+    lines = map(plain, re.split("\n(?=  )", f"tensmith: {message}".rstrip("\n")))
     print(*lines, sep="\n", file=sys.stderr)
 
 
@@ -42,7 +45,10 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
             grid.add_column(column, overflow="fold")
     for row in rows:
         grid.add_row(*(_cell(str(value)) for value in row))
-    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    console = Console(
+        width=None if sys.stdout.isatty() else _PIPE_WIDTH,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",  # Nor any bold.
+    )
     with console.capture() as captured:
         console.print(_cell(title, "bold cyan"), grid)
     print(*map(str.rstrip, captured.get().split("\n")), sep="\n")

@@ -5,7 +5,7 @@ import shlex
 from typing import get_args
 
 import tensmith
-from tensmith.cli import display, options
+from tensmith.cli import display, options, spelling
 from tensmith.exporter import Target
 
 
@@ -23,8 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    model = options.load_model(arguments)
+    ports = model.describe()["inputs"]
+    names = [port["name"] for port in ports]
+    names += [x for port in ports for x in port["shape"] or () if isinstance(x, str)]
+    for name, _ in arguments.shape:
+        if name not in model.initializers:
+            spelling.check_name(name, dict.fromkeys(names), "input or symbol")
     tensmith.export(
-        arguments.model,
+        model,
         arguments.output,
         dict(arguments.shape),
         target=arguments.target,

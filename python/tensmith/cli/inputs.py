@@ -1,118 +1,104 @@
 """Gives a command its inputs: those in the files named, or else seeded random ones."""
 
 import argparse
-import difflib
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tensmith._convert import is_float
-from tensmith.cli import display, files
-from tensmith.errors import InputError, OutOfMemoryError
-from tensmith.session import ContainerInfo, Session, TensorInfo
-
-Shape: TypeAlias = tuple[int, ...]
+from tensmith.cli import display, formats, spelling
+from tensmith.cli.random_inputs import random_inputs
+from tensmith.errors import FileError, InputError
+from tensmith.session import Session, TensorInfo
 
 
-def _check_name(name: str, known: Collection[str]) -> None:
-    if name in known:
-        return
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f'did you mean "{close[0]}"?' if close else f"it has {', '.join(known) or 'none'}"
-    raise InputError(f'the model has no input "{name}"; {hint}')
+def _split(argument: str, names: Collection[str]) -> tuple[str | None, str]:
+    """Names and paths may both hold "=". The files that exist, and then the names, decide."""
+    cuts = [
+        (argument[: sign.start()], os.path.expanduser(argument[sign.end() :]))
+        for sign in re.finditer("=", argument)
+    ]
+    found = [cut for cut in cuts if os.path.exists(cut[1])]
+    if known := [cut for cut in found if cut[0] in names]:
+        return known[-1]
+    if not cuts or os.path.exists(argument):
+        return None, argument
+    return (found or [cut for cut in reversed(cuts) if cut[0] in names] or cuts)[0]
 
 
-def _default_extent(symbol: str, axis: int, rank: int) -> int:
-    """One item of a usual size: a text of 128 tokens, or a colour image of 224 by 224."""
-    if "batch" in symbol:
-        return 1
-    if "seq" in symbol or "len" in symbol:
-        return 128
-    if rank == 4:
-        return (1, 3, 224, 224)[axis]
-    return 1 if axis == 0 else 128
+def _guess_name(path: str, required: Sequence[str], names: Collection[str]) -> str | None:
+    """The input that a file of one value stands for, if the command line does not say."""
+    stem = Path(path).stem
+    if stem in names:
+        return stem
+    numbered = re.fullmatch("input_([0-9]+)", stem)  # As in ONNX's test data.
+    if numbered and path.endswith(".pb") and int(numbered[1]) < len(required):
+        return required[int(numbered[1])]
+    return required[0] if len(required) == 1 else None
 
 
-def _bind_symbols(infos: Sequence[TensorInfo], given: Mapping[str, Shape]) -> dict[str, int]:
-    """The extents that `given` settles, by naming a symbol or an input that has it."""
-    names = [info.name for info in infos]
-    symbols = [extent for info in infos for extent in info.shape or () if isinstance(extent, str)]
-    extents: dict[str, int] = {}
-    for name, shape in given.items():
-        if name in symbols and name not in names:
-            if len(shape) != 1:
-                raise InputError(f'"{name}" is one extent, as in --shape {name}=8')
-            extents[name] = shape[0]
-            continue
-        _check_name(name, names)
-        declared = zip(infos[names.index(name)].shape or (), shape, strict=False)
-        extents |= {symbol: extent for symbol, extent in declared if isinstance(symbol, str)}
-    return extents
+def _read_file(
+    path: str, name: str | None, required: Sequence[str], infos: Mapping[str, TensorInfo]
+) -> dict[str, Any]:
+    guess = _guess_name(path, required, infos) if name is None else name
+    contents = formats.read(path, None if guess is None else infos[guess])
+    if isinstance(contents, formats.Single):
+        if name is None and contents.name and (guess is None or contents.name in infos):
+            guess = contents.name
+        if guess is None:
+            raise InputError(
+                f'say which input "{path}" is, as in NAME={path}; the model has '
+                f"{spelling.listing(required)}"
+            )
+        return {guess: contents.value}
+    if name is None:
+        # np.savez() makes this name up for an array that is given without one.
+        is_unnamed = [*contents] == ["arr_0"] and "arr_0" not in infos
+        return {guess: contents["arr_0"]} if is_unnamed and guess else contents
+    if name not in contents and len(contents) != 1:
+        raise InputError(f'"{path}" has no "{name}"; it has {spelling.listing(contents)}')
+    return {name: contents[name if name in contents else next(iter(contents))]}
 
 
-def _choose_shape(info: TensorInfo, extents: dict[str, int]) -> Shape:
-    """Adds its defaults to `extents`, so that a symbol has one extent in all inputs."""
-    if info.shape is None:
-        raise InputError(f'input "{info.name}" has no declared shape; give one with --shape')
-    shape = []
-    for axis, extent in enumerate(info.shape):
-        if isinstance(extent, int):
-            shape.append(extent)
-        else:
-            default = _default_extent((extent or "").lower(), axis, len(info.shape))
-            shape.append(extents.setdefault(extent, default) if extent else default)
-    return tuple(shape)
+def _files_in(argument: str, names: Collection[str]) -> Iterator[tuple[str | None, str]]:
+    name, path = _split(argument, names)
+    if name is not None:
+        spelling.check_name(name, names)
+        if not path:
+            raise InputError(f'"{argument}" names no file')
+    if name is not None or not os.path.isdir(path):
+        yield name, path
+    elif numbered := sorted(Path(path).glob("input_*.pb")):
+        yield from ((None, str(file)) for file in numbered)
+    else:
+        raise FileError(f'"{path}" is a folder, and has no input_0.pb')
 
 
-def _random_array(info: TensorInfo, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
-    dtype = np.dtype(np.float32) if info.dtype is None else info.dtype
-    try:
-        if dtype.kind == "O":
-            return random.integers(0, 2, shape).astype(str).astype(object)
-        if "mask" in info.name.lower():
-            return np.ones(shape, dtype)
-        if is_float(dtype):
-            return random.standard_normal(shape, np.float32).astype(dtype, copy=False)
-        # Integers are often indices, and a table of token types has only two rows.
-        return random.integers(0, 2, shape, np.uint8).astype(dtype, copy=False)
-    except (MemoryError, ValueError) as error:
-        raise OutOfMemoryError(f'input "{info.name}" is too large at {list(shape)}') from error
-
-
-def random_inputs(
-    infos: Sequence[TensorInfo], shapes: Mapping[str, Shape], seed: int
-) -> dict[str, NDArray[Any]]:
-    """`shapes` holds the shapes of some inputs, or the extents of some symbols."""
-    extents = _bind_symbols(infos, shapes)
-    random = np.random.default_rng(seed)
-    inputs = {}
-    for info in infos:
-        shape = shapes[info.name] if info.name in shapes else _choose_shape(info, extents)
-        inputs[info.name] = _random_array(info, shape, random)
+def _read_inputs(session: Session, arguments: Sequence[str]) -> dict[str, Any]:
+    required = [info.name for info in session.inputs]
+    infos = {info.name: info for info in session.inputs + session.optional_inputs}
+    inputs: dict[str, Any] = {}
+    for argument in arguments:
+        for given_name, path in _files_in(argument, infos):
+            for name, value in _read_file(path, given_name, required, infos).items():
+                spelling.check_name(name, infos)
+                if name in inputs:
+                    raise InputError(f'input "{name}" is given twice')
+                inputs[name] = formats.to_input(value, infos[name])
     return inputs
 
 
-def gather(session: Session, arguments: argparse.Namespace) -> dict[str, NDArray[Any]]:
-    required = session.inputs
-    for info in required:
-        if isinstance(info, ContainerInfo) and info.kind != "tensor":
-            raise InputError(f'input "{info.name}" is a {info.kind}; give it from Python or C')
-    if not arguments.files:
-        inputs = random_inputs(required, dict(arguments.shape), arguments.seed)
-        if inputs:
-            made = ", ".join(f"{name} {display.shape(x.shape)}" for name, x in inputs.items())
-            display.note(f"using random inputs (seed {arguments.seed}): {made}")
-        return inputs
-    if arguments.shape:
-        raise InputError("--shape is for random inputs; a file brings its own shape")
-    names = [info.name for info in required + session.optional_inputs]
-    inputs = files.read_inputs(arguments.files, names, names[0] if len(required) == 1 else None)
-    for name in inputs:
-        _check_name(name, names)
+def gather(session: Session, arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.files:
+        if arguments.shape:
+            raise InputError("--shape is for random inputs; a file brings its own shape")
+        return _read_inputs(session, arguments.files)
+    for info in session.inputs:
+        if (kind := formats.kind_of(info)) != "tensor":
+            raise InputError(f'input "{info.name}" is a {kind}; give it in a JSON or .pb file')
+    inputs = random_inputs(session.inputs, dict(arguments.shape), arguments.seed)
+    if inputs:
+        made = ", ".join(f"{name} {display.shape(x.shape)}" for name, x in inputs.items())
+        display.note(f"using random inputs (seed {arguments.seed}): {made}")
     return inputs
-
-
-def describe(name: str, array: NDArray[Any]) -> dict[str, Any]:
-    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}

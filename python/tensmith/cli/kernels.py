@@ -1,6 +1,7 @@
 """How a plan and its kernels read in a table, for `inspect` and `bench`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from tensmith.cli import display
@@ -8,11 +9,23 @@ from tensmith.cli import display
 COLUMNS = ["Kernel", "Operations", "Tier", "Node", "Result"]
 
 
-def row(kernel: dict[str, Any]) -> list[str]:
+def operations(kernel: Mapping[str, Any]) -> str:
     counts = Counter(kernel["operations"]).items()
-    operations = " ".join(name if count == 1 else f"{name}*{count}" for name, count in counts)
-    result = f"{kernel['dtype']}{display.shape(kernel['shape'])}"
-    return [kernel["kind"], operations, kernel["tier"], kernel["node"] or "", result]
+    return " ".join(name if count == 1 else f"{name}*{count}" for name, count in counts)
+
+
+def result(kernel: Mapping[str, Any]) -> str:
+    return f"{kernel['dtype']}{display.shape(kernel['shape'])}"
+
+
+def row(kernel: Mapping[str, Any]) -> list[str]:
+    return [
+        kernel["kind"],
+        operations(kernel),
+        kernel["tier"],
+        kernel["node"] or "",
+        result(kernel),
+    ]
 
 
 def show_plan(plan: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Run a model once, and show or save its outputs."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,21 @@ from numpy.typing import NDArray
 
 import tensmith
 from tensmith._convert import STRING_KINDS
-from tensmith.cli import display, files, inputs, options
+from tensmith.cli import display, files, inputs, options, spelling, values
 
 _VALUES_SHOWN = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser)
-    parser.add_argument("-o", dest="archive", metavar="OUT.npz", type=Path, help="save the outputs")
+    parser.add_argument(
+        "-o",
+        "--output",
+        dest="archive",
+        metavar="OUT.npz",
+        type=Path,
+        help="save the outputs, or the only one as OUT.npy",
+    )
     parser.add_argument(
         "--tensor",
         metavar="NAME",
@@ -26,24 +33,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Takes a sequence, a map or an optional apart, since tables and archives hold only arrays."""
-    if isinstance(value, np.ndarray):
-        yield name, value
-    elif isinstance(value, dict):
-        yield f"{name}/keys", np.array([*value])
-        yield f"{name}/values", np.array([*value.values()])
-    elif value and isinstance(value[0], dict):  # ZipMap's rows, which all have the same keys.
-        yield f"{name}/keys", np.array([*value[0]])
-        yield f"{name}/values", np.array([[*row.values()] for row in value], np.float32)
-    else:
-        yield from ((f"{name}/{index}", item) for index, item in enumerate(value or ()))
+def _check_tensors(model: tensmith.Model, wanted: Sequence[str]) -> None:
+    description = model.describe()
+    names = [name for node in description["graph"]["nodes"] for name in node["outputs"]]
+    names += [*(port["name"] for port in description["inputs"]), *model.initializers]
+    for name in wanted:
+        spelling.check_name(name, names, "tensor")
 
 
 def _summary(name: str, array: NDArray[Any]) -> dict[str, Any]:
-    summary = inputs.describe(name, array) | {"min": None, "mean": None, "max": None}
+    summary = values.describe(name, array) | {"min": None, "mean": None, "max": None}
     if array.size and array.dtype.kind not in STRING_KINDS:
-        array = files.portable(array)
+        array = values.portable(array)
         with np.errstate(all="ignore"):
             mean = float(array.mean(dtype=np.float64))
             summary |= {"min": array.min().item(), "mean": mean, "max": array.max().item()}
@@ -68,10 +69,19 @@ def _row(name: str, array: NDArray[Any]) -> list[str]:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    session = options.open_session(tensmith.Model(arguments.model), arguments)
+    model = options.load_model(arguments)
+    if (
+        arguments.archive
+        and arguments.archive.exists()
+        and arguments.archive.samefile(arguments.model)
+    ):
+        raise tensmith.ArgumentError(f'-o would replace the model, "{arguments.model}"')
+    if arguments.tensor:
+        _check_tensors(model, arguments.tensor)
+    session = options.open_session(model, arguments)
     given = inputs.gather(session, arguments)
-    results = session.run(given, arguments.tensor)
-    outputs = dict(part for result in results.items() for part in _arrays(*result))
+    wanted = arguments.tensor and list(dict.fromkeys(arguments.tensor))
+    outputs = values.to_arrays(session.run(given, wanted))
     if arguments.archive:
         files.write_outputs(arguments.archive, outputs)
     if not arguments.json:
@@ -82,5 +92,4 @@ def execute(arguments: argparse.Namespace) -> None:
         _summary(name, array) | ({} if arguments.archive else {"values": array.tolist()})
         for name, array in outputs.items()
     ]
-    described = [inputs.describe(*item) for item in given.items()]
-    display.print_json({"inputs": described, "outputs": summaries})
+    display.print_json({"inputs": values.describe_all(given), "outputs": summaries})
