@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/inflate.h"
+
 /* Its number, or -1. */
 static int find_source(const char *path, size_t length) {
     for (int i = 0; i < tsm_source_count; i++) {
@@ -20,11 +22,27 @@ static int included_by(const char *line) {
     return find_source(path, strcspn(path, "\""));
 }
 
+/* The caller frees it. NULL after failing `text`. */
+static char *unpack(tsm_text *text, int source) {
+    const tsm_source *file = &tsm_sources[source];
+    char *contents = tsm_allocate_zeroed(&text->allocator, file->length + 1);
+    if (contents) tsm_inflate(contents, file->deflated);
+    text->failed |= !contents;
+    return contents;
+}
+
+void tsm_append_source_file(tsm_text *text, int source) {
+    char *contents = unpack(text, source);
+    if (contents) tsm_text_append(text, contents, tsm_sources[source].length);
+    tsm_free(contents);
+}
+
 /* It recurses at most once for each embedded file. */
 void tsm_append_source_once(tsm_text *text, int source, bool *is_appended) {
     if (is_appended[source]) return;
     is_appended[source] = true;
-    for (const char *line = tsm_sources[source].text, *end; *line; line = end) {
+    char *contents = unpack(text, source);
+    for (const char *line = contents, *end; line && *line; line = end) {
         end = line + strcspn(line, "\n");
         end += *end == '\n';
         int included = included_by(line);
@@ -34,6 +52,7 @@ void tsm_append_source_once(tsm_text *text, int source, bool *is_appended) {
             tsm_append_source_once(text, included, is_appended);
         }
     }
+    tsm_free(contents);
 }
 
 void tsm_append_source(tsm_text *text, const char *path) {

@@ -43,8 +43,11 @@ static void fill_in(tsm_exporter *exporter, const char *pattern, const blank *bl
 }
 
 static void write_template(writer *w, const char *name) {
-    int source = tsm_find_source(tsm_format(w->exporter, "export/templates/%s.in", name));
-    fill_in(w->exporter, tsm_sources[source].text, w->blanks.items, w->blanks.count);
+    tsm_exporter *exporter = w->exporter;
+    int source = tsm_find_source(tsm_format(exporter, "export/templates/%s.in", name));
+    size_t start = exporter->text.length;
+    tsm_append_source_file(&exporter->text, source);
+    fill_in(exporter, tsm_take_text(exporter, start), w->blanks.items, w->blanks.count);
 }
 
 /* Adds what has been written as a file; if that is nothing, as one that this export lacks. */

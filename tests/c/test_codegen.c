@@ -1,7 +1,12 @@
-/* The digest, and the compiled tier when memory runs out. Python tests the rest. */
+/* The digest, the embedded files, and the compiled tier when memory runs out. Python tests the
+ * rest. */
 #include <math.h>
 
+#include "base/file.h"
+#include "base/inflate.h"
 #include "codegen/digest.h"
+#include "codegen/host.h"
+#include "codegen/sources.h"
 #include "counting_allocator.h"
 
 static bool has_digest(const char *text, size_t count, const char *expected) {
@@ -21,6 +26,28 @@ static void digest_gives_the_known_answers(void) {
                      "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0"));
     CHECK(has_digest(letters, 55,
                      "9f4390f8d30c2dd92ec9f095b65e2b9ae9b0a925a5258e241c9f1e910f734318"));
+}
+
+/* The build's own streams have codes of their own. These two are from zlib. */
+static void stored_blocks_and_fixed_codes_are_inflated(void) {
+    char text[400] = "";
+    tsm_inflate(text, (const unsigned char *)"\x01\x06\x00\xf9\xff\x73\x74\x6f\x72\x65\x64");
+    CHECK(strcmp(text, "stored") == 0);
+    tsm_inflate(text, (const unsigned char *)"\x3b\xbc\x32\x31\x69\x14\x12\x0b\x01");
+    CHECK(strlen(text) == 302 && strncmp(text, "éab", 4) == 0 && !strncmp(text + 2, text + 4, 298));
+}
+
+static void each_embedded_file_is_its_source(void) {
+    for (int i = 0; i < tsm_source_count; i++) {
+        tsm_text text = tsm_text_make(NULL);
+        tsm_append_source_file(&text, i);
+        tsm_path path = tsm_join_path(SOURCE_FOLDER, tsm_sources[i].path);
+        tsm_file *file;
+        REQUIRE(tsm_file_open(path.text, NULL, &file, NULL) == TSM_OK);
+        CHECK(text.length == file->size && memcmp(text.data, file->data, file->size) == 0);
+        tsm_file_close(file);
+        tsm_free(text.data);
+    }
 }
 
 enum { ROWS = 3, COLUMNS = 40 };
@@ -76,6 +103,8 @@ static void any_allocation_may_fail(void) {
 int main(void) {
     setenv("TENSMITH_CACHE_DIR", "cache", 0); /* Even without CTest, never the user's. */
     RUN(digest_gives_the_known_answers);
+    RUN(stored_blocks_and_fixed_codes_are_inflated);
+    RUN(each_embedded_file_is_its_source);
     RUN(any_allocation_may_fail);
     return finish();
 }

@@ -18,6 +18,12 @@ nm --dynamic --defined-only "$libraries/libtensmith.so" | awk '{ print $3 }' | s
 sed -n 's/^TSM_API [^(]*\(tsm_[a-z0-9_]*\)(.*/\1/p' prefix/include/tensmith.h | sort >declared
 diff declared exported
 
+# Unoptimised code is larger, so only the usual build has a limit.
+if grep -q '^CMAKE_BUILD_TYPE:STRING=Release$' "$1/CMakeCache.txt"; then
+    strip -o stripped.so "$libraries/libtensmith.so"
+    test "$(wc -c <stripped.so)" -le 3000000
+fi
+
 # The static library cannot hide its other names, so they keep to the prefix.
 nm --extern-only --defined-only "$libraries/libtensmith.a" |
     awk 'NF == 3 && $3 !~ /^tsm_/ { print; stray = 1 } END { exit stray }'
