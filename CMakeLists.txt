@@ -63,6 +63,7 @@ add_custom_command(
 add_library(tensmith_core OBJECT ${core_sources} ${PROJECT_BINARY_DIR}/embedded_sources.c)
 target_link_libraries(tensmith_core PRIVATE tensmith_internal)
 set(objects $<TARGET_OBJECTS:tensmith_core>)
+include(cmake/size.cmake)
 
 # The kernels are built once for each instruction set, and one build is chosen at run time.
 set(targets baseline)
@@ -76,7 +77,7 @@ foreach(target IN LISTS targets)
   target_link_libraries(tensmith_${target} PRIVATE tensmith_internal)
   target_compile_definitions(tensmith_${target} PRIVATE TSM_TARGET=${target})
   target_compile_options(tensmith_${target} PRIVATE ${${target}_flags} -fno-math-errno
-                         -fno-trapping-math $<IF:$<BOOL:${TENSMITH_SANITIZE}>,-O1,-O3>)
+                         -fno-trapping-math $<IF:$<CONFIG:Debug>,-O1,-O3>)
   list(APPEND objects $<TARGET_OBJECTS:tensmith_${target}>)
 endforeach()
 
@@ -88,7 +89,7 @@ function(add_export_target name bytes registers)
   target_link_libraries(tensmith_like_${name} PRIVATE tensmith_internal)
   target_compile_definitions(tensmith_like_${name} PRIVATE TSM_TARGET=like_${name} TSM_PLANS_ONLY
                              TSM_VECTOR_BYTES=${bytes} TSM_REGISTERS=${registers})
-  target_compile_options(tensmith_like_${name} PRIVATE $<IF:$<BOOL:${TENSMITH_SANITIZE}>,-O0,-Os>
+  target_compile_options(tensmith_like_${name} PRIVATE $<IF:$<CONFIG:Debug>,-O0,-Os>
                          -fno-math-errno -Wno-psabi
                          -ffunction-sections -fdata-sections)
   set(objects ${objects} $<TARGET_OBJECTS:tensmith_like_${name}> PARENT_SCOPE)
@@ -109,7 +110,7 @@ set_target_properties(tensmith_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # The pool's threads outlive every session, so dlclose() must leave their code mapped.
-  target_link_options(tensmith_shared PRIVATE -Wl,-z,nodelete)
+  target_link_options(tensmith_shared PRIVATE -Wl,-z,nodelete ${packed_relocations})
 endif()
 
 if(TENSMITH_PYTHON)
@@ -132,6 +133,11 @@ if(TENSMITH_TESTS)
   endforeach()
 
   include(cmake/cuda_test.cmake)
+
+  # Its own build of the arenas takes the place of the library's.
+  target_sources(test_faults PRIVATE src/base/memory.c)
+  target_compile_definitions(test_faults PRIVATE TSM_SEPARATE_ALLOCATIONS)
+  target_compile_definitions(test_codegen PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}/src")
 
   foreach(example build_model run_model train_model)
     add_executable(${example} examples/${example}.c)

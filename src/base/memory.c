@@ -99,6 +99,13 @@ struct tsm_arena_chunk {
 enum { FIRST_CHUNK = 2 << 10, LARGEST_CHUNK = 64 << 10 };
 enum { MOST_KEPT = 32 << 20 };
 
+/* For tests: with a block for each piece of an arena, an allocator can fail any one of them. */
+#ifdef TSM_SEPARATE_ALLOCATIONS
+static const bool shares_chunks = false;
+#else
+static const bool shares_chunks = true;
+#endif
+
 static void *exhausted(tsm_arena *arena) {
     if (arena->escape) longjmp(*arena->escape, 1);
     return NULL;
@@ -114,6 +121,7 @@ static char *add_chunk(tsm_arena *arena, size_t bytes) {
 
 void *tsm_arena_allocate(tsm_arena *arena, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2) return exhausted(arena);
+    if (!shares_chunks) return add_chunk(arena, bytes);
     bytes = (bytes + 15) & ~(size_t)15;
     if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
         size_t grown =
@@ -168,7 +176,7 @@ void tsm_arena_reset(tsm_arena *arena) {
         size_t bytes = 0;
         for (; chunk; chunk = chunk->previous) bytes += chunk->bytes + chunk->bytes / 4;
         tsm_arena_release(arena);
-        if (bytes > MOST_KEPT || !add_chunk(arena, bytes)) return;
+        if (!shares_chunks || bytes > MOST_KEPT || !add_chunk(arena, bytes)) return;
         chunk = arena->chunks;
     }
     arena->next = (char *)(chunk + 1);

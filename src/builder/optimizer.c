@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/growable.h"
 #include "builder/training.h"
 
 #define BELOW_ONE (1 - DBL_EPSILON / 2)
@@ -73,16 +74,12 @@ static bool is_algorithm(tsm_algorithm algorithm) {
     return (unsigned)algorithm < TSM_COUNT_OF(algorithms);
 }
 
-static size_t known_size(size_t size) {
-    return size < sizeof(tsm_optimizer) ? size : sizeof(tsm_optimizer);
-}
-
 void tsm_optimizer_defaults(tsm_optimizer *optimizer, tsm_algorithm algorithm) {
     if (!optimizer) return;
     tsm_optimizer defaults = algorithms[is_algorithm(algorithm) ? algorithm : TSM_SGD].defaults;
-    defaults.size = optimizer->size;
+    defaults.size = sizeof defaults;
     defaults.algorithm = algorithm;
-    memcpy(optimizer, &defaults, known_size(optimizer->size));
+    tsm_write_growable(optimizer, &defaults);
 }
 
 const char *tsm_update_input_name(int input) { return inputs[input].name; }
@@ -142,8 +139,8 @@ tsm_status tsm_read_optimizer(const tsm_optimizer *given, tsm_optimizer *optimiz
                           "an optimizer must start from TSM_OPTIMIZER_INIT, and have an algorithm");
     }
     tsm_optimizer_defaults(optimizer, given->algorithm);
-    memcpy(optimizer, given, known_size(given->size));
-    optimizer->size = sizeof *optimizer;
+    tsm_status status = tsm_read_growable(optimizer, given, "TSM_OPTIMIZER_INIT", error);
+    if (status != TSM_OK) return status;
     if (optimizer->variants & ~(COMMON_VARIANTS | algorithms[optimizer->algorithm].variants)) {
         return tsm_report(error, TSM_INVALID_ARGUMENT, "variants is %u, but %s lacks one of those",
                           optimizer->variants, algorithms[optimizer->algorithm].name);

@@ -98,11 +98,15 @@ static bool try_to_become_busy(tsm_tier *tier, bool is_in_background) {
     return was_idle;
 }
 
-/* The tier may be destroyed as soon as it is idle. */
+/* The tier may be destroyed as soon as it is idle. A lack of memory may pass, so it is no reason to
+ * give up: the loops only have to become hot again. */
 static void become_idle(tsm_tier *tier, tsm_status status, const tsm_error *error) {
     tsm_arena_release(&tier->batch_arena);
+    if (status == TSM_OUT_OF_MEMORY) {
+        for (tsm_tier_loop *loop = tier->newest; loop; loop = loop->older) loop->heat = 0;
+    }
     take_lock();
-    tier->has_failed = status != TSM_OK;
+    tier->has_failed = status != TSM_OK && status != TSM_OUT_OF_MEMORY;
     if (status != TSM_OK) tier->failure = *error;
     tsm_tier *before = busy_tiers;
     if (before == tier) {
@@ -258,6 +262,12 @@ void tsm_tier_destroy(tsm_tier *tier) {
     }
     tsm_arena_release(&tier->arena);
     tsm_free(tier);
+}
+
+void tsm_tier_abandon_loops(tsm_tier *tier) {
+    tier->arena = tsm_arena_make(&tier->arena.allocator);
+    tier->by_form = (tsm_table){0};
+    tier->newest = NULL;
 }
 
 tsm_tier_loop *tsm_tier_enlist(tsm_tier *tier, const tsm_loop_form *form) {

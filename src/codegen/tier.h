@@ -28,6 +28,9 @@ tsm_status tsm_tier_create(const tsm_allocator *allocator, tsm_compile mode, tsm
 /* Kills a compiler that is still running, and removes its files. NULL is ignored. */
 void tsm_tier_destroy(tsm_tier *tier);
 
+/* For a child that was forked during tsm_tier_enlist(). The loops are forgotten, and not freed. */
+void tsm_tier_abandon_loops(tsm_tier *tier);
+
 /* The loop of that form, which is added if it is new; NULL if memory ran out. One thread at a time
  * may call this. */
 tsm_tier_loop *tsm_tier_enlist(tsm_tier *tier, const tsm_loop_form *form);

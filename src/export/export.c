@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "base/growable.h"
 #include "lower/container.h"
 
 enum { LONGEST_PREFIX = 40 };
@@ -14,13 +15,9 @@ enum { LONGEST_PREFIX = 40 };
 static tsm_status read_options(const tsm_export_options *given, tsm_export_options *options,
                                tsm_error *error) {
     *options = (tsm_export_options)TSM_EXPORT_OPTIONS_INIT;
-    if (given && given->size < sizeof given->size) {
-        return tsm_report(error, TSM_INVALID_ARGUMENT,
-                          "options must start from TSM_EXPORT_OPTIONS_INIT");
-    }
-    if (given)
-        memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
-    if (options->shapes || !options->shape_count) return TSM_OK;
+    if (!given) return TSM_OK;
+    tsm_status status = tsm_read_growable(options, given, "TSM_EXPORT_OPTIONS_INIT", error);
+    if (status != TSM_OK || options->shapes || !options->shape_count) return status;
     return tsm_report(error, TSM_INVALID_ARGUMENT, "the array of shapes is NULL");
 }
 

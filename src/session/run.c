@@ -148,7 +148,10 @@ static tsm_status finish(tsm_runner *runner, tsm_stage *stage, tsm_tensor *outpu
     }
     void **given = runner->outputs.items, **addresses = given + count;
     tsm_status status = place_results(runner, stage, outputs, count, addresses, error);
+    bool updates_variables = (size_t)runner->wanted.count > count;
+    if (updates_variables) runner->session->is_changing_variables = true;
     if (status == TSM_OK) status = execute(runner, stage, addresses, error);
+    if (updates_variables) runner->session->is_changing_variables = false;
     /* An iteration's strings may go on pointing to the run's text. */
     for (size_t i = 0; i < count && status == TSM_OK && !runner->body; i++) {
         status = tsm_own_strings(runner->session, &outputs[i], error);
@@ -211,13 +214,16 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
                            tsm_error *error) {
     tsm_run_context context = {tsm_arena_make(&session->allocator), &session->cancellations,
                                atomic_load(&session->cancellations), session->watcher};
+    tsm_enter_session(session);
     tsm_runner *runner = tsm_take_runner(session, &context, profile);
     if (!runner) return tsm_budget_explain(&session->allocator, tsm_out_of_memory(error), error);
-    if (session->variable_count) pthread_mutex_lock(&session->variables_lock);
-    tsm_status status =
-        tsm_read_request(runner, inputs, input_count, outputs, output_count, !profile, error);
-    if (status == TSM_OK) status = run_within_limit(runner, outputs, output_count, error);
-    if (session->variable_count) pthread_mutex_unlock(&session->variables_lock);
+    tsm_status status = session->variable_count ? tsm_lock_variables(session, error) : TSM_OK;
+    if (status == TSM_OK) {
+        status =
+            tsm_read_request(runner, inputs, input_count, outputs, output_count, !profile, error);
+        if (status == TSM_OK) status = run_within_limit(runner, outputs, output_count, error);
+        if (session->variable_count) pthread_mutex_unlock(&session->variables_lock);
+    }
     tsm_return_runner(runner);
     tsm_arena_release(&context.text);
     return tsm_budget_explain(&session->allocator, status, error);

@@ -1,10 +1,10 @@
 /* Opens and closes sessions. */
 #include "session/session.h"
 
-#include <string.h>
-
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/fork.h"
+#include "base/growable.h"
 #include "base/machine.h"
 #include "base/pool.h"
 #include "session/runner.h"
@@ -14,10 +14,8 @@ enum { DEFAULT_CAPACITY = 64 };
 tsm_status tsm_read_options(const tsm_options *given, tsm_options *options, tsm_error *error) {
     *options = (tsm_options)TSM_OPTIONS_INIT;
     if (!given) return TSM_OK;
-    if (given->size < offsetof(tsm_options, threads)) {
-        return tsm_report(error, TSM_INVALID_ARGUMENT, "options must start from TSM_OPTIONS_INIT");
-    }
-    memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
+    tsm_status status = tsm_read_growable(options, given, "TSM_OPTIONS_INIT", error);
+    if (status != TSM_OK) return status;
     if (options->threads < 0 || options->threads > TSM_MAX_THREADS) {
         return tsm_report(error, TSM_INVALID_ARGUMENT,
                           "threads is %d; it must be between 1 and %d, or 0 for all cores",
@@ -59,6 +57,7 @@ static tsm_status create(tsm_model *model, const tsm_options *options, tsm_sessi
         .capacity =
             options->plan_cache_capacity ? (size_t)options->plan_cache_capacity : DEFAULT_CAPACITY,
         .watcher = options->watcher,
+        .forks = tsm_count_forks(),
         .variables_lock = PTHREAD_MUTEX_INITIALIZER,
         .planning_lock = PTHREAD_MUTEX_INITIALIZER,
         .cache_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -109,6 +108,7 @@ tsm_status tsm_session_open(const char *path, const tsm_options *options, tsm_se
 
 void tsm_session_close(tsm_session *session) {
     if (!session) return;
+    tsm_enter_session(session);
     tsm_free_runners(session);
     tsm_cache_trim(session, 0);
     tsm_tier_destroy(session->tier);
@@ -149,10 +149,12 @@ const tsm_tensor_info *tsm_session_outputs(const tsm_session *session, size_t *c
 const tsm_model *tsm_session_model(const tsm_session *session) { return session->model; }
 
 tsm_status tsm_session_compile(tsm_session *session, tsm_error *error) {
+    tsm_enter_session(session);
     return tsm_tier_compile(session->tier, error);
 }
 
 void tsm_set_random_state(tsm_session *session, uint64_t seed, uint64_t runs) {
+    tsm_enter_session(session);
     pthread_mutex_lock(&session->cache_lock);
     session->seed = seed;
     session->runs_since_seed = runs;
@@ -164,11 +166,12 @@ void tsm_session_set_seed(tsm_session *session, uint64_t seed) {
 }
 
 void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics) {
+    tsm_enter_session(session);
     pthread_mutex_lock(&session->planning_lock);
     tsm_statistics now = session->statistics;
     now.plans_cached = session->stages.count + session->body_stages.count;
     pthread_mutex_unlock(&session->planning_lock);
     tsm_tier_count(session->tier, &now);
-    now.size = statistics->size;
-    memcpy(statistics, &now, now.size < sizeof now ? now.size : sizeof now);
+    now.size = sizeof now;
+    tsm_write_growable(statistics, &now);
 }

@@ -38,8 +38,10 @@ struct tsm_session {
     tsm_watcher watcher;
     size_t kept_workspace_bytes; /* By each idle runner. 0: no limit. */
     atomic_uint cancellations;
+    atomic_uint forks; /* For tsm_mend_after_fork(). */
 
     pthread_mutex_t variables_lock;
+    atomic_bool is_changing_variables; /* Only while the lock is held, unless a fork came. */
     tsm_session_variable *variables;
     int variable_count;
     bool borrows_variables; /* Their memory is not the session's. */
@@ -64,6 +66,14 @@ tsm_status tsm_read_options(const tsm_options *given, tsm_options *options, tsm_
 
 /* The next run draws as if `runs` had begun since the seed was set. */
 void tsm_set_random_state(tsm_session *session, uint64_t seed, uint64_t runs);
+
+/* ---- fork.c ---- */
+
+/* Each public function calls this before it takes any of the locks. */
+void tsm_enter_session(tsm_session *session);
+
+/* Fails, without the lock, in a child that was forked while the variables were being changed. */
+tsm_status tsm_lock_variables(tsm_session *session, tsm_error *error);
 
 /* ---- constants.c: under the planning lock ---- */
 

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/budget.h"
+#include "base/fork.h"
+#include "base/growable.h"
 
 /* An update squares the inverse of the scale, in float32. */
 #define MAX_LOSS_SCALE 0x1p32
@@ -193,7 +195,7 @@ static tsm_status create(tsm_model *model, tsm_trainer_options *options,
     tsm_trainer *fresh = TSM_NEW(&arena, tsm_trainer, 1);
     if (!fresh) return tsm_out_of_memory(error);
     *fresh = (tsm_trainer){arena, tsm_model_share(model), .session_options = session_options,
-                           .lock = PTHREAD_MUTEX_INITIALIZER};
+                           .forks = tsm_count_forks(), .lock = PTHREAD_MUTEX_INITIALIZER};
     tsm_status status = start(fresh, options, error);
     if (status == TSM_OK) {
         *trainer = fresh;
@@ -206,15 +208,13 @@ static tsm_status create(tsm_model *model, tsm_trainer_options *options,
 tsm_status tsm_trainer_create(tsm_model *model, const tsm_trainer_options *options,
                               tsm_trainer **trainer, tsm_error *error) {
     if (trainer) *trainer = NULL;
-    if (!model || !trainer || !options || options->size < offsetof(tsm_trainer_options, loss)) {
-        return tsm_report(error, TSM_INVALID_ARGUMENT,
-                          "model or trainer is NULL, or the options do not start from "
-                          "TSM_TRAINER_OPTIONS_INIT");
+    if (!model || !trainer || !options) {
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "model, options or trainer is NULL");
     }
-    tsm_trainer_options chosen = {0};
-    memcpy(&chosen, options, options->size < sizeof chosen ? options->size : sizeof chosen);
+    tsm_trainer_options chosen = TSM_TRAINER_OPTIONS_INIT;
     tsm_options session_options;
-    tsm_status status = tsm_read_options(chosen.session, &session_options, error);
+    tsm_status status = tsm_read_growable(&chosen, options, "TSM_TRAINER_OPTIONS_INIT", error);
+    if (status == TSM_OK) status = tsm_read_options(chosen.session, &session_options, error);
     if (status != TSM_OK) return status;
     tsm_allocator counted; /* Its sessions share the budget, and its own blocks keep it. */
     if (!tsm_budget_open(session_options.allocator, session_options.memory_limit, &counted)) {
@@ -267,8 +267,8 @@ tsm_status tsm_trainer_set_optimizer(tsm_trainer *trainer, size_t index,
     }
     tsm_optimizer whole;
     tsm_status status = tsm_read_optimizer(optimizer, &whole, error);
+    if (status == TSM_OK) status = tsm_lock_trainer(trainer, error);
     if (status != TSM_OK) return status;
-    pthread_mutex_lock(&trainer->lock);
     status = set_optimizer(trainer, &trainer->groups[index], whole, error);
     pthread_mutex_unlock(&trainer->lock);
     return status;
@@ -349,10 +349,10 @@ tsm_status tsm_trainer_step(tsm_trainer *trainer, const tsm_tensor *inputs, size
     if (!trainer || (input_count && !inputs)) {
         return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or inputs is NULL");
     }
-    pthread_mutex_lock(&trainer->lock);
-    tsm_status status = list_inputs(trainer, inputs, input_count)
-                            ? step(trainer, outputs, output_count, error)
-                            : tsm_out_of_memory(error);
+    tsm_status status = tsm_lock_trainer(trainer, error);
+    if (status != TSM_OK) return status;
+    status = list_inputs(trainer, inputs, input_count) ? step(trainer, outputs, output_count, error)
+                                                       : tsm_out_of_memory(error);
     if (status == TSM_OK && loss) *loss = *(double *)tsm_progress(trainer, TSM_LOSS);
     pthread_mutex_unlock(&trainer->lock);
     return status;
@@ -378,8 +378,9 @@ static tsm_status open_evaluator(tsm_trainer *trainer, tsm_error *error) {
 tsm_status tsm_trainer_evaluate(tsm_trainer *trainer, const tsm_tensor *inputs, size_t input_count,
                                 tsm_tensor *outputs, size_t output_count, tsm_error *error) {
     if (!trainer) return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer is NULL");
-    pthread_mutex_lock(&trainer->lock);
-    tsm_status status = trainer->evaluator ? TSM_OK : open_evaluator(trainer, error);
+    tsm_status status = tsm_lock_trainer(trainer, error);
+    if (status != TSM_OK) return status;
+    if (!trainer->evaluator) status = open_evaluator(trainer, error);
     if (status == TSM_OK) {
         status =
             run(trainer, trainer->evaluator, inputs, input_count, outputs, output_count, error);

@@ -24,6 +24,8 @@ struct tsm_trainer {
     TSM_LIST(int) state; /* And their indices. */
     int (*updates)[2]; /* Each variable's update in the session: on accumulation, and on update. */
 
+    atomic_uint forks; /* For tsm_mend_after_fork(). */
+    bool was_interrupted;
     pthread_mutex_t lock;
     TSM_LIST(tsm_tensor) inputs; /* Of the present step. */
 };
@@ -35,6 +37,11 @@ static inline void *tsm_progress(const tsm_trainer *trainer, int which) {
 static inline bool tsm_belongs_to_model(const tsm_training_variable *variable) {
     return variable->role == TSM_STATE_WEIGHT || variable->role == TSM_STATE_STATISTIC;
 }
+
+/* ---- fork.c ---- */
+
+/* Fails, without the lock, in a child that was forked while another thread held it. */
+tsm_status tsm_lock_trainer(tsm_trainer *trainer, tsm_error *error);
 
 /* ---- trainer_state.c ---- */
 

@@ -78,7 +78,8 @@ tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor *tensors
         tsm_status status = check_state(trainer, &tensors[i], error);
         if (status != TSM_OK) return status;
     }
-    pthread_mutex_lock(&trainer->lock);
+    tsm_status status = tsm_lock_trainer(trainer, error);
+    if (status != TSM_OK) return status;
     for (size_t i = 0; i < count; i++) {
         int master = find(trainer, tensors[i].name)->master;
         if (master >= 0) widen(&trainer->variables[master].value, &tensors[i]);
@@ -113,9 +114,11 @@ static tsm_status insert_weights(tsm_trainer *trainer, tsm_model *model, tsm_mod
         const tsm_tensor *value = trained_value(trainer, &model->graph.initializers.items[i]);
         if (value) tensors[count++] = *value;
     }
-    pthread_mutex_lock(&trainer->lock);
-    tsm_status status = tsm_model_with_initializers(model, tensors, count, result, error);
-    pthread_mutex_unlock(&trainer->lock);
+    tsm_status status = tsm_lock_trainer(trainer, error);
+    if (status == TSM_OK) {
+        status = tsm_model_with_initializers(model, tensors, count, result, error);
+        pthread_mutex_unlock(&trainer->lock);
+    }
     tsm_free(tensors);
     return status;
 }

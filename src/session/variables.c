@@ -61,11 +61,8 @@ void tsm_borrow_variable(tsm_session *session, const tsm_tensor *value) {
     session->variables[session->variable_count++] = (tsm_session_variable){tensor, -1, *value};
 }
 
-static void copy_between_runs(tsm_session *session, const tsm_tensor *to, const tsm_tensor *from) {
-    if (!tsm_tensor_bytes(from)) return;
-    pthread_mutex_lock(&session->variables_lock);
-    memcpy(to->data, from->data, tsm_tensor_bytes(from));
-    pthread_mutex_unlock(&session->variables_lock);
+static void copy(const tsm_tensor *to, const tsm_tensor *from) {
+    if (tsm_tensor_bytes(from)) memcpy(to->data, from->data, tsm_tensor_bytes(from));
 }
 
 tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor, tsm_error *error) {
@@ -73,9 +70,13 @@ tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor, ts
     if (!variable) return reject(tensor->name, "is not a variable of this session", error);
     const tsm_tensor *value = &variable->value;
     tsm_type type = {value->dtype, tsm_shape_of(value->rank, value->shape)};
+    tsm_enter_session(session);
+    tsm_status status = tsm_lock_variables(session, error);
+    if (status != TSM_OK) return status;
     bool allocates = !tensor->data;
-    tsm_status status = tsm_prepare_output(session, tensor, value->name, &type, error);
-    if (status == TSM_OK) copy_between_runs(session, tensor, value);
+    status = tsm_prepare_output(session, tensor, value->name, &type, error);
+    if (status == TSM_OK) copy(tensor, value);
+    pthread_mutex_unlock(&session->variables_lock);
     if (allocates) tsm_hand_over(tensor->data);
     return tsm_budget_explain(&session->allocator, status, error);
 }
@@ -86,7 +87,13 @@ tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tensor *tens
     if (!variable) return reject(tensor->name, "is not a variable of this session", error);
     const tsm_tensor *value = &variable->value;
     tsm_tensor_info info = {value->name, value->dtype, value->rank, value->shape};
+    tsm_enter_session(session);
     tsm_status status = tsm_check_input(tensor, &info, error);
-    if (status == TSM_OK) copy_between_runs(session, value, tensor);
-    return status;
+    if (status == TSM_OK) status = tsm_lock_variables(session, error);
+    if (status != TSM_OK) return status;
+    session->is_changing_variables = true;
+    copy(value, tensor);
+    session->is_changing_variables = false;
+    pthread_mutex_unlock(&session->variables_lock);
+    return TSM_OK;
 }
