@@ -25,6 +25,7 @@ typedef struct tsm_origin {
     /* The same node, as the origin of checks on indices that cannot count from the end. Such a
      * check is given a negative index less the extent. That origin's `natural` is itself. */
     const struct tsm_origin *natural;
+    int position; /* Of the main graph's node that it is, or is inside. */
 } tsm_origin;
 
 /* The attributes below are compared as bytes: they have no padding, and unused entries are zero. */

@@ -251,12 +251,13 @@ static const tsm_block *resolve_call(tsm_resolver *resolver, const tsm_model_fun
 }
 
 static void define_outputs(tsm_resolver *resolver, scope *names, const tsm_model_node *node,
-                           tsm_step *step) {
+                           int position, tsm_step *step) {
     count_expansion(resolver);
     const tsm_meaning *meaning = tsm_find_meaning(resolver, node, names->opsets);
     step->row = meaning->row;
     tsm_origin *natural = TSM_NEW(resolver->arena, tsm_origin, 1);
-    *natural = (tsm_origin){node->operator_name, tsm_node_label(node), meaning->opset, natural};
+    *natural =
+        (tsm_origin){node->operator_name, tsm_node_label(node), meaning->opset, natural, position};
     step->origin = *natural;
     resolver->origin = &step->origin;
     int *outputs = TSM_NEW(resolver->arena, int, node->outputs.count);
@@ -297,7 +298,8 @@ static void resolve_nodes(tsm_resolver *resolver, scope *names, const tsm_model_
     const tsm_origin *enclosing = resolver->origin;
     tsm_step *steps = TSM_NEW(resolver->arena, tsm_step, nodes->count);
     for (int i = 0; i < nodes->count; i++) {
-        define_outputs(resolver, names, &nodes->items[i], &steps[i]);
+        int position = enclosing ? enclosing->position : i;
+        define_outputs(resolver, names, &nodes->items[i], position, &steps[i]);
     }
     block->end_tensor = resolver->program->tensors.count;
     block->steps.items = steps;

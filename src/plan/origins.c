@@ -22,8 +22,10 @@ tsm_origins tsm_step_origins(tsm_arena *arena, const tsm_step *step) {
 void tsm_report_origins(const tsm_origins *origins, tsm_text *json) {
     tsm_text_print(json, "[");
     for (int i = 0; i < origins->count; i++) {
-        if (i) tsm_text_print(json, ", ");
-        tsm_text_json(json, origins->items[i]->name);
+        const tsm_origin *origin = origins->items[i];
+        tsm_text_print(json, "%s{\"position\": %d, \"name\": ", i ? ", " : "", origin->position);
+        tsm_text_json(json, origin->name);
+        tsm_text_print(json, "}");
     }
     tsm_text_print(json, "]");
 }

@@ -31,7 +31,7 @@ def _run_slices(plan: Mapping[str, Any], origin: float) -> Iterator[Any]:
         details = {
             "kernel": index,
             "operations": kernels.operations(kernel),
-            "nodes": ", ".join(kernel["nodes"]),
+            "nodes": ", ".join(node["name"] for node in kernel["nodes"]),
             "result": kernels.result(kernel),
             **{key: kernel[key] for key in ("tier", "flops", "bytes")},
         }
