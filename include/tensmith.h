@@ -37,9 +37,10 @@ typedef enum {
     TSM_INVALID_INPUT,    /* A tensor given to a run is missing, misshapen or out of range. */
     TSM_INVALID_ARGUMENT, /* Any other argument is wrong. */
     TSM_OUT_OF_MEMORY,
-    TSM_CANCELLED,    /* The run was told to stop. */
-    TSM_NOT_FINITE,   /* A training step met a loss or a gradient that is NaN or infinite. */
-    TSM_DEVICE_FAILED /* A GPU's driver or its compiler reported a failure. */
+    TSM_CANCELLED,     /* The run was told to stop. */
+    TSM_NOT_FINITE,    /* A training step met a loss or a gradient that is NaN or infinite. */
+    TSM_DEVICE_FAILED, /* A GPU's driver or its compiler reported a failure. */
+    TSM_RANK_FAILED    /* A collective failed, or the ranks did not make the same call. */
 } tsm_status;
 
 typedef struct {
@@ -545,6 +546,34 @@ typedef struct {
 /* How the main graph's BatchNormalization or Dropout nodes act in a training step. */
 typedef enum { TSM_AS_WRITTEN = 0, TSM_TRAINING_MODE, TSM_INFERENCE_MODE } tsm_layer_mode;
 
+/* How the ranks of a job, which each train on batches of their own, reach each other. Start from
+ * TSM_COLLECTIVES_INIT. New fields are only appended.
+ *
+ * Every rank calls the functions in the same order and with the same sizes, on the thread that
+ * called the trainer. They give 0 on success. After any other answer, that call of the trainer
+ * calls no more of them, and is TSM_RANK_FAILED. */
+typedef struct {
+    size_t size;
+    int rank, rank_count;
+    int ranks_on_cores; /* That run on this one's cores, and by default divide them. 0: 1. */
+    void *context;
+
+    /* Copies the `bytes` at `data` on rank `root` to the others. There are at most 2^30. */
+    int (*broadcast)(void *context, void *data, size_t bytes, int root);
+
+    /* Begins to replace each float32 or float64 at `data` by its sum over the ranks, which must
+     * have the same bits on all. There are at most 2^28. It may do all of the work at once. */
+    int (*start_sum)(void *context, void *data, size_t count, tsm_dtype dtype);
+
+    /* The first advances the sums that have begun, without waiting, and is called often during the
+     * backward pass. The second returns once they are all complete. Either may be NULL. */
+    int (*advance)(void *context);
+    int (*finish)(void *context);
+} tsm_collectives;
+
+#define TSM_COLLECTIVES_INIT \
+    { .size = sizeof(tsm_collectives) }
+
 /* Start from TSM_TRAINER_OPTIONS_INIT. Zero is every field's default, and new ones are appended. */
 typedef struct {
     size_t size;
@@ -577,6 +606,9 @@ typedef struct {
 
     /* May be NULL. Its variables are further statistics, which each batch updates. */
     const tsm_options *session;
+
+    /* NULL for one process. It is copied, and its context must outlive the trainer. */
+    const tsm_collectives *collectives;
 } tsm_trainer_options;
 
 #define TSM_TRAINER_OPTIONS_INIT \
@@ -597,10 +629,20 @@ TSM_API void tsm_trainer_close(tsm_trainer *trainer);
  * tsm_session_run(). An output may also be "X@gradient", which is this batch's and carries the loss
  * scale, or "X@updated", which is what the update makes of the weight X.
  *
- * A step that fails changes nothing. It is TSM_NOT_FINITE if the loss or a gradient is. */
+ * A step that fails changes nothing. It is TSM_NOT_FINITE if the loss or a gradient is.
+ *
+ * With collectives, all ranks take each step together, and if it fails on one it fails on all. The
+ * gradients, the statistics and `*loss` are means over the ranks. Each rank counts by the first
+ * extent of its first input, or by a further input "@samples", which is one number. */
 TSM_API tsm_status tsm_trainer_step(tsm_trainer *trainer, const tsm_tensor *inputs,
                                     size_t input_count, tsm_tensor *outputs, size_t output_count,
                                     double *loss, tsm_error *error);
+
+/* Makes the state the same on all ranks, which call this together: do so before saving it. Each
+ * takes rank 0's value of whatever is new or has been set on any, as a step would first, and their
+ * accumulators are averaged. It is TSM_INVALID_ARGUMENT if their models or options differ. With no
+ * collectives it does nothing. */
+TSM_API tsm_status tsm_trainer_synchronize(tsm_trainer *trainer, tsm_error *error);
 
 /* Runs the model with the current weights, in inference mode. It changes nothing, and needs
  * only the inputs that its outputs do. */
@@ -636,6 +678,10 @@ TSM_API tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor 
  * names of. NULL stands for the trainer's own model. The caller owns `*result`. */
 TSM_API tsm_status tsm_trainer_model(tsm_trainer *trainer, tsm_model *model, tsm_model **result,
                                      tsm_error *error);
+
+/* That model as it is before training, which takes no copy of any weight. The caller owns it. */
+TSM_API tsm_status tsm_trainer_untrained_model(const tsm_trainer *trainer, const tsm_model *model,
+                                               tsm_model **result, tsm_error *error);
 
 /* A hash of that model's nodes and of the initializers that training leaves alone. It tells whether
  * saved state belongs to a model, and is the same for the model before and after training. */

@@ -22,6 +22,7 @@ from tensmith.errors import (
     NotFiniteError,
     OperandError,
     OutOfMemoryError,
+    RankError,
     UnsupportedError,
 )
 from tensmith.exporter import export
@@ -61,6 +62,7 @@ __all__ = [
     "NotFiniteError",
     "OperandError",
     "OutOfMemoryError",
+    "RankError",
     "Session",
     "Statistics",
     "Tensor",

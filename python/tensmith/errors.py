@@ -53,5 +53,9 @@ class OutOfMemoryError(Error, MemoryError):
     """An allocation failed, or would pass memory_limit. The session is still usable."""
 
 
+class RankError(Error, RuntimeError):
+    """Another rank of the job has failed, has ended, or is not making the same call."""
+
+
 class DeviceError(Error, RuntimeError):
     """A GPU's driver or its compiler reported a failure."""

@@ -8,6 +8,14 @@
 
 #include "base/memory.h"
 
+/* Is told after each step of a plan with eager outputs how many of them, from the first, the run
+ * has finished with. They are the listener's from then on. A backend may tell it less, or nothing.
+ */
+typedef struct {
+    void (*hear)(void *context, int finished_outputs); /* May be NULL. */
+    void *context;
+} tsm_listener;
+
 typedef struct {
     tsm_arena text; /* Its allocator is the run's. */
 
@@ -15,6 +23,7 @@ typedef struct {
     unsigned cancellations_before;
     tsm_watcher watcher;
     double next_watch; /* 0 until the first iteration of a loop. */
+    tsm_listener listener;
 } tsm_run_context;
 
 /* For a run that nothing can cancel. Release its `text` afterwards. */

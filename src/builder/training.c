@@ -6,6 +6,7 @@
 #include "builder/training.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/dtype.h"
@@ -204,14 +205,14 @@ static void round_masters(assembly *self) {
 }
 
 /* Returns the gradients' names. The weights' come first. */
-static tsm_names add_gradients(assembly *self) {
+static tsm_names add_gradients(assembly *self, const char *seed) {
     const tsm_trainer_options *options = self->options;
     add_node(self, "ai.tensmith", "Objective", TSM_NAMES(join(self, options->loss, "")),
              TSM_NAMES("@objective"));
     tsm_names inputs = {0}, gradients = {0};
     tsm_table listed = {0};
     TSM_APPEND(self->arena, &inputs, "@objective");
-    TSM_APPEND(self->arena, &inputs, "@loss_scale");
+    TSM_APPEND(self->arena, &inputs, seed);
     size_t weight_count = (size_t)self->weights.count;
     for (size_t i = 0; i < weight_count + options->gradient_count; i++) {
         const tsm_model_tensor *weight = i < weight_count ? self->weights.items[i].stored : NULL;
@@ -229,14 +230,15 @@ static tsm_names add_gradients(assembly *self) {
     return gradients;
 }
 
-/* Checks the loss and the weights' `gradients`. Returns the name of the 1 that says so, and then,
- * if `measures`, that of each clipping group's norm. */
-static tsm_names inspect(assembly *self, const char *const *gradients, bool measures) {
+/* Checks `loss` and the weights' `gradients`. Returns the name of the 1 that says so, and then, if
+ * `measures`, that of each clipping group's norm. */
+static tsm_names inspect(assembly *self, const char *loss, const char *const *gradients,
+                         bool measures) {
     int count = 1 + self->weights.count;
     const char **inputs = TSM_NEW(self->arena, const char *, count);
     int64_t *groups = TSM_NEW(self->arena, int64_t, count);
     tsm_span *labels = TSM_NEW(self->arena, tsm_span, count);
-    inputs[0] = "@objective";
+    inputs[0] = loss;
     groups[0] = -1;
     labels[0].data = "the loss";
     for (int i = 1; i < count; i++) {
@@ -257,6 +259,8 @@ static tsm_names inspect(assembly *self, const char *const *gradients, bool meas
                (tsm_model_attribute){"groups", "", TSM_KIND_INTEGERS, count, .integers = groups});
     TSM_APPEND(self->arena, &node->attributes,
                (tsm_model_attribute){"labels", "", TSM_KIND_STRINGS, count, .strings = labels});
+    if (self->training->rank_count > 1 && !measures)
+        tsm_set_integer(self->editor, node, "terms", self->training->rank_count);
     return outputs;
 }
 
@@ -269,7 +273,8 @@ static const char *add_scaled(assembly *self, const tsm_tensor *total, const cha
 /* Replaces each gradient by the total since the last update. An accumulator has the loss scale
  * divided out, so that the scale may change between batches. */
 static void accumulate(assembly *self, const char **gradients, const char *unscale) {
-    const char *checked = binary(self, "Mul", unscale, inspect(self, gradients, false).items[0]);
+    const char *checked = inspect(self, "@objective", gradients, false).items[0];
+    checked = binary(self, "Mul", unscale, checked);
     for (int i = 0; i < self->weights.count; i++) {
         tsm_training_variable *total =
             add_state(self, self->weights.items[i].stored, "accumulator");
@@ -279,12 +284,101 @@ static void accumulate(assembly *self, const char **gradients, const char *unsca
     }
 }
 
+/* ---- Several ranks ---- */
+
+/* An input of the second run. Its default is there so that the first can do without. */
+static const char *add_late_input(assembly *self, const char *name, tsm_dtype dtype) {
+    tsm_editor *editor = self->editor;
+    TSM_APPEND(self->arena, &editor->model->graph.inputs,
+               (tsm_model_value){{name, dtype, .rank = -1}});
+    tsm_edit_add_initializer(
+        editor, tsm_make_tensor(self->arena, name, dtype, TSM_SCALAR_SHAPE, &(int64_t){0}));
+    return name;
+}
+
+static tsm_summand make_summand(assembly *self, const char *name, tsm_tensor like) {
+    like.name = add_late_input(self, temporary(self), like.dtype);
+    return (tsm_summand){name, like};
+}
+
+/* Returns the name of the gradient's sum over the ranks. */
+static const char *sum_gradient(assembly *self, const tsm_trained_weight *weight,
+                                const char *gradient) {
+    enum { SMALLEST_TABLE = 1 << 16 };
+    const tsm_model_tensor *stored = weight->stored;
+    tsm_tensor like = {NULL, tsm_working_dtype(stored->dtype), stored->rank};
+    for (int axis = 0; axis < like.rank; axis++) like.shape[axis] = stored->extents[axis];
+    tsm_summand summand = make_summand(self, gradient, like);
+    if (!weight->is_only_looked_up || self->options->accumulation_steps > 1 || like.rank != 2 ||
+        like.dtype != TSM_FLOAT32 || like.shape[0] * like.shape[1] < SMALLEST_TABLE) {
+        TSM_APPEND(self->arena, &self->training->dense, summand);
+        return summand.sum.name;
+    }
+    summand.name = temporary(self);
+    summand.indices = temporary(self);
+    summand.slots = add_late_input(self, temporary(self), TSM_INT64);
+    TSM_APPEND(self->arena, &self->training->tables, summand);
+    const char *whole = temporary(self);
+    add_node(self, "ai.tensmith", "PackRows", TSM_NAMES(gradient),
+             TSM_NAMES(summand.name, summand.indices));
+    add_node(self, "ai.tensmith", "UnpackRows", TSM_NAMES(summand.sum.name, summand.slots),
+             TSM_NAMES(whole));
+    return whole;
+}
+
+static int by_latest_use(const void *a, const void *b) {
+    const tsm_trained_weight *x = *(const tsm_trained_weight *const *)a;
+    const tsm_trained_weight *y = *(const tsm_trained_weight *const *)b;
+    return x->first_use != y->first_use ? y->first_use - x->first_use : (x > y) - (x < y);
+}
+
+/* The mean is taken in float64, so a value that all ranks agree on comes back as it was. */
+static void average_update(assembly *self, tsm_training_variable *variable) {
+    tsm_tensor like = variable->value;
+    const char *own = cast_as(self, temporary(self), variable->on_update, like.dtype = TSM_FLOAT64);
+    tsm_summand summand = make_summand(self, binary(self, "Mul", own, "@share"), like);
+    TSM_APPEND(self->arena, &self->training->dense, summand);
+    const char *mean =
+        binary(self, "Div", summand.sum.name, number(self, self->training->rank_count));
+    if (!tsm_dtype_is(variable->value.dtype, TSM_FLOAT)) {
+        const char *rounded = temporary(self);
+        add_node(self, "", "Round", TSM_NAMES(mean), TSM_NAMES(rounded));
+        mean = rounded;
+    }
+    variable->on_update = variable->on_accumulation =
+        cast_as(self, temporary(self), mean, variable->value.dtype);
+}
+
+/* Replaces each gradient by its sum over the ranks. A batch that only accumulates sends none, and
+ * its second run keeps what the first gave. */
+static void sum_over_ranks(assembly *self, const char **gradients) {
+    int count = self->weights.count;
+    cast_as(self, "@checked", inspect(self, "@objective", gradients, false).items[0], TSM_FLOAT64);
+    const tsm_trained_weight **order = TSM_NEW(self->arena, const tsm_trained_weight *, count);
+    for (int i = 0; i < count; i++) order[i] = &self->weights.items[i];
+    qsort((void *)order, (size_t)count, sizeof(void *), by_latest_use);
+    for (int i = 0; i < count; i++) {
+        const char **gradient = &gradients[order[i] - self->weights.items];
+        *gradient = sum_gradient(self, order[i], *gradient);
+    }
+    self->training->gradient_count = self->training->dense.count;
+    for (int i = 0; i < self->training->variables.count; i++) {
+        tsm_training_variable *variable = &self->training->variables.items[i];
+        if (variable->is_accumulator) variable->on_accumulation = *gradients++;
+        if (variable->on_update) average_update(self, variable);
+    }
+}
+
 /* ---- The update ---- */
 
 /* The scale of the gradients that are not clipped, and then of those in each clipping group. */
 static tsm_names find_scales(assembly *self, const char *const *gradients, const char *scale) {
-    tsm_names results = inspect(self, gradients, true), scales = {0};
-    scale = binary(self, "Mul", scale, results.items[0]);
+    tsm_names results = {0}, scales = {0};
+    bool is_checked = self->training->rank_count > 1; /* By each rank, in the first run. */
+    if (!is_checked || self->options->clipping_count) {
+        results = inspect(self, is_checked ? scale : "@objective", gradients, true);
+        scale = binary(self, "Mul", scale, results.items[0]);
+    }
     TSM_APPEND(self->arena, &scales, scale);
     for (int i = 1; i < results.count; i++) {
         const char *limit = number(self, self->options->clippings[i - 1].max_norm);
@@ -340,11 +434,21 @@ void tsm_add_training(tsm_editor *editor, void *training) {
     for (int i = 0; i < statistics.count; i++) add_statistic(&self, statistics.items[i]);
 
     round_masters(&self);
-    const char **gradients = add_gradients(&self).items;
+    int rank_count = self.training->rank_count;
+    const char *seed = "@loss_scale";
+    if (rank_count > 1) {
+        tsm_add_optional_number(editor, "@share", 1);
+        seed = binary(&self, "Mul", seed, "@share");
+    }
+    const char **gradients = add_gradients(&self, seed).items;
     const char *scale = binary(&self, "Div", number(&self, 1), "@loss_scale");
     if (options->accumulation_steps > 1) {
         accumulate(&self, gradients, scale);
         scale = number(&self, options->sums_gradients ? 1 : 1.0 / options->accumulation_steps);
+    }
+    if (rank_count > 1) {
+        sum_over_ranks(&self, gradients);
+        scale = binary(&self, "Div", scale, number(&self, rank_count));
     }
     tsm_names scales = find_scales(&self, gradients, scale);
     for (int i = 0; i < self.weights.count; i++) {

@@ -34,7 +34,9 @@ void tsm_set_layer_modes(tsm_editor *editor, void *layers);
 typedef struct {
     const tsm_model_tensor *stored;
     int optimizer;
-    int clipping; /* -1 if it has none. */
+    int clipping;  /* -1 if it has none. */
+    int first_use; /* The number of the first node that reads it. Its gradient is whole there. */
+    bool is_only_looked_up; /* By Gather nodes, along its first axis. */
 } tsm_trained_weight;
 
 typedef TSM_LIST(tsm_trained_weight) tsm_trained_weights;
@@ -71,7 +73,8 @@ typedef struct {
     const char *alias;              /* Its name in the step's model, if that is another. */
     tsm_state_role role;
     bool is_private, is_accumulator;
-    int master; /* Of a 16-bit weight, the index of its float32 variable; otherwise -1. */
+    bool may_differ; /* Between ranks: it has been set since they last agreed on it. */
+    int master;      /* Of a 16-bit weight, the index of its float32 variable; otherwise -1. */
     /* What replaces it after a batch that ends in an update, and after any other. May be NULL. */
     const char *on_update, *on_accumulation;
 } tsm_training_variable;
@@ -96,14 +99,33 @@ typedef struct {
     const char *decay_input;
 } tsm_training_group;
 
+/* With several ranks, a step is two runs. The first is given the batch and "@share", which is how
+ * much that counts, and 1 on average. It gives "@checked" and each of these. The second is given
+ * only their sums over the ranks, and makes all of the updates. */
+typedef struct {
+    const char *name; /* In the first run. */
+    tsm_tensor sum;   /* The second run's input, with no memory yet. */
+    /* NULL unless this is a table that is sent by its rows. The first run then gives some rows, and
+     * as `indices` which row of the table each adds to. The second takes some rows, and as `slots`
+     * which of them each row of the table is. */
+    const char *indices, *slots;
+} tsm_summand;
+
+typedef TSM_LIST(tsm_summand) tsm_summands;
+
 typedef struct {
     /* Whole and checked, with a loss, and with optimizers that tsm_read_optimizer() gave. */
     const tsm_trainer_options *options;
     tsm_statistics_list statistics;
+    int rank_count;
 
     /* The results, in the new model's arena. */
     TSM_LIST(tsm_training_variable) variables;
     tsm_training_group *groups;
+    /* Whole gradients in the order that they are finished in, and then the loss and statistics. */
+    tsm_summands dense;
+    int gradient_count; /* Among those. */
+    tsm_summands tables;
 } tsm_training;
 
 /* An edit of a model whose layers are in their modes. `training` is a tsm_training. */

@@ -235,6 +235,35 @@ static choice list_candidates(tsm_editor *editor, const char *loss,
     return self;
 }
 
+/* ---- Uses ---- */
+
+typedef struct {
+    tsm_table by_name;
+    int nodes_seen;
+} survey;
+
+static void note_uses(void *context, const tsm_model_node *node) {
+    survey *self = context;
+    self->nodes_seen++;
+    bool is_lookup = !*node->domain && strcmp(node->operator_name, "Gather") == 0 &&
+                     tsm_integer_attribute(node, "axis", 0) == 0;
+    for (int i = 0; i < node->inputs.count; i++) {
+        tsm_trained_weight *weight = tsm_find_named(&self->by_name, node->inputs.items[i]);
+        if (!weight || !has_gradient(node, i)) continue;
+        weight->is_only_looked_up = is_lookup && (weight->is_only_looked_up || !weight->first_use);
+        if (!weight->first_use) weight->first_use = self->nodes_seen;
+    }
+}
+
+static void find_uses(tsm_editor *editor, tsm_trained_weights weights) {
+    survey self = {0};
+    for (int i = 0; i < weights.count; i++) {
+        tsm_set_named(&self.by_name, editor->arena, weights.items[i].stored->name,
+                      &weights.items[i]);
+    }
+    tsm_visit_nodes(editor->model->base->graph.nodes, note_uses, &self);
+}
+
 tsm_trained_weights tsm_choose_weights(tsm_editor *editor, const tsm_trainer_options *options,
                                        tsm_statistics_list statistics) {
     choice self = list_candidates(editor, options->loss, statistics);
@@ -258,5 +287,6 @@ tsm_trained_weights tsm_choose_weights(tsm_editor *editor, const tsm_trainer_opt
                       "that is not frozen or a scalar, and a Constant node is never trained",
                       options->loss);
     }
+    find_uses(editor, weights);
     return weights;
 }

@@ -133,6 +133,10 @@ static bool prepare_or_escape(tsm_preparer *preparer, const tsm_cpu *cpu, const 
     executable->cpu = cpu;
     executable->arena_bytes = plan->arena_bytes;
     executable->steps = tsm_prepare_steps(preparer, plan);
+    if (plan->finished_outputs) {
+        executable->finished_outputs = tsm_arena_copy(preparer->arena, plan->finished_outputs,
+                                                      (size_t)plan->steps.count * sizeof(int));
+    }
     executable->packed_bytes = tsm_round_up(executable->packed_bytes, TSM_ALIGNMENT);
     executable->scratch_bytes = tsm_round_up(executable->scratch_bytes, TSM_ALIGNMENT);
     preparer->arena->escape = NULL;
@@ -192,6 +196,14 @@ static void time_steps(const tsm_cpu_steps *steps, const tsm_frame *frame, doubl
     }
 }
 
+static void announce_steps(const tsm_executable *executable, const tsm_frame *frame,
+                           tsm_listener listener) {
+    for (int i = 0; i < executable->steps.count && !tsm_has_stopped(frame->run); i++) {
+        tsm_run_steps(&(tsm_cpu_steps){&executable->steps.items[i], 1, 1}, frame);
+        listener.hear(listener.context, executable->finished_outputs[i]);
+    }
+}
+
 tsm_status tsm_executable_run(const tsm_executable *executable, void *const *inputs,
                               void *const *outputs, void *workspace, tsm_run_context *context,
                               double *seconds, tsm_error *error) {
@@ -204,6 +216,8 @@ tsm_status tsm_executable_run(const tsm_executable *executable, void *const *inp
     tsm_frame frame = {&run, workspace, inputs, outputs};
     if (seconds) {
         time_steps(&executable->steps, &frame, seconds);
+    } else if (executable->finished_outputs && context->listener.hear) {
+        announce_steps(executable, &frame, context->listener);
     } else {
         tsm_run_steps(&executable->steps, &frame);
     }

@@ -97,6 +97,7 @@ struct tsm_executable {
     tsm_cpu_steps steps;
     TSM_LIST(tsm_cpu_nest *) nests; /* Those of bodies too. */
     int64_t arena_bytes, packed_bytes, binding_count, scratch_bytes;
+    const int *finished_outputs; /* The plan's. */
 };
 
 typedef struct {

@@ -268,7 +268,8 @@ static void lower_objective(tsm_graph *graph, tsm_onnx_node *node) {
 /* ---- Inspect ----
  * Fails the run unless every input is finite, and calls the first that is not by its entry in
  * "labels". Output 0 is the float64 1, for what must wait for that. Output k + 1 is the joint L2
- * norm of the inputs whose entry in "groups" is k. */
+ * norm of the inputs whose entry in "groups" is k. Those in no group must stay finite in a sum of
+ * as many as "terms" like them. */
 
 static void require_finite(tsm_host_call *call) {
     const double *totals = call->operands[0].data;
@@ -299,12 +300,14 @@ static tsm_value join_labels(tsm_graph *graph, const tsm_onnx_node *node, int co
 static void lower_inspect(tsm_graph *graph, tsm_onnx_node *node) {
     int count = tsm_onnx_input_count(node);
     tsm_integers groups = tsm_onnx_integers(node, "groups");
+    double terms = (double)tsm_onnx_integer(node, "terms", 1);
     tsm_value *totals = TSM_GRAPH_NEW(graph, tsm_value, count);
     if (!TSM_REQUIRE(graph, groups.count == count, "it needs a group for each input")) return;
     for (int i = 0; i < count; i++) {
         /* Times zero, only what is not finite stays so, and no sum can overflow. */
         tsm_value x = tsm_onnx_float_input(graph, node, i);
-        x = groups.items[i] >= 0 ? tsm_square(graph, x) : tsm_times(graph, x, 0);
+        x = groups.items[i] >= 0 ? tsm_square(graph, x)
+                                 : tsm_times(graph, tsm_times(graph, x, terms), 0);
         x = tsm_ravel(graph, tsm_sum(graph, x, tsm_all_axes(tsm_rank(x))));
         totals[i] = tsm_cast(graph, x, TSM_FLOAT64);
     }
@@ -323,9 +326,43 @@ static void lower_inspect(tsm_graph *graph, tsm_onnx_node *node) {
     }
 }
 
+/* ---- PackRows and UnpackRows: an embedding's gradient, without its zeros ---- */
+
+static void prepend(tsm_graph *graph, tsm_value *list, tsm_value items) {
+    *list = (*list)->count ? tsm_concat(graph, (tsm_value[]){items, *list}, 2, 0) : items;
+}
+
+/* Gives rows, and for each an index. Adding them there, in order, to zeros makes the input. They
+ * are few if the input was itself made in that way. */
+static void lower_pack_rows(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value x = tsm_onnx_typed_input(graph, node, 0, TSM_FULL_FLOAT);
+    if (!tsm_require_rank(graph, x, "the table", 2, 2)) return;
+    tsm_value rows = tsm_full(graph, x->dtype, TSM_SHAPE(0, tsm_extent(x, 1)), 0);
+    tsm_value indices = tsm_iota(graph, 0);
+    for (double fill; !tsm_is_uniform(x, &fill) || fill != 0; x = x->operands[0]) {
+        if (x->primitive == TSM_OP_MARK) continue;
+        bool is_sparse = x->primitive == TSM_OP_SCATTER && x->combine == TSM_OP_ADD &&
+                         x->axis == 0 && x->operands[1]->count < tsm_extent(x, 0);
+        prepend(graph, &rows, is_sparse ? x->operands[2] : x);
+        prepend(graph, &indices, is_sparse ? x->operands[1] : tsm_iota(graph, tsm_extent(x, 0)));
+        if (!is_sparse) break;
+    }
+    tsm_onnx_set_output(graph, node, 0, rows);
+    tsm_onnx_set_output(graph, node, 1, indices);
+}
+
+/* Gather, but an index is clamped and not checked, so that no update has to wait for it. */
+static void lower_unpack_rows(tsm_graph *graph, tsm_onnx_node *node) {
+    tsm_value rows = tsm_onnx_input(graph, node, 0), slots = tsm_onnx_input(graph, node, 1);
+    tsm_onnx_set_output(graph, node, 0, tsm_gather(graph, rows, slots, 0));
+}
+
 const tsm_operator tsm_update_operators[] = {
-    {"ai.tensmith:Inspect", 1, lower_inspect, 1, TSM_VARIADIC, TSM_VARIADIC, "groups:I! labels:S!"},
+    {"ai.tensmith:Inspect", 1, lower_inspect, 1, TSM_VARIADIC, TSM_VARIADIC,
+     "groups:I! labels:S! terms:i"},
     {"ai.tensmith:Objective", 1, lower_objective, 1, 1, 1, ""},
+    {"ai.tensmith:PackRows", 1, lower_pack_rows, 1, 1, 2, ""},
+    {"ai.tensmith:UnpackRows", 1, lower_unpack_rows, 2, 2, 1, ""},
     {"ai.tensmith:Update", 1, lower_update, 2, TSM_UPDATE_INPUTS, TSM_UPDATE_OUTPUTS,
      "algorithm:s bias_correction:i dampen_first:i decoupled_decay:i epsilon_in_maximum:i "
      "maximize:i nesterov:i"},

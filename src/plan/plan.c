@@ -32,6 +32,7 @@ static void plan_bodies(tsm_planner *planner, tsm_step *step) {
     for (int i = 0; i < TSM_COUNT_OF(step->bodies) && node->bodies->graphs[i]; i++) {
         const tsm_graph *body = node->bodies->graphs[i];
         tsm_plan_options options = planner->options;
+        options.eager_outputs = false;
         options.overwrites =
             node->primitive == TSM_OP_LOOP ? overwrite_states(planner->arena, body) : NULL;
         const tsm_plan *plan = step->bodies[i] = make_plan(planner->arena, body, options, true);
@@ -39,6 +40,16 @@ static void plan_bodies(tsm_planner *planner, tsm_step *step) {
         for (int j = 0; j < plan->steps.count; j++) {
             step->may_fail |= plan->steps.items[j].may_fail;
         }
+    }
+}
+
+static void count_finished_outputs(tsm_planner *planner) {
+    tsm_plan *plan = planner->plan;
+    tsm_find_lifetimes(planner);
+    plan->finished_outputs = TSM_NEW(planner->arena, int, plan->steps.count);
+    for (int i = 0, count = 0; i < plan->steps.count; i++) {
+        while (count < plan->output_count && planner->outputs[count]->last_step <= i) count++;
+        plan->finished_outputs[i] = count;
     }
 }
 
@@ -71,6 +82,7 @@ static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_op
     tsm_place_buffers(&planner);
     if (options.fuse) tsm_trim_to_borders(&planner);
     tsm_assign_arena(&planner);
+    if (options.eager_outputs) count_finished_outputs(&planner);
     return planner.plan;
 }
 

@@ -54,6 +54,8 @@ struct tsm_plan {
     TSM_LIST(tsm_step) steps;
     int64_t arena_bytes;
     int input_count, output_count;
+    /* NULL unless outputs are eager. For each step: how many, from the first, no later one uses. */
+    int *finished_outputs;
 };
 
 typedef struct {
@@ -62,6 +64,7 @@ typedef struct {
     const int *overwrites;
     bool fuse;
     bool hoist_constants; /* Whether a constant that is worth keeping is left to the backend. */
+    bool eager_outputs;   /* Each is written as soon as it can be, and not at the end. */
 } tsm_plan_options;
 
 /* NULL if memory ran out, which is the only way to fail. */

@@ -61,7 +61,7 @@ typedef struct {
     tsm_value original; /* Of an update: the tensor before this update and all earlier ones. */
     int scattered_at;   /* The id of the last scatter into it, which would rather work in place. */
 
-    bool is_stored;
+    bool is_stored, is_eager_output;
     bool is_packed;      /* A kernel wants it ahead of time. */
     tsm_request request; /* The first of a list, with one for each group. */
     tsm_buffer *buffer;

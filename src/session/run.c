@@ -213,7 +213,8 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
                            tsm_tensor *outputs, size_t output_count, tsm_profile *profile,
                            tsm_error *error) {
     tsm_run_context context = {tsm_arena_make(&session->allocator), &session->cancellations,
-                               atomic_load(&session->cancellations), session->watcher};
+                               atomic_load(&session->cancellations), session->watcher,
+                               .listener = session->listener};
     tsm_enter_session(session);
     tsm_runner *runner = tsm_take_runner(session, &context, profile);
     if (!runner) return tsm_budget_explain(&session->allocator, tsm_out_of_memory(error), error);

@@ -36,6 +36,7 @@ struct tsm_session {
     tsm_engine engine;
     size_t capacity;
     tsm_watcher watcher;
+    tsm_listener listener;       /* A plan that is made while there is one has eager outputs. */
     size_t kept_workspace_bytes; /* By each idle runner. 0: no limit. */
     atomic_uint cancellations;
     atomic_uint forks; /* For tsm_mend_after_fork(). */

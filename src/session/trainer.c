@@ -7,6 +7,8 @@
 #include "base/budget.h"
 #include "base/fork.h"
 #include "base/growable.h"
+#include "base/machine.h"
+#include "base/pool.h"
 
 /* An update squares the inverse of the scale, in float32. */
 #define MAX_LOSS_SCALE 0x1p32
@@ -110,8 +112,12 @@ static tsm_status check_model(const tsm_trainer *trainer, const tsm_model *model
 }
 
 static tsm_status open_session(tsm_trainer *trainer, const tsm_trainer_options *options,
-                               tsm_error *error) {
+                               const tsm_collectives *ranks, tsm_error *error) {
     tsm_options *plain = &trainer->session_options;
+    if (!plain->threads && ranks->ranks_on_cores > 1) {
+        int cores = tsm_available_cores() / ranks->ranks_on_cores;
+        plain->threads = (int)tsm_clamp(cores, 1, TSM_MAX_THREADS);
+    }
     tsm_layers layers = {options->batch_norm,
                          options->dropout,
                          {(tsm_variable *)plain->variables, (int)plain->variable_count}};
@@ -122,7 +128,7 @@ static tsm_status open_session(tsm_trainer *trainer, const tsm_trainer_options *
     tsm_status status = check_model(trainer, trainer->source, error);
     if (status == TSM_OK)
         status = tsm_edit(trainer->source, tsm_set_layer_modes, &layers, &forward, error);
-    tsm_training training = {options, layers.statistics};
+    tsm_training training = {options, layers.statistics, ranks->rank_count};
     if (status == TSM_OK) status = tsm_edit(forward, tsm_add_training, &training, &step, error);
     if (status == TSM_OK) status = tsm_session_create(step, plain, &trainer->session, error);
     tsm_model_close(step);
@@ -132,7 +138,9 @@ static tsm_status open_session(tsm_trainer *trainer, const tsm_trainer_options *
     trainer->variable_count = training.variables.count;
     trainer->groups = training.groups;
     trainer->group_count = (int)options->optimizer_count;
-    return TSM_OK;
+    if (ranks->rank_count == 1) return TSM_OK;
+    trainer->exchange = tsm_exchange_create(&trainer->arena, ranks, &training);
+    return trainer->exchange ? TSM_OK : tsm_out_of_memory(error);
 }
 
 /* Lends all of the variables or, to the evaluator, those that the model itself has. */
@@ -177,11 +185,14 @@ static void store_settings(const tsm_trainer *trainer, const tsm_training_group 
 }
 
 static tsm_status start(tsm_trainer *trainer, tsm_trainer_options *options, tsm_error *error) {
-    tsm_status status = complete_options(trainer, options, error);
-    if (status == TSM_OK) status = open_session(trainer, options, error);
+    tsm_collectives ranks;
+    tsm_status status = tsm_read_collectives(options->collectives, &ranks, error);
+    if (status == TSM_OK) status = complete_options(trainer, options, error);
+    if (status == TSM_OK) status = open_session(trainer, options, &ranks, error);
     if (status == TSM_OK) status = tsm_start_variables(trainer, error);
     if (status == TSM_OK) status = lend_variables(trainer, trainer->session, error);
     if (status == TSM_OK) status = find_updates(trainer, error);
+    if (status == TSM_OK && trainer->exchange) status = tsm_find_identity(trainer, error);
     if (status != TSM_OK) return status;
     *(double *)tsm_progress(trainer, TSM_LOSS_SCALE) = options->loss_scale;
     *(uint64_t *)tsm_progress(trainer, TSM_SEED) = trainer->session_options.seed;
@@ -230,6 +241,7 @@ tsm_status tsm_trainer_create(tsm_model *model, const tsm_trainer_options *optio
 void tsm_trainer_close(tsm_trainer *trainer) {
     if (!trainer) return;
     for (int i = 0; i < trainer->variable_count; i++) tsm_free(trainer->variables[i].value.data);
+    if (trainer->exchange) tsm_free(trainer->exchange->memory);
     tsm_session_close(trainer->evaluator);
     tsm_session_close(trainer->session);
     tsm_model_close(trainer->source);
@@ -276,11 +288,22 @@ tsm_status tsm_trainer_set_optimizer(tsm_trainer *trainer, size_t index,
 
 /* ---- Steps ---- */
 
-static bool list_inputs(tsm_trainer *trainer, const tsm_tensor *inputs, size_t count) {
+/* "@samples" is no input of the model, and is set apart. */
+static bool list_inputs(tsm_trainer *trainer, const tsm_tensor *inputs, size_t count,
+                        const tsm_tensor **samples) {
     trainer->inputs.count = 0;
     bool has_room = true;
     for (size_t i = 0; has_room && i < count; i++) {
-        has_room = TSM_PUSH(&trainer->arena, &trainer->inputs, inputs[i]);
+        if (inputs[i].name && strcmp(inputs[i].name, "@samples") == 0) {
+            *samples = &inputs[i];
+        } else {
+            has_room = TSM_PUSH(&trainer->arena, &trainer->inputs, inputs[i]);
+        }
+    }
+    trainer->batch_input_count = trainer->inputs.count;
+    if (has_room && trainer->exchange) {
+        tsm_tensor share = {"@share", TSM_FLOAT64, .data = &trainer->share};
+        has_room = TSM_PUSH(&trainer->arena, &trainer->inputs, share);
     }
     for (int i = 0; has_room && i < trainer->group_count; i++) {
         tsm_training_group *group = &trainer->groups[i];
@@ -292,22 +315,36 @@ static bool list_inputs(tsm_trainer *trainer, const tsm_tensor *inputs, size_t c
     return has_room;
 }
 
-/* Each try draws the same random numbers. */
-static tsm_status run(const tsm_trainer *trainer, tsm_session *session, const tsm_tensor *inputs,
-                      size_t input_count, tsm_tensor *outputs, size_t output_count,
-                      tsm_error *error) {
+/* The rank goes into the count of runs, since a node's own seed would hide it in the seed. */
+tsm_status tsm_trainer_run(const tsm_trainer *trainer, tsm_session *session,
+                           const tsm_tensor *inputs, size_t input_count, tsm_tensor *outputs,
+                           size_t output_count, tsm_error *error) {
+    uint64_t rank = trainer->exchange ? (uint64_t)trainer->exchange->ranks.rank : 0;
     tsm_set_random_state(session, *(uint64_t *)tsm_progress(trainer, TSM_SEED),
-                         *(uint64_t *)tsm_progress(trainer, TSM_BATCHES));
+                         *(uint64_t *)tsm_progress(trainer, TSM_BATCHES) + (rank << 40));
     return tsm_session_run(session, inputs, input_count, outputs, output_count, error);
 }
 
-static tsm_status run_within_range(tsm_trainer *trainer, tsm_tensor *outputs, size_t output_count,
-                                   tsm_error *error) {
+void tsm_choose_updates(const tsm_trainer *trainer, tsm_updates updates) {
+    for (int i = 0; i < trainer->variable_count; i++) {
+        trainer->session->variables[i].update =
+            updates == TSM_NO_UPDATES ? -1 : trainer->updates[i][updates];
+    }
+}
+
+static tsm_status try_step(tsm_trainer *trainer, tsm_updates updates, tsm_tensor *outputs,
+                           size_t output_count, tsm_error *error) {
+    if (trainer->exchange) return tsm_run_on_ranks(trainer, updates, outputs, output_count, error);
+    tsm_choose_updates(trainer, updates);
+    return tsm_trainer_run(trainer, trainer->session, trainer->inputs.items,
+                           (size_t)trainer->inputs.count, outputs, output_count, error);
+}
+
+static tsm_status run_within_range(tsm_trainer *trainer, tsm_updates updates, tsm_tensor *outputs,
+                                   size_t output_count, tsm_error *error) {
     double *scale = tsm_progress(trainer, TSM_LOSS_SCALE), before = *scale;
     tsm_status status;
-    while ((status = run(trainer, trainer->session, trainer->inputs.items,
-                         (size_t)trainer->inputs.count, outputs, output_count, error)) ==
-               TSM_NOT_FINITE &&
+    while ((status = try_step(trainer, updates, outputs, output_count, error)) == TSM_NOT_FINITE &&
            trainer->scale_growth_interval && *scale > 1) {
         *scale /= 2;
     }
@@ -326,10 +363,8 @@ static tsm_status step(tsm_trainer *trainer, tsm_tensor *outputs, size_t output_
                        tsm_error *error) {
     uint64_t *accumulated = tsm_progress(trainer, TSM_ACCUMULATED);
     bool updates = *accumulated + 1 >= (uint64_t)trainer->accumulation_steps;
-    for (int i = 0; i < trainer->variable_count; i++) {
-        trainer->session->variables[i].update = trainer->updates[i][updates];
-    }
-    tsm_status status = run_within_range(trainer, outputs, output_count, error);
+    tsm_status status = run_within_range(trainer, updates ? TSM_ON_UPDATE : TSM_ON_ACCUMULATION,
+                                         outputs, output_count, error);
     if (status != TSM_OK) return status;
     *(uint64_t *)tsm_progress(trainer, TSM_BATCHES) += 1;
     *(uint64_t *)tsm_progress(trainer, TSM_STEPS) += updates;
@@ -349,10 +384,14 @@ tsm_status tsm_trainer_step(tsm_trainer *trainer, const tsm_tensor *inputs, size
     if (!trainer || (input_count && !inputs)) {
         return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or inputs is NULL");
     }
+    tsm_error unread;
+    if (!error) error = &unread;
     tsm_status status = tsm_lock_trainer(trainer, error);
     if (status != TSM_OK) return status;
-    status = list_inputs(trainer, inputs, input_count) ? step(trainer, outputs, output_count, error)
-                                                       : tsm_out_of_memory(error);
+    const tsm_tensor *samples = NULL;
+    if (!list_inputs(trainer, inputs, input_count, &samples)) status = tsm_out_of_memory(error);
+    if (trainer->exchange) status = tsm_meet_for_step(trainer, samples, status, error);
+    if (status == TSM_OK) status = step(trainer, outputs, output_count, error);
     if (status == TSM_OK && loss) *loss = *(double *)tsm_progress(trainer, TSM_LOSS);
     pthread_mutex_unlock(&trainer->lock);
     return status;
@@ -361,7 +400,7 @@ tsm_status tsm_trainer_step(tsm_trainer *trainer, const tsm_tensor *inputs, size
 static tsm_status open_evaluator(tsm_trainer *trainer, tsm_error *error) {
     tsm_model *model;
     tsm_session *session = NULL;
-    tsm_status status = tsm_inference_model(trainer, NULL, &model, error);
+    tsm_status status = tsm_trainer_untrained_model(trainer, NULL, &model, error);
     if (status == TSM_OK)
         status = tsm_session_create(model, &trainer->session_options, &session, error);
     tsm_model_close(model);
@@ -382,8 +421,8 @@ tsm_status tsm_trainer_evaluate(tsm_trainer *trainer, const tsm_tensor *inputs, 
     if (status != TSM_OK) return status;
     if (!trainer->evaluator) status = open_evaluator(trainer, error);
     if (status == TSM_OK) {
-        status =
-            run(trainer, trainer->evaluator, inputs, input_count, outputs, output_count, error);
+        status = tsm_trainer_run(trainer, trainer->evaluator, inputs, input_count, outputs,
+                                 output_count, error);
     }
     pthread_mutex_unlock(&trainer->lock);
     return status;

@@ -5,6 +5,7 @@
 #define TSM_SESSION_TRAINER_H
 
 #include "builder/training.h"
+#include "session/exchange.h"
 #include "session/session.h"
 
 struct tsm_trainer {
@@ -27,7 +28,13 @@ struct tsm_trainer {
     atomic_uint forks; /* For tsm_mend_after_fork(). */
     bool was_interrupted;
     pthread_mutex_t lock;
-    TSM_LIST(tsm_tensor) inputs; /* Of the present step. */
+    TSM_LIST(tsm_tensor) inputs; /* Of the present step: the batch's, and then the trainer's own. */
+    int batch_input_count;
+
+    tsm_exchange *exchange; /* NULL in one process. The rest is for trainer_ranks.c. */
+    uint64_t identity;
+    double share;
+    TSM_LIST(tsm_tensor) outputs;
 };
 
 static inline void *tsm_progress(const tsm_trainer *trainer, int which) {
@@ -43,13 +50,38 @@ static inline bool tsm_belongs_to_model(const tsm_training_variable *variable) {
 /* Fails, without the lock, in a child that was forked while another thread held it. */
 tsm_status tsm_lock_trainer(tsm_trainer *trainer, tsm_error *error);
 
+/* ---- trainer.c ---- */
+
+/* Runs one of the two sessions. Each try at a batch draws the same random numbers. */
+tsm_status tsm_trainer_run(const tsm_trainer *trainer, tsm_session *session,
+                           const tsm_tensor *inputs, size_t input_count, tsm_tensor *outputs,
+                           size_t output_count, tsm_error *error);
+
+/* Has the next run make the updates of a batch that only accumulates, of one that ends in an
+ * update, or none. */
+typedef enum { TSM_ON_ACCUMULATION, TSM_ON_UPDATE, TSM_NO_UPDATES } tsm_updates;
+void tsm_choose_updates(const tsm_trainer *trainer, tsm_updates updates);
+
+/* ---- trainer_ranks.c: all ranks make these calls together, and get the same status ----
+ * `error` is never NULL, since the other ranks are sent it. */
+
+/* Comes before a step, and works out how much this rank's batch counts. `status` and `error` say
+ * whether the step has failed here already. `samples` may be NULL. */
+tsm_status tsm_meet_for_step(tsm_trainer *trainer, const tsm_tensor *samples, tsm_status status,
+                             tsm_error *error);
+
+/* One try at the step. */
+tsm_status tsm_run_on_ranks(tsm_trainer *trainer, tsm_updates updates, tsm_tensor *outputs,
+                            size_t output_count, tsm_error *error);
+
 /* ---- trainer_state.c ---- */
+
+/* Hashes, for ranks to compare: of all that decides a step but the state and the optimizers'
+ * numbers, and of those numbers. */
+tsm_status tsm_find_identity(tsm_trainer *trainer, tsm_error *error);
+uint64_t tsm_hash_settings(const tsm_trainer *trainer);
 
 /* Gives the variables their memory and their first values. */
 tsm_status tsm_start_variables(tsm_trainer *trainer, tsm_error *error);
-
-/* `model`, or the trainer's own if that is NULL, in inference mode. The caller owns `*result`. */
-tsm_status tsm_inference_model(const tsm_trainer *trainer, const tsm_model *model,
-                               tsm_model **result, tsm_error *error);
 
 #endif

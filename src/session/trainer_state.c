@@ -19,6 +19,7 @@ static tsm_status start_variable(tsm_trainer *trainer, int index, tsm_error *err
         variable->stored ? tsm_allocate(allocator, bytes) : tsm_allocate_zeroed(allocator, bytes);
     if (!value->data) return tsm_out_of_memory(error);
     if (variable->is_private) return TSM_OK;
+    variable->may_differ = true;
     tsm_table_entry *entry =
         tsm_table_insert(&trainer->by_name, &trainer->arena, value->name, strlen(value->name));
     if (!entry || !TSM_PUSH(&trainer->arena, &trainer->state, index))
@@ -52,7 +53,7 @@ const tsm_tensor *tsm_trainer_state_at(const tsm_trainer *trainer, size_t index,
     return &variable->value;
 }
 
-static const tsm_training_variable *find(const tsm_trainer *trainer, const char *name) {
+static tsm_training_variable *find(const tsm_trainer *trainer, const char *name) {
     return name ? tsm_find_named(&trainer->by_name, name) : NULL;
 }
 
@@ -82,11 +83,15 @@ tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor *tensors
     if (status != TSM_OK) return status;
     for (size_t i = 0; i < count; i++) {
         int master = find(trainer, tensors[i].name)->master;
-        if (master >= 0) widen(&trainer->variables[master].value, &tensors[i]);
+        if (master < 0) continue;
+        widen(&trainer->variables[master].value, &tensors[i]);
+        trainer->variables[master].may_differ = true;
     }
     for (size_t i = 0; i < count; i++) {
         size_t bytes = tsm_tensor_bytes(&tensors[i]);
-        if (bytes) memmove(find(trainer, tensors[i].name)->value.data, tensors[i].data, bytes);
+        tsm_training_variable *variable = find(trainer, tensors[i].name);
+        if (bytes) memmove(variable->value.data, tensors[i].data, bytes);
+        variable->may_differ = true;
     }
     pthread_mutex_unlock(&trainer->lock);
     return TSM_OK;
@@ -94,8 +99,11 @@ tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor *tensors
 
 /* ---- The trained model ---- */
 
-tsm_status tsm_inference_model(const tsm_trainer *trainer, const tsm_model *model,
-                               tsm_model **result, tsm_error *error) {
+tsm_status tsm_trainer_untrained_model(const tsm_trainer *trainer, const tsm_model *model,
+                                       tsm_model **result, tsm_error *error) {
+    if (result) *result = NULL;
+    if (!trainer || !result)
+        return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or result is NULL");
     tsm_layers layers = {TSM_INFERENCE_MODE, TSM_INFERENCE_MODE};
     return tsm_edit(model ? model : trainer->source, tsm_set_layer_modes, &layers, result, error);
 }
@@ -129,7 +137,7 @@ tsm_status tsm_trainer_model(tsm_trainer *trainer, tsm_model *model, tsm_model *
     if (!trainer || !result)
         return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or result is NULL");
     tsm_model *inference;
-    tsm_status status = tsm_inference_model(trainer, model, &inference, error);
+    tsm_status status = tsm_trainer_untrained_model(trainer, model, &inference, error);
     if (status == TSM_OK) status = insert_weights(trainer, inference, result, error);
     tsm_model_close(inference);
     return status;
@@ -207,7 +215,7 @@ tsm_status tsm_trainer_fingerprint(tsm_trainer *trainer, tsm_model *model, uint6
         return tsm_report(error, TSM_INVALID_ARGUMENT, "trainer or fingerprint is NULL");
     }
     tsm_model *inference, *saved = NULL;
-    hasher self = {1, tsm_inference_model(trainer, model, &inference, error), error};
+    hasher self = {1, tsm_trainer_untrained_model(trainer, model, &inference, error), error};
     if (self.status == TSM_OK) self.status = tsm_unify_opsets(inference, &saved, error);
     tsm_model_close(inference);
     if (!saved) return self.status;
@@ -226,4 +234,32 @@ tsm_status tsm_trainer_fingerprint(tsm_trainer *trainer, tsm_model *model, uint6
     }
     tsm_model_close(saved);
     return self.status;
+}
+
+/* ---- What ranks compare ---- */
+
+tsm_status tsm_find_identity(tsm_trainer *trainer, tsm_error *error) {
+    hasher self = {.error = error};
+    self.status = tsm_trainer_fingerprint(trainer, NULL, &self.hash, error);
+    const tsm_model_graph *step = &trainer->session->model->graph;
+    tsm_visit_nodes(step->nodes, hash_node, &self);
+    for (int i = 0; i < step->initializers.count; i++) {
+        const tsm_model_tensor *stored = &step->initializers.items[i];
+        if (stored->name[0] == '@') hash_tensor(&self, stored, !trained_value(trainer, stored));
+    }
+    hash_word(&self, (uint64_t)trainer->accumulation_steps);
+    hash_word(&self, (uint64_t)trainer->scale_growth_interval);
+    trainer->identity = self.hash;
+    return self.status;
+}
+
+uint64_t tsm_hash_settings(const tsm_trainer *trainer) {
+    hasher self = {1};
+    for (int i = 0; i < trainer->group_count; i++) {
+        for (int input = TSM_UPDATE_SETTINGS; input < TSM_UPDATE_SCALE; input++) {
+            double setting = tsm_optimizer_setting(&trainer->groups[i].optimizer, input);
+            hash_bytes(&self, &setting, sizeof setting);
+        }
+    }
+    return self.hash;
 }

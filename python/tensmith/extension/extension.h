@@ -160,6 +160,17 @@ PyObject *tsm_py_run_with(tsm_py_session *self, PyObject *const *arguments, Py_s
 PyObject *tsm_py_session_run(tsm_py_session *self, PyObject *const *arguments, Py_ssize_t count);
 PyObject *tsm_py_session_profile(tsm_py_session *self, PyObject *arguments);
 
+/* ---- collectives.c -------------------------------------------------------------------------- */
+
+typedef struct {
+    PyObject *ranks;   /* Owned. */
+    PyObject *trainer; /* Which owns this. */
+    double next_advance;
+} tsm_py_collectives;
+
+/* Reads (ranks, rank, rank_count, ranks_on_cores) into `self`, which is the table's context. */
+bool tsm_py_to_collectives(PyObject *description, tsm_py_collectives *self, tsm_collectives *table);
+
 /* ---- trainer.c ------------------------------------------------------------------------------ */
 
 extern PyTypeObject tsm_py_trainer_type;

@@ -20,6 +20,7 @@ static const char *exception_name(tsm_status status) {
     case TSM_CANCELLED: return "CancelledError";
     case TSM_NOT_FINITE: return "NotFiniteError";
     case TSM_DEVICE_FAILED: return "DeviceError";
+    case TSM_RANK_FAILED: return "RankError";
     case TSM_OK: break;
     }
     return "Error";
@@ -38,8 +39,7 @@ PyObject *tsm_py_fail(tsm_status status, const char *format, ...) {
 
 /* CPython's %s replaces bytes that are not UTF-8, as where a long message was cut short. */
 PyObject *tsm_py_raise(const tsm_error *error) {
-    if (error->status == TSM_CANCELLED && PyErr_Occurred())
-        return NULL; /* By a signal's handler. */
+    if (PyErr_Occurred()) return NULL; /* By a signal's handler, or a collective. */
     return tsm_py_fail(error->status, "%s", error->message);
 }
 

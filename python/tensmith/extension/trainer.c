@@ -5,11 +5,13 @@
 typedef struct {
     tsm_py_session base; /* Its session is the trainer's. */
     tsm_trainer *trainer;
+    tsm_py_collectives collectives;
 } trainer_object;
 
 static void close_trainer(PyObject *object) {
     trainer_object *self = (trainer_object *)object;
     tsm_trainer_close(self->trainer);
+    Py_XDECREF(self->collectives.ranks);
     self->base.session = NULL;
     tsm_py_session_type.tp_dealloc(object);
 }
@@ -63,20 +65,26 @@ static bool to_clippings(PyObject *owner, PyObject *pairs, tsm_trainer_options *
     return clippings != NULL;
 }
 
-static PyObject *create(tsm_model *model, const tsm_trainer_options *options) {
-    tsm_trainer *trainer = NULL;
+static bool start(trainer_object *self, tsm_model *model, tsm_trainer_options options,
+                  PyObject *ranks) {
+    tsm_collectives table;
+    if (ranks != Py_None) {
+        if (!tsm_py_to_collectives(ranks, &self->collectives, &table)) return false;
+        options.collectives = &table;
+    }
     tsm_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    tsm_status status = tsm_trainer_create(model, options, &trainer, &error);
+    tsm_status status = tsm_trainer_create(model, &options, &self->trainer, &error);
     PyEval_RestoreThread(thread);
     if (status != TSM_OK) return tsm_py_raise(&error);
-    trainer_object *self = PyObject_New(trainer_object, &tsm_py_trainer_type);
-    if (!self) {
-        tsm_trainer_close(trainer);
-        return NULL;
-    }
-    self->trainer = trainer;
-    if (!tsm_py_start_session(&self->base, tsm_trainer_session(trainer))) Py_CLEAR(self);
+    return tsm_py_start_session(&self->base, tsm_trainer_session(self->trainer));
+}
+
+static PyObject *create(tsm_model *model, const tsm_trainer_options *options, PyObject *ranks) {
+    trainer_object *self = (trainer_object *)PyType_GenericAlloc(&tsm_py_trainer_type, 0);
+    if (!self) return NULL;
+    self->collectives.trainer = (PyObject *)self;
+    if (!start(self, model, *options, ranks)) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -102,21 +110,22 @@ static PyObject *open_trainer(PyTypeObject *Py_UNUSED(type), PyObject *arguments
                             "engine",
                             "seed",
                             "memory_limit",
+                            "ranks",
                             NULL};
     tsm_py_model *model = NULL;
     PyObject *loss = NULL, *optimizers = NULL, *trainable = NULL, *frozen = NULL, *clippings = NULL;
-    PyObject *gradients = NULL, *pairs = NULL;
+    PyObject *gradients = NULL, *pairs = NULL, *ranks = Py_None;
     unsigned long long seed = 0;
     tsm_options session = {sizeof session, .watcher = {tsm_py_handle_signals}};
     tsm_trainer_options options = {sizeof options, .session = &session};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OO!OOO!ipdiiipOO!iiiK|n", names, &tsm_py_model_type, &model,
+            arguments, keywords, "O!OO!OOO!ipdiiipOO!iiiK|nO", names, &tsm_py_model_type, &model,
             &loss, &PyTuple_Type, &optimizers, &trainable, &frozen, &PyTuple_Type, &clippings,
             &options.accumulation_steps, &options.sums_gradients, &options.loss_scale,
             &options.scale_growth_interval, (int *)&options.batch_norm, (int *)&options.dropout,
             &options.recompute, &gradients, &PyTuple_Type, &pairs, &session.threads,
             (int *)&session.compile, (int *)&session.engine, &seed,
-            (Py_ssize_t *)&session.memory_limit)) {
+            (Py_ssize_t *)&session.memory_limit, &ranks)) {
         return NULL;
     }
     session.seed = seed;
@@ -129,7 +138,7 @@ static PyObject *open_trainer(PyTypeObject *Py_UNUSED(type), PyObject *arguments
         to_patterns(owner, trainable, &options.trainable) &&
         to_patterns(owner, frozen, &options.frozen) &&
         tsm_py_to_names(owner, gradients, &options.gradients, &options.gradient_count)) {
-        trainer = create(model->model, &options);
+        trainer = create(model->model, &options, ranks);
     }
     Py_XDECREF(owner);
     PyMem_Free(variables);
@@ -203,6 +212,14 @@ static PyObject *state(trainer_object *self, PyObject *Py_UNUSED(nothing)) {
     return rows;
 }
 
+static PyObject *synchronize(trainer_object *self, PyObject *Py_UNUSED(nothing)) {
+    tsm_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    tsm_status status = tsm_trainer_synchronize(self->trainer, &error);
+    PyEval_RestoreThread(thread);
+    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+}
+
 static PyObject *set_state(trainer_object *self, PyObject *triples) {
     const tsm_tensor *tensors = NULL;
     size_t count = 0;
@@ -227,6 +244,15 @@ static PyObject *trained_model(trainer_object *self, PyObject *arguments) {
     return status == TSM_OK ? tsm_py_take_model(model) : tsm_py_raise(&error);
 }
 
+static PyObject *untrained_model(trainer_object *self, PyObject *arguments) {
+    tsm_py_model *source = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", &tsm_py_model_type, &source)) return NULL;
+    tsm_model *model = NULL;
+    tsm_error error;
+    tsm_status status = tsm_trainer_untrained_model(self->trainer, source->model, &model, &error);
+    return status == TSM_OK ? tsm_py_take_model(model) : tsm_py_raise(&error);
+}
+
 static PyObject *fingerprint(trainer_object *self, PyObject *arguments) {
     tsm_py_model *source = NULL;
     if (!PyArg_ParseTuple(arguments, "O!", &tsm_py_model_type, &source)) return NULL;
@@ -245,6 +271,8 @@ static PyMethodDef methods[] = {
     {"state", TSM_PY_METHOD(state), METH_NOARGS, NULL},
     {"set_state", TSM_PY_METHOD(set_state), METH_O, NULL},
     {"trained_model", TSM_PY_METHOD(trained_model), METH_VARARGS, NULL},
+    {"untrained_model", TSM_PY_METHOD(untrained_model), METH_VARARGS, NULL},
+    {"synchronize", TSM_PY_METHOD(synchronize), METH_NOARGS, NULL},
     {"fingerprint", TSM_PY_METHOD(fingerprint), METH_VARARGS, NULL},
     {0},
 };

@@ -3,13 +3,15 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.errors import FileError, MissingFileError, UnsupportedError
+from tensmith.trainer.ranks import Ranks
 
 FORMAT = "tensmith-checkpoint"
 VERSION = 1
@@ -82,3 +84,16 @@ class Checkpoint:
             raise FileError(f"{failure}: it is damaged, or is no checkpoint ({error})") from None
         except (OSError, ValueError) as error:
             raise FileError(f"{failure}: {error}") from None
+
+    @classmethod
+    def read_together(cls, path: str | os.PathLike[str], ranks: Ranks) -> "Checkpoint":
+        """Rank 0 reads it and sends it to the others, which may not have the file."""
+        with ranks.together("loads a checkpoint"):
+            own = cls.read(path) if ranks.rank == 0 else cls({}, "", {}, {})
+            types = {name: (x.shape, x.dtype) for name, x in own.tensors.items()}
+            outline, types = ranks.from_first((replace(own, tensors={}), types))
+        with ranks.together("receives a checkpoint"):
+            tensors = own.tensors or {name: np.empty(*each) for name, each in types.items()}
+            for tensor in tensors.values():
+                ranks.broadcast(tensor)
+        return replace(outline, tensors=tensors)

@@ -16,6 +16,8 @@ from tensmith.trainer.objective import Objective
 
 Selection: TypeAlias = "Sequence[str | Tensor]"  # Names, patterns and the loss function's weights.
 
+SAMPLES = "@samples"  # The entry of a batch that says how much it counts among the ranks'.
+
 
 class Role(IntEnum):
     """tsm_state_role."""
@@ -72,7 +74,9 @@ class Engine:
         """The inputs. A loss function's batch may have entries that nothing reads."""
         feeds = self.objective.feeds
         if feeds is None:
-            return batch
+            return (
+                {key: batch[key] for key in batch if key != SAMPLES} if SAMPLES in batch else batch
+            )
         return {name: batch[key] for name, key in feeds.items() if key in batch}
 
     def step(
@@ -80,12 +84,20 @@ class Engine:
     ) -> tuple[float, dict[str, Any]]:
         if self._optimizer.param_groups != self._sent:
             self.send_settings()
+        inputs = self.feed(batch)
+        if SAMPLES in batch:
+            inputs = {**inputs, SAMPLES: batch[SAMPLES]}
         if not self._shared:
-            return self.handle.step(self.feed(batch), outputs, None)
+            return self.handle.step(inputs, outputs, None)
         self.collect()
-        results = self.handle.step(self.feed(batch), outputs, None)
+        results = self.handle.step(inputs, outputs, None)
         self._publish()
         return results
+
+    def synchronize(self) -> None:
+        self.collect()
+        self.handle.synchronize()
+        self._publish()
 
     def loss(self, batch: Mapping[str, Any]) -> float:
         if (name := self.objective.inference_loss) is None:

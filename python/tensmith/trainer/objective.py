@@ -43,6 +43,12 @@ class Objective:
             key in batch and describe(batch[key]) == entry for key, entry in self.signature.items()
         )
 
+    def fits_but_for_types(self, batch: Mapping[str, Any]) -> bool:
+        return all(
+            key in batch and describe(batch[key])[1] == rank
+            for key, (_, rank) in self.signature.items()
+        )
+
 
 def describe(value: Any) -> Entry:
     array = value._value if isinstance(value, Tensor) else value

@@ -4,9 +4,10 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,10 @@ from tensmith.trainer.objective import (
     record_loss,
     with_outputs_named,
 )
+from tensmith.trainer.ranks import join
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 Batch: TypeAlias = Mapping[str, Any]
 Batches: TypeAlias = Iterable[Batch] | Callable[[], Iterable[Batch]]
@@ -42,6 +47,7 @@ Path: TypeAlias = str | os.PathLike[str]
 _Result = TypeVar("_Result")
 
 _DYNAMIC_SCALE, _GROWTH_INTERVAL = 2.0**16, 2000
+_ALONE = nullcontext()
 
 
 class Trainer:
@@ -62,7 +68,8 @@ class Trainer:
         optimizer: Its settings may be changed between steps.
         trainable: Names or glob patterns of initializers, or the function's parameters. By default,
             all the floats that the loss varies with, except scalars and batch-norm statistics.
-        comm: Reserved for training in several processes.
+        comm: An mpi4py communicator, whose ranks train as one, each on batches of its own. All of
+            them must make the Trainer, take each step, and save or load each checkpoint.
         scheduler: It is stepped after each update.
         clip_norm: The most that the gradients' joint L2 norm may be; or pairs of some weights,
             given as for `trainable`, and such a limit for them.
@@ -85,7 +92,7 @@ class Trainer:
         loss: str | Loss,
         optimizer: Optimizer,
         trainable: "str | Iterable[str | Tensor] | None" = None,
-        comm: None = None,
+        comm: "Intracomm | None" = None,
         *,
         scheduler: LRScheduler | None = None,
         clip_norm: "float | Iterable[tuple[str | Selection, float]] | None" = None,
@@ -102,35 +109,50 @@ class Trainer:
         engine: EngineName = "optimized",
         memory_limit: int | None = None,
     ) -> None:
-        if comm is not None:
-            raise UnsupportedError(
-                "this version of tensmith trains in one process, so comm must be None"
+        ranks = self._ranks = join(comm)
+        with self._together("makes a Trainer"):
+            _check_arguments(loss, optimizer, scheduler, loss_scale, seed)
+            self.optimizer, self.scheduler, self._loss = optimizer, scheduler, loss
+            self._trainable = None if trainable is None else _selection("trainable", trainable)
+            self._clippings = _clippings(clip_norm)
+            self._options = {
+                "accumulation_steps": _count("accumulation_steps", accumulation_steps),
+                "sums_gradients": _choice("accumulation", accumulation, ("mean", "sum")),
+                "loss_scale": _DYNAMIC_SCALE if loss_scale == "dynamic" else loss_scale,
+                "scale_growth_interval": _GROWTH_INTERVAL if loss_scale == "dynamic" else 0,
+                "batch_norm": _choice("batch_norm", batch_norm, get_args(Mode)),
+                "dropout": _choice("dropout", dropout, get_args(Mode)),
+                "recompute": recompute,
+                "gradients": (gradients,) if isinstance(gradients, str) else tuple(gradients),
+                "threads": _count("threads", threads),
+                "compile": _choice("compile", compile, get_args(Compile)),
+                "engine": _choice("engine", engine, get_args(EngineName)),
+                "seed": int(seed),
+                "memory_limit": _count("memory_limit", memory_limit, bits=63),
+                "ranks": ranks and (ranks, ranks.rank, ranks.count, ranks.on_cores),
+            }
+            self._plain = Session(
+                model, threads, compile=compile, engine=engine, memory_limit=memory_limit
             )
-        _check_arguments(loss, optimizer, scheduler, loss_scale, seed)
-        self.optimizer, self.scheduler, self._loss = optimizer, scheduler, loss
-        self._trainable = None if trainable is None else _selection("trainable", trainable)
-        self._clippings = _clippings(clip_norm)
-        self._options = {
-            "accumulation_steps": _count("accumulation_steps", accumulation_steps),
-            "sums_gradients": _choice("accumulation", accumulation, ("mean", "sum")),
-            "loss_scale": _DYNAMIC_SCALE if loss_scale == "dynamic" else loss_scale,
-            "scale_growth_interval": _GROWTH_INTERVAL if loss_scale == "dynamic" else 0,
-            "batch_norm": _choice("batch_norm", batch_norm, get_args(Mode)),
-            "dropout": _choice("dropout", dropout, get_args(Mode)),
-            "recompute": recompute,
-            "gradients": (gradients,) if isinstance(gradients, str) else tuple(gradients),
-            "threads": _count("threads", threads),
-            "compile": _choice("compile", compile, get_args(Compile)),
-            "engine": _choice("engine", engine, get_args(EngineName)),
-            "seed": int(seed),
-            "memory_limit": _count("memory_limit", memory_limit, bits=63),
-        }
-        self._plain = Session(
-            model, threads, compile=compile, engine=engine, memory_limit=memory_limit
-        )
-        self._lock = threading.RLock()
-        self._has_stepped = False  # Until then, a batch of other types records the loss again.
-        self._engine = self._start()
+            self._lock = threading.RLock()
+            self._has_stepped = False  # Until then, a batch of other types records the loss again.
+            self._engine = self._start()
+        if ranks:
+            self._start_alike()
+
+    # ---- Several ranks ----
+
+    def _together(self, call: str) -> AbstractContextManager[None]:
+        return self._ranks.together(call) if self._ranks else _ALONE
+
+    def _start_alike(self) -> None:
+        with self._together(f"has {'recorded' if self._engine else 'yet to record'} its loss"):
+            if self._engine:
+                self._engine.synchronize()
+
+    @property
+    def _is_first(self) -> bool:
+        return not self._ranks or self._ranks.rank == 0
 
     # ---- Making the engine ----
 
@@ -158,7 +180,10 @@ class Trainer:
         if not hasattr(batch, "keys"):
             raise InputError(f"a batch must map names to arrays, but is a {type(batch).__name__}")
         old = self._engine
-        if old and (self._has_stepped or old.objective.fits(batch)):
+        if old and self._has_stepped:  # One of several ranks cannot wait for the step to fail.
+            if not self._ranks or old.objective.fits_but_for_types(batch):
+                return old
+        elif old and old.objective.fits(batch):
             return old
         return self._refit(batch)
 
@@ -175,7 +200,8 @@ class Trainer:
                 "with this batch's types the loss function trains other weights, so the state so "
                 f"far does not fit: {mismatch}"
             )
-        self._engine = engine
+        if not (old and self._ranks):  # There, it takes a step to show that all have done the same.
+            self._engine = engine
         return engine
 
     def _on(self, batch: Batch, action: Callable[[Engine], _Result]) -> _Result:
@@ -184,7 +210,7 @@ class Trainer:
         try:
             return action(engine)
         except InputError:
-            if engine.objective.fits(batch):
+            if engine.objective.fits(batch) or (self._ranks and self._ranks.have_met):
                 raise
         return action(self._refit(batch))
 
@@ -206,8 +232,8 @@ class Trainer:
 
     def run(self, batch: Batch, outputs: Sequence[str]) -> tuple[float, dict[str, Any]]:
         """step(), which also gives `outputs`: any tensors, "X@gradient" or "X@updated"."""
-        with self._lock:
-            results = self._on(batch, lambda engine: engine.step(batch, outputs))
+        with self._lock, self._together("takes a step"):
+            results, self._engine = self._on(batch, lambda x: (x.step(batch, outputs), x))
             self._has_stepped = True
             if self.scheduler and not self.state["@accumulated"]:
                 self.scheduler.step()
@@ -229,11 +255,12 @@ class Trainer:
         history, length = History(), None
         training = _repeatable(batches, _count("epochs", epochs))
         held_out = None if validation is None else _repeatable(validation, epochs)
-        with progress_bar(history, epochs, progress) as report:
+        with progress_bar(history, epochs, progress and self._is_first) as report:
             for _ in range(epochs):
-                start, epoch = len(history), training()
+                with self._together("starts an epoch"):
+                    start, epoch = len(history), training()
                 length = len(epoch) if isinstance(epoch, Sized) else length
-                for batch in epoch:
+                for batch in self._ranks.in_step(epoch) if self._ranks else epoch:
                     rate = self.optimizer.lr
                     history.losses.append(self.step(batch))
                     history.learning_rates.append(rate)
@@ -247,7 +274,10 @@ class Trainer:
         return history
 
     def _mean_loss(self, batches: Iterable[Batch]) -> float:
-        losses = [self.loss(batch) for batch in batches]
+        with self._together("validates"):
+            losses = [self.loss(batch) for batch in batches]
+            if self._ranks:
+                losses = [loss for theirs in self._ranks.gather(losses) for loss in theirs]
         if not losses:
             raise ArgumentError("validation has no batches")
         return float(np.mean(losses))
@@ -276,11 +306,14 @@ class Trainer:
     def weights(self) -> dict[str, NDArray[Any]]:
         """Copies of the model's float initializers, trained or not, and of the loss function's."""
         with self._lock:
-            stored = self.to_model().initializers
+            model, live = self._plain.model, {}
+            if self._engine:
+                model = Model._wrap(self._engine.handle.untrained_model(model._handle))
+                live = self._views(Role.WEIGHT, Role.STATISTIC)
+            stored = model.initializers
             floats = [name for name, x in stored.dtypes.items() if x is not None and is_float(x)]
-            weights = {name: stored[name] for name in floats}
-            live = self._views(Role.WEIGHT, Role.STATISTIC) if self._engine else {}
-            return weights | {name: x.copy() for name, x in live.items() if name not in weights}
+            names = dict.fromkeys([*floats, *live])
+            return {name: live[name].copy() if name in live else stored[name] for name in names}
 
     @property
     def trainable(self) -> list[str]:
@@ -347,9 +380,17 @@ class Trainer:
         self.to_model(head).save(path, external_data=external_data)
 
     def save_checkpoint(self, path: Path) -> None:
-        """Write all that is needed to go on from here, as a safetensors file, atomically."""
+        """Write all that is needed to go on from here, as a safetensors file, atomically.
+
+        Of several ranks, all must call this. Rank 0 writes the file, and the others wait for it.
+        """
         with self._lock:
-            self._ready().checkpoint(self._plain.model).write(path)
+            if self._ranks:
+                with self._together("saves a checkpoint"):
+                    self._ready().synchronize()
+            with self._together("waits for a checkpoint"):
+                if self._is_first:
+                    self._ready().checkpoint(self._plain.model).write(path)
 
     def load_checkpoint(self, path: Path, *, settings: bool = True) -> None:
         """Go on from a checkpoint, bit for bit, in a Trainer that was made as that one was.
@@ -357,15 +398,14 @@ class Trainer:
         With `settings`, the optimizer's numbers and its schedules' positions are restored too.
         Raises FileError, or ArgumentError for a checkpoint of something else, and changes nothing.
         """
-        saved = Checkpoint.read(path)
+        ranks = self._ranks
+        saved = Checkpoint.read_together(path, ranks) if ranks else Checkpoint.read(path)
         with self._lock:
-            engine = self._engine
-            if engine is None:
-                engine = self._open(
-                    self._record({key: tuple(x) for key, x in saved.signature.items()})
-                )
-            if fault := engine.find_fault(saved, self._plain.model, settings):
-                raise ArgumentError(f'the checkpoint "{os.fspath(path)}" {fault}')
+            with self._together("checks a checkpoint"):
+                signature = {key: tuple(x) for key, x in saved.signature.items()}
+                engine = self._engine or self._open(self._record(signature))
+                if fault := engine.find_fault(saved, self._plain.model, settings):
+                    raise ArgumentError(f'the checkpoint "{os.fspath(path)}" {fault}')
             engine.restore(saved, settings)
             self._engine = engine
 
