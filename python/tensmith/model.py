@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
 from tensmith import _core
-from tensmith.errors import ArgumentError, FileError, MissingFileError
+from tensmith.errors import ArgumentError, FileError, MissingFileError, UnsupportedError
 
 
 class ModelProto(Protocol):
@@ -17,6 +17,19 @@ class ModelProto(Protocol):
 
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+
+
+class _File(NamedTuple):
+    path: str
+    version: tuple[int, ...]
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "_File | None":
+        try:
+            found = os.stat(path)
+            return cls(os.path.abspath(path), (found.st_ino, found.st_size, found.st_mtime_ns))
+        except OSError:
+            return None
 
 
 class Initializers(Mapping[str, NDArray[Any]]):
@@ -48,8 +61,29 @@ class Model:
     supported. Raises FileError or ModelError.
     """
 
+    _file: "_File | None" = None
+
     def __init__(self, source: ModelSource) -> None:
         self._handle = _read(source)
+        if isinstance(source, str | os.PathLike):
+            self._file = _File.at(source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process may not have the file, so only a model past 2 GiB goes by its path."""
+        try:
+            return Model, (self.serialize(),)
+        except UnsupportedError:
+            if self._file is None:
+                raise
+        if _File.at(self._file.path) != self._file:
+            raise FileError(f'"{self._file.path}" has changed since the model was read from it')
+        return Model, (self._file.path,)
+
+    def __copy__(self) -> "Model":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
 
     @classmethod
     def _wrap(cls, handle: _core.Model) -> "Model":

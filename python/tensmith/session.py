@@ -116,6 +116,8 @@ class Variables(Mapping[str, NDArray[Any]]):
 class Session:
     """A model that is ready to run. Any number of threads may share one.
 
+    It pickles, with its model, its options, its seed and the present values of its variables.
+
     Args:
         model: A path, a serialised model, an onnx.ModelProto or a Model.
         threads: By default, as many as the affinity mask and the cgroup's quota allow.
@@ -165,7 +167,26 @@ class Session:
             memory_limit=_count("memory_limit", memory_limit, bits=63),
         )
         self._variables = Variables(self._handle, list(updates))
+        self._options: dict[str, Any] = {
+            "threads": threads,
+            "device": device,
+            "compile": compile,
+            "instruction_set": instruction_set,
+            "engine": engine,
+            "plan_cache_capacity": plan_cache_capacity,
+            "variables": updates,
+            "memory_limit": memory_limit,
+        }
         self.set_seed(seed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_handle": None, "_variables": dict(self._variables)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Session.__init__(self, self.model, **self._options)
+        for name, value in state["_variables"].items():
+            self._variables[name] = value
 
     def run(
         self,
@@ -204,6 +225,7 @@ class Session:
         if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
             raise ArgumentError(f"seed is {seed!r}; it must be an integer from 0 to 2**64 - 1")
         self._handle.set_seed(int(seed))
+        self._options["seed"] = seed
 
     def profile(self, inputs: Mapping[str, InputLike], runs: int = 1) -> dict[str, Any]:
         """The plan for `inputs`, with each kernel's mean time over `runs`. Updates no variable."""

@@ -107,8 +107,15 @@ class InferenceSession:
             self._session = Session(model, threads if threads > 0 else None)
         except errors.Error as error:
             raise _translated(error) from None
-        self._session.set_seed(secrets.randbits(64) if _seed is None else _seed)
+        self._seed()
         self._output_names = [info.name for info in self._session.outputs]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._seed()
+
+    def _seed(self) -> None:
+        self._session.set_seed(secrets.randbits(64) if _seed is None else _seed)
 
     def run(
         self,
