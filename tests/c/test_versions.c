@@ -160,6 +160,7 @@ static void no_struct_ends_in_padding(void) {
     CHECK_ENDS_IN_A_FIELD(tsm_options);
     CHECK_ENDS_IN_A_FIELD(tsm_statistics);
     CHECK_ENDS_IN_A_FIELD(tsm_optimizer);
+    CHECK_ENDS_IN_A_FIELD(tsm_collectives);
     CHECK_ENDS_IN_A_FIELD(tsm_trainer_options);
     CHECK_ENDS_IN_A_FIELD(tsm_export_options);
 }
