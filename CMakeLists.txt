@@ -98,6 +98,9 @@ add_export_target(baseline 16 16)
 add_export_target(avx2 32 16)
 add_export_target(avx512 64 32)
 add_export_target(aarch64 16 32)
+# clang-tidy reads a file once for each build of it. These three have no line that the others lack.
+set_target_properties(tensmith_like_baseline tensmith_like_avx2 tensmith_like_aarch64
+                      PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_library(tensmith_static STATIC ${objects})
 add_library(tensmith_shared SHARED ${objects})

@@ -4,6 +4,11 @@
 #   make test      test-c, test-sanitized (the C tests under ASan and UBSan) and test-python
 #   make test-models  compare real models with ONNX Runtime; MODELS=small leaves out the large ones
 #   make test-pythons  the JIT's tests on each CPython in PYTHONS, fetched with micromamba
+#   make test-threads  the C tests of threads, under ThreadSanitizer
+#   make test-faults   fail every allocation, for every operator, and watch memory over long runs
+#   make test-clang    the C tests, in an optimised build by clang
+#   make test-aarch64  the C tests, cross-built and run by qemu-user
+#   make test-dist     install what `make dist` writes to dist/, an sdist and a wheel, and run each
 #   make lint      clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
 #   make bench     time tensmith beside ONNX Runtime and OpenVINO; options go in BENCH="--help"
 #   make build     bring the Python extension up to date, in place
@@ -44,6 +49,7 @@ c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 
 .PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
         test-pythons lint format bench install clean
+.PHONY: test-threads test-faults test-clang test-aarch64 dist test-dist tidy lint-quickly
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -76,8 +82,19 @@ install: $(call extra,build)
 	@$(ninja) build/dev tensmith_shared tensmith_static
 	@$(in_path) cmake --install build/dev --prefix "$(PREFIX)"
 
+# The wheel is built from the checkout, as `pip install .` builds it. With the compiler's name, the
+# flags and the depth of build/dev, ccache has its objects.
+dist test-dist: export CC := $(CC)
+dist test-dist: export CMAKE_ARGS += -DTENSMITH_WERROR=$(WERROR)
+
+dist: $(call extra,build) $(call extra,dist)
+	@rm -rf dist build/wheel
+	@$(python) -m build --sdist --wheel --no-isolation -Cbuild-dir=build/wheel >/dev/null
+	@ls dist/*
+
 clean:
-	rm -rf build/dev build/sanitized build/offline build/pythons python/tensmith/*.so
+	rm -rf dist python/tensmith/*.so \
+	    $(addprefix build/,aarch64 clang dev offline pythons sanitized threads wheel)
 
 # ---- Running -------------------------------------------------------------------------------------
 
@@ -120,6 +137,28 @@ test-sanitized: $(call extra,build)
 test-python: build $(call extra,test)
 	@$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
+thread_tests := test_pool test_threads
+
+test-threads: $(call extra,build)
+	@$(cmake) -B build/threads -DCMAKE_BUILD_TYPE=Debug \
+	    -DCMAKE_C_FLAGS_DEBUG="-O1 -g1 -fsanitize=thread -DTSM_SANITIZED" >/dev/null
+	@$(ninja) build/threads $(thread_tests)
+	@$(ctest) build/threads -R '^($(subst $() ,|,$(thread_tests)))$$'
+
+test-clang: $(call extra,build) $(call extra,test)
+	@CC=clang $(cmake) -B build/clang >/dev/null
+	@$(ninja) build/clang
+	@CC=clang $(ctest) build/clang
+
+# The compiled tier calls CC, which must then make code for the emulated machine.
+test-aarch64: $(call extra,build)
+	@$(cmake) -B build/aarch64 -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake >/dev/null
+	@$(ninja) build/aarch64
+	@CC=aarch64-linux-gnu-gcc $(ctest) build/aarch64
+
+test-dist: dist
+	@$(python) -m pytest tests/install
+
 test-models: build $(call extra,models)
 	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")
 
@@ -142,13 +181,17 @@ build/pythons/cpython-%/ready: pyproject.toml
 	    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 	@touch $@
 
-lint: configure $(call extra,lint)
+lint: lint-quickly tidy
+
+lint-quickly: $(call extra,lint)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
 	$(python) -m ruff format --check
 	$(python) -m ruff check
 	$(python) -m mypy
+
+tidy: configure $(call extra,lint)
 	@echo clang-tidy; printf '%s\n' $(filter %.c,$(c_files)) | \
-	    xargs -n 1 -P $(JOBS) clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p build/dev
+	    xargs -n 4 -P $(JOBS) clang-tidy --quiet --extra-arg=-fno-caret-diagnostics -p build/dev
 
 format: $(call extra,lint)
 	@$(in_path) clang-format -i $(c_files)
