@@ -40,6 +40,7 @@ class Initializers(Mapping[str, NDArray[Any]]):
         infos = handle.initializers()
         self._indices = {name: index for index, (name, _, _) in enumerate(infos)}
         self.dtypes = {name: dtype for name, dtype, _ in infos}
+        self.shapes = {name: shape for name, _, shape in infos}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._handle.read_initializer(self._indices[name])

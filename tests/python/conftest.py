@@ -1,9 +1,15 @@
+import json
 import os
+from typing import NamedTuple
 
 import huggingface_hub
+import numpy as np
+import onnx
 import pytest
 
 import tensmith
+from tensmith.cli import main
+from tiny_models import X, layer, lookup
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,6 +24,34 @@ def _private_disk_cache(tmp_path_factory):
 def instruction_set(request):
     """Each instruction set that this CPU has, in turn: pass it to tensmith.Session."""
     return request.param
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture(name="tensmith")
+def command_line(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds layer.onnx, lookup.onnx and x.npy."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(layer(), "layer.onnx")
+    onnx.save(lookup(), "lookup.onnx")
+    np.save("x.npy", X)
+
+    def run(command, *more):
+        try:
+            status = main([*command.split(), *more])
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return run
 
 
 def minilm_file(name):

@@ -1,50 +1,16 @@
 """The command line, as a user meets it: its output, its files and its exit status."""
 
-import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
-from tensmith.cli import main
-from tiny_models import WEIGHTS, identity, layer, lookup, parse
-
-X = np.arange(8, dtype=np.float32).reshape(2, 4) - 3
-Y = np.maximum(X @ WEIGHTS, 0)
-
-
-class Result(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out, parse_constant=pytest.fail)
-
-
-@pytest.fixture
-def tensmith(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder that holds layer.onnx, lookup.onnx and x.npy."""
-    monkeypatch.chdir(tmp_path)
-    onnx.save(layer(), "layer.onnx")
-    onnx.save(lookup(), "lookup.onnx")
-    np.save("x.npy", X)
-
-    def run(command):
-        try:
-            status = main(command.split())
-        except SystemExit as stop:
-            status = stop.code
-        return Result(status, *capsys.readouterr())
-
-    return run
+from tiny_models import WEIGHTS, X, Y, identity, layer, parse
 
 
 @pytest.mark.parametrize("given", ["x=x.npy", "x.npy", "all.npz", "x=all.npz", "x=unnamed.npz"])
@@ -119,7 +85,7 @@ def test_random_inputs_may_be_strings(tensmith):
     assert set(tensmith("run identity.onnx --json").json["outputs"][0]["values"]) == {"0", "1"}
 
 
-def test_a_sequence_is_refused_as_an_input(tensmith):
+def test_a_sequence_is_not_made_up(tensmith):
     onnx.save(parse("(seq(float) x) => (int64 y) { y = SequenceLength(x) }"), "length.onnx")
     result = tensmith("run length.onnx")
     assert result.status == 1
@@ -139,7 +105,9 @@ def test_random_inputs_are_announced_and_seeded(tensmith):
     assert first.json == again.json != other.json
 
 
-@pytest.mark.parametrize(("option", "shape"), [("ids=2,5", [2, 5, 3]), ("length=7", [1, 7, 3])])
+@pytest.mark.parametrize(
+    ("option", "shape"), [("ids=2,5", [2, 5, 3]), ("ids=[2,5]", [2, 5, 3]), ("length=7", [1, 7, 3])]
+)
 def test_a_shape_reaches_every_input_with_its_symbols(tensmith, option, shape):
     assert tensmith(f"run lookup.onnx --shape {option} --json").json["outputs"][0]["shape"] == shape
 
@@ -177,12 +145,14 @@ def test_bench(tensmith):
         assert heading in text
 
 
-@pytest.mark.parametrize("command", ["run", "inspect", "run --shape wrong=1"])
+@pytest.mark.parametrize(
+    "command", ["run", "inspect", "check", "bench --runs 1", "run --shape wrong=1"]
+)
 def test_names_are_printed_as_plain_text(tensmith, command):
-    name = "[bold]:smile:\x1b[2J\r"
+    name = "[bold]:smile:\x1b[2J\r\n\x9b\u202e[/]"
     onnx.save(identity(np.float32, [1], names=(f"{name}x", f"{name}y")), "identity.onnx")
     result = tensmith(f"{command} identity.onnx")
-    assert r"[bold]:smile:\x1b[2J\r" in result.out + result.err
+    assert r"[bold]:smile:\x1b[2J\r\n\x9b\u202e[/]" in result.out + result.err
     assert "\x1b" not in result.out + result.err
 
 
@@ -207,6 +177,21 @@ def test_names_are_printed_as_plain_text(tensmith, command):
         ("run layer.onnx --shape x=2,5", 1, "[2, 5]"),
         ("run layer.onnx --shape batch=2,5", 1, "one extent"),
         ("bench layer.onnx --shape batch=99999999999999999999", 1, "too large"),
+        ("inspct layer.onnx", 2, 'did you mean "inspect"'),
+        ("run layer.onnx --thraeds 2", 2, 'did you mean "--threads"'),
+        ("run layer.onnx --memory-limit lots", 2, "such as 512M"),
+        ("run layer.onnx --shape batch=999999 --memory-limit 1MiB", 1, "memory_limit"),
+        ("run layr.onnx", 1, 'did you mean "layer.onnx"'),
+        ("run layer.onnx x=x.np", 1, 'did you mean "x.npy"'),
+        ("run layer.onnx X=x.npy", 1, 'did you mean "x"'),
+        ("run layer.onnx x=", 1, "names no file"),
+        ("run layer.onnx .", 1, "is a folder"),
+        ("run layer.onnx --shape bacth=2", 1, 'did you mean "batch"'),
+        ("export layer.onnx -o out --shape bacth=2", 1, 'did you mean "batch"'),
+        ("run layer.onnx --tensor prodcut", 1, 'did you mean "product"'),
+        ("run layer.onnx -o layer.onnx", 1, "would replace the model"),
+        ("run layer.onnx -o both.npy", 1, '"y", "negated"'),
+        ("bench layer.onnx --trace x.npy", 1, "not replaced"),
         ("run lookup.onnx x.npy", 1, "NAME=x.npy"),
         ("run lookup.onnx offset=x.npy", 1, 'did you mean "offsets"'),
         ("run lookup.onnx ids=x.npy", 1, "float32, but the model takes int64"),
@@ -242,3 +227,32 @@ def test_the_module_ends_quietly_when_its_reader_has_gone(tmp_path):
     with os.fdopen(write_end, "w") as pipe:
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_full_disk_under_the_output_is_one_line(tmp_path):
+    onnx.save(layer(), tmp_path / "layer.onnx")
+    command = [sys.executable, "-m", "tensmith", "inspect", tmp_path / "layer.onnx", "--no-plan"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "No space left" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "no_color", "is_styled"),
+    [(True, "", True), (True, "1", False), (False, "", False)],
+)
+def test_only_a_willing_terminal_gets_escapes(
+    tensmith, monkeypatch, is_terminal, no_color, is_styled
+):
+    for name in "FORCE_COLOR", "TTY_COMPATIBLE":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    assert ("\x1b" in tensmith("run layer.onnx x.npy").out) == is_styled
+
+
+def test_one_output_is_saved_alone(tensmith):
+    assert tensmith("run layer.onnx x.npy --tensor y --output y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), Y, strict=True)

@@ -23,6 +23,8 @@ def identity(dtype, shape=None, names=("x", "y")):
 
 # Whole numbers, so that every order of summation gives the same result.
 WEIGHTS = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+X = np.arange(8, dtype=np.float32).reshape(2, 4) - 3
+Y = np.maximum(X @ WEIGHTS, 0)  # What layer() makes of X.
 
 
 def layer():
@@ -62,3 +64,18 @@ def encoder(*more_inputs):
         last_hidden_state = Gather(weights, {total})
     }}"""
     return parse(graph, weights=WEIGHTS)
+
+
+HOSTILE_NAME = "</script><img src=x onerror=alert(1)><!--\"'&amp; $title \\N \x1b[2J"
+
+
+def hostile():
+    """Every name and text in it is markup."""
+    model = layer()
+    for node in model.graph.node:
+        node.name = HOSTILE_NAME
+        node.input[:] = [HOSTILE_NAME if name == "x" else name for name in node.input]
+    model.graph.input[0].name = model.producer_name = HOSTILE_NAME
+    model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = HOSTILE_NAME
+    onnx.helper.set_model_props(model, {HOSTILE_NAME: HOSTILE_NAME})
+    return model

@@ -28,8 +28,8 @@ def row(kernel: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def show_plan(plan: dict[str, Any]) -> None:
-    rows = {
+def facts(plan: Mapping[str, Any]) -> dict[str, object]:
+    return {
         "Instruction set": plan["instruction_set"],
         "Threads": plan["threads"],
         "Tier": f"{plan['tier']}: {plan['tier_reason']}",
@@ -38,4 +38,7 @@ def show_plan(plan: dict[str, Any]) -> None:
         "Work": display.work(sum(kernel["flops"] for kernel in plan["kernels"])),
         "Arena": display.size(plan["arena_bytes"]),
     }
-    display.table("Plan", ["", ""], rows.items())
+
+
+def show_plan(plan: Mapping[str, Any]) -> None:
+    display.table("Plan", ["", ""], facts(plan).items())
