@@ -9,7 +9,8 @@
 #   make test-clang    the C tests, in an optimised build by clang
 #   make test-aarch64  the C tests, cross-built and run by qemu-user
 #   make test-dist     install what `make dist` writes to dist/, an sdist and a wheel, and run each
-#   make lint      clang-format, clang-tidy, ruff and mypy; `make format` applies the formatters
+#   make test-browser  click through the page of `tensmith inspect --html`, in Chromium
+#   make lint      the layers, clang-format, clang-tidy, ruff and mypy; `make format` formats
 #   make bench     time tensmith beside ONNX Runtime and OpenVINO; options go in BENCH="--help"
 #   make build     bring the Python extension up to date, in place
 #   make install   install the C library under PREFIX
@@ -49,7 +50,7 @@ c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 
 .PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
         test-pythons lint format bench install clean
-.PHONY: test-threads test-faults test-clang test-aarch64 dist test-dist tidy lint-quickly
+.PHONY: test-threads test-faults test-clang test-aarch64 dist test-dist test-browser tidy lint-quickly
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -159,6 +160,9 @@ test-aarch64: $(call extra,build)
 test-dist: dist
 	@$(python) -m pytest tests/install
 
+test-browser: build $(call extra,browser)
+	@$(python) -m pytest tests/browser -o pythonpath=tests/python
+
 test-models: build $(call extra,models)
 	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")
 
@@ -184,6 +188,7 @@ build/pythons/cpython-%/ready: pyproject.toml
 lint: lint-quickly tidy
 
 lint-quickly: $(call extra,lint)
+	$(python) tests/check_layers.py
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
 	$(python) -m ruff format --check
 	$(python) -m ruff check
