@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensmith import _core, compat, jit, nn, optim, random
 from tensmith.builder import Builder
+from tensmith.device import DeviceInfo, devices
 from tensmith.errors import (
     ArgumentError,
     CancelledError,
@@ -48,8 +49,9 @@ __all__ = [
     "ArgumentError",
     "Builder",
     "CancelledError",
-    "DeviceError",
     "ContainerInfo",
+    "DeviceError",
+    "DeviceInfo",
     "Error",
     "FileError",
     "GradientError",
@@ -70,6 +72,7 @@ __all__ = [
     "Trainer",
     "UnsupportedError",
     "compat",
+    "devices",
     "explain",
     "export",
     "grad",

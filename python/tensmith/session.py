@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensmith import _core
-from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.errors import ArgumentError
 from tensmith.model import Model, ModelSource
 
-Device: TypeAlias = Literal["cpu", "cuda", "opencl"]
+Device: TypeAlias = str  # "cpu", "cuda" or "opencl"; or one of several GPUs, such as "cuda:1".
 # These three are in the order of their enumerations in tensmith.h.
 Compile: TypeAlias = Literal["auto", "always", "never"]
 Kind: TypeAlias = Literal["tensor", "sequence", "map", "sequence of maps"]
@@ -121,7 +121,7 @@ class Session:
     Args:
         model: A path, a serialised model, an onnx.ModelProto or a Model.
         threads: By default, as many as the affinity mask and the cgroup's quota allow.
-        device: Where the model runs.
+        device: "cpu", "cuda" or "opencl", or one of devices(), such as "cuda:1".
         compile: When fused loops are compiled to machine code instead of being interpreted:
             "auto" does so in the background once they are hot, and "always" before they first run.
         instruction_set: One of instruction_sets(); by default the best.
@@ -151,8 +151,6 @@ class Session:
         seed: int = 0,
         memory_limit: int | None = None,
     ) -> None:
-        if _choice("device", device, get_args(Device)) != 0:
-            raise UnsupportedError(f'this version of tensmith runs on "cpu", not on "{device}"')
         known_sets = [None, *(name for name, _ in _core.instruction_sets())]
         updates = dict(variables or {})
         self.model = model if isinstance(model, Model) else Model(model)
@@ -165,7 +163,9 @@ class Session:
             engine=_choice("engine", engine, get_args(Engine)),
             variables=tuple(updates.items()),
             memory_limit=_count("memory_limit", memory_limit, bits=63),
+            device=_device(device),
         )
+        self.device = device
         self._variables = Variables(self._handle, list(updates))
         self._options: dict[str, Any] = {
             "threads": threads,
@@ -262,6 +262,13 @@ def _choice(parameter: str, value: object, choices: Sequence[object]) -> int:
         accepted = ", ".join(map(repr, choices))
         raise ArgumentError(f"{parameter} is {value!r}; it must be one of {accepted}")
     return choices.index(value)
+
+
+def _device(value: object) -> str:
+    """The library checks the text."""
+    if not isinstance(value, str) or not value.isprintable():
+        raise ArgumentError(f'device is {value!r}; it must be "cpu", "cuda" or "opencl"')
+    return value
 
 
 def _count(parameter: str, value: object, bits: int = 31) -> int:

@@ -64,8 +64,10 @@ tsm_status tsm_executable_run(const tsm_executable *executable, void *const *inp
                               void *const *outputs, void *workspace, tsm_run_context *context,
                               double *seconds, tsm_error *error);
 
-/* Appends the JSON object that tsm_session_profile() gives for a step. */
+/* These append members of the JSON object that tsm_session_profile() gives for a step: what it
+ * computes, and how this backend runs it. */
 void tsm_executable_report(const tsm_executable *executable, int index, double seconds,
                            tsm_text *json);
+void tsm_executable_report_tier(const tsm_executable *executable, int index, tsm_text *json);
 
 #endif

@@ -69,6 +69,12 @@ static void report_source(const tsm_cpu_nest *nest, tsm_text *json) {
     tsm_free(source.data);
 }
 
+void tsm_executable_report_tier(const tsm_executable *executable, int index, tsm_text *json) {
+    const tsm_cpu_nest *nest = executable->steps.items[index].nest;
+    tsm_text_print(json, "\"tier\": \"%s\", \"source\": ", tier_of(nest));
+    report_source(nest, json);
+}
+
 void tsm_executable_report(const tsm_executable *executable, int index, double seconds,
                            tsm_text *json) {
     const tsm_cpu_step *step = &executable->steps.items[index];
@@ -76,7 +82,7 @@ void tsm_executable_report(const tsm_executable *executable, int index, double s
     bool is_copy = !step->details && nest && nest->instructions.count == 2 &&
                    nest->instructions.items[0].opcode == TSM_LOAD;
     double flops = step->flops, bytes = step->bytes;
-    tsm_text_print(json, "{\"kind\": \"%s\", \"operations\": [", is_copy ? "copy" : step->kind);
+    tsm_text_print(json, "\"kind\": \"%s\", \"operations\": [", is_copy ? "copy" : step->kind);
     const char *separator = "";
     for (int i = 0; nest && i < nest->instructions.count; i++) {
         const tsm_instruction *instruction = &nest->instructions.items[i];
@@ -87,16 +93,14 @@ void tsm_executable_report(const tsm_executable *executable, int index, double s
         tsm_text_print(json, "%s\"%s%s\"", separator, prefix, name);
         separator = ", ";
     }
-    tsm_text_print(json, "], \"tier\": \"%s\", \"node\": ", tier_of(step->nest));
+    tsm_text_print(json, "], \"node\": ");
     tsm_text_json(json, step->origin ? step->origin->name : "");
     tsm_text_print(json, ", \"nodes\": ");
     tsm_report_origins(&step->origins, json);
-    tsm_text_print(json, ", \"source\": ");
-    report_source(step->nest, json);
     /* Whole numbers only, since printf would write a decimal comma in some locales. */
     tsm_text_print(json,
                    ", \"dtype\": \"%s\", \"shape\": %s, \"flops\": %.0f, \"bytes\": %.0f, "
-                   "\"seconds\": %.0fe-12}",
+                   "\"seconds\": %.0fe-12",
                    tsm_dtype_name(step->dtype), tsm_format_extents(step->rank, step->extents).text,
                    flops, bytes, seconds * 1e12);
 }

@@ -43,7 +43,7 @@ static tsm_export_part fetch(tsm_exporter *exporter, tsm_constant_request reques
     }
     tsm_constant *dense;
     tsm_status status = tsm_constant_obtain(
-        exporter->session, (tsm_constant_request){request.value}, &dense, exporter->error);
+        exporter->session, (tsm_constant_request){request.value}, false, &dense, exporter->error);
     if (status != TSM_OK) tsm_abandon_export(exporter, status);
     lay_out(exporter, request, tsm_constant_data(dense), data);
     tsm_constant_release(exporter->session, dense);

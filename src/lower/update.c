@@ -271,7 +271,7 @@ static void lower_objective(tsm_graph *graph, tsm_onnx_node *node) {
  * norm of the inputs whose entry in "groups" is k. Those in no group must stay finite in a sum of
  * as many as "terms" like them. */
 
-static void require_finite(tsm_host_call *call) {
+void tsm_require_finite(tsm_host_call *call) {
     const double *totals = call->operands[0].data;
     const char *label = call->operands[1].data;
     for (int64_t i = 0; i < call->operands[0].count; i++, label += strlen(label) + 1) {
@@ -315,7 +315,7 @@ static void lower_inspect(tsm_graph *graph, tsm_onnx_node *node) {
     operands[1] = join_labels(graph, node, count);
     tsm_onnx_set_output(
         graph, node, 0,
-        tsm_host_single(graph, require_finite, operands, 2, TSM_FLOAT64, TSM_SCALAR_SHAPE));
+        tsm_host_single(graph, tsm_require_finite, operands, 2, TSM_FLOAT64, TSM_SCALAR_SHAPE));
     tsm_value numbers = tsm_literal(graph, TSM_INT64, TSM_SHAPE(count), groups.items);
     for (int k = 0; k + 1 < tsm_onnx_output_count(node); k++) {
         tsm_value is_other = tsm_not(graph, tsm_is_exactly(graph, numbers, k));

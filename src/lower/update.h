@@ -47,4 +47,9 @@ static inline bool tsm_update_needs(tsm_algorithm algorithm, int state) {
 /* With the loss's type. */
 #define TSM_NO_SCALAR_LOSS "the loss is %s, but it must be a float scalar; take its mean or its sum"
 
+/* The host function by which ai.tensmith:Inspect gives a float64 1, or fails unless its first
+ * operand's float64 totals are all finite. A device checks that for itself. */
+struct tsm_host_call;
+void tsm_require_finite(struct tsm_host_call *call);
+
 #endif

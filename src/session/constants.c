@@ -1,6 +1,6 @@
 /* The constants that a session's stages share: weights copied out of their file, results computed
- * from them, and either of those packed for a kernel. Each lowering makes new nodes, so a constant
- * is known by the structure of the graph that gives it. */
+ * from them, and either of those packed for a kernel or copied to a device. Each lowering makes new
+ * nodes, so a constant is known by the structure of the graph that gives it. */
 #include <string.h>
 
 #include "base/error.h"
@@ -11,17 +11,23 @@ struct tsm_constant {
     int shares;
     const void *data;
     void *owned; /* NULL if the data is the model's. */
+    tsm_gpu_block block;
     size_t bytes;
 };
 
 const void *tsm_constant_data(const tsm_constant *constant) { return constant->data; }
 
+static void discard(const tsm_session *session, tsm_constant *constant) {
+    tsm_gpu_release(session->device.gpu, &constant->block);
+    tsm_free(constant->owned);
+    tsm_free(constant);
+}
+
 void tsm_constant_release(tsm_session *session, tsm_constant *constant) {
     if (--constant->shares) return;
     tsm_registry_remove(&session->constants, &constant->entry);
     session->statistics.constant_bytes -= constant->bytes;
-    tsm_free(constant->owned);
-    tsm_free(constant);
+    discard(session, constant);
 }
 
 /* ---- Keys ---- */
@@ -57,7 +63,8 @@ static bool write_structure(tsm_text *key, tsm_arena *arena, tsm_value root) {
     return true;
 }
 
-static bool write_key(tsm_text *key, tsm_constant_request request) {
+static bool write_key(tsm_text *key, tsm_constant_request request, bool is_on_device) {
+    tsm_text_append(key, &is_on_device, sizeof is_on_device);
     if (!write_structure(key, request.value->graph->arena, request.value)) return false;
     if (request.packing) {
         tsm_text_append(key, request.packing, sizeof *request.packing);
@@ -72,7 +79,8 @@ static tsm_status compute(tsm_session *session, tsm_value value, void *result, t
     tsm_graph *graph = tsm_extract(value->graph, NULL, 0, &value, 1);
     if (!graph) return tsm_pass_on(error, &value->graph->error);
     tsm_stage *stage;
-    tsm_status status = tsm_stage_create(session, graph, (tsm_plan_options){0}, &stage, error);
+    tsm_status status =
+        tsm_stage_create(session, NULL, graph, (tsm_plan_options){0}, &stage, error);
     if (status != TSM_OK) return status;
     void *workspace =
         tsm_allocate(&session->allocator, tsm_executable_workspace_bytes(stage->executable));
@@ -116,7 +124,8 @@ static tsm_status fill(tsm_session *session, tsm_constant_request request, void 
         return TSM_OK;
     }
     tsm_constant *dense;
-    tsm_status status = tsm_constant_obtain(session, (tsm_constant_request){value}, &dense, error);
+    tsm_status status =
+        tsm_constant_obtain(session, (tsm_constant_request){value}, false, &dense, error);
     if (status != TSM_OK) return status;
     pack(session, request, dense->data, result);
     tsm_constant_release(session, dense);
@@ -143,20 +152,32 @@ static tsm_status make(tsm_session *session, tsm_constant_request request, tsm_c
                            : tsm_out_of_memory(error);
 }
 
-static tsm_status add(tsm_session *session, tsm_constant_request request, const tsm_text *key,
-                      tsm_constant **added, tsm_error *error) {
+static tsm_status upload(tsm_session *session, tsm_constant_request request, tsm_constant *constant,
+                         tsm_error *error) {
+    tsm_constant *dense;
+    tsm_status status = tsm_constant_obtain(session, request, false, &dense, error);
+    if (status != TSM_OK) return status;
+    constant->data = &constant->block;
+    constant->bytes = tsm_bytes(request.value);
+    status = tsm_gpu_store(session->device.gpu, dense->data, (int64_t)constant->bytes, "weights",
+                           &constant->block, error);
+    tsm_constant_release(session, dense);
+    return status;
+}
+
+static tsm_status add(tsm_session *session, tsm_constant_request request, bool is_on_device,
+                      const tsm_text *key, tsm_constant **added, tsm_error *error) {
     tsm_constant *constant = tsm_allocate(&session->allocator, sizeof *constant + key->length);
     if (!constant) return tsm_out_of_memory(error);
     *constant = (tsm_constant){
         {.key = memcpy(constant + 1, key->data, key->length), .key_bytes = key->length}};
-    tsm_status status = make(session, request, constant, error);
+    tsm_status status = (is_on_device ? upload : make)(session, request, constant, error);
     if (status == TSM_OK &&
         !tsm_registry_add(&session->constants, &session->allocator, &constant->entry)) {
         status = tsm_out_of_memory(error);
     }
     if (status != TSM_OK) {
-        tsm_free(constant->owned);
-        tsm_free(constant);
+        discard(session, constant);
         return status;
     }
     session->statistics.constant_bytes += constant->bytes;
@@ -165,12 +186,12 @@ static tsm_status add(tsm_session *session, tsm_constant_request request, const 
 }
 
 tsm_status tsm_constant_obtain(tsm_session *session, tsm_constant_request request,
-                               tsm_constant **constant, tsm_error *error) {
+                               bool is_on_device, tsm_constant **constant, tsm_error *error) {
     tsm_text key = tsm_text_make(&session->allocator);
-    tsm_status status = write_key(&key, request) ? TSM_OK : tsm_out_of_memory(error);
+    tsm_status status = write_key(&key, request, is_on_device) ? TSM_OK : tsm_out_of_memory(error);
     if (status == TSM_OK) {
         *constant = (tsm_constant *)tsm_registry_find(&session->constants, &key);
-        if (!*constant) status = add(session, request, &key, constant, error);
+        if (!*constant) status = add(session, request, is_on_device, &key, constant, error);
     }
     if (status == TSM_OK) (*constant)->shares++;
     tsm_free(key.data);

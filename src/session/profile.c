@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "session/runner.h"
+#include "session/backend.h"
 
 /* A long loop's later visits count in the totals, but are left out of the timeline. */
 enum { MAX_VISITS = 1 << 14 };
@@ -66,6 +66,13 @@ static tsm_status time_runs(tsm_session *session, const tsm_tensor *inputs, size
 }
 
 static void report_tier(const tsm_session *session, const tsm_profile *profile, tsm_text *json) {
+    const tsm_gpu *gpu = session->device.gpu;
+    tsm_text_print(json, "\"device\": \"%s\", ", gpu ? gpu->name : "cpu");
+    if (gpu) {
+        tsm_text_print(json, "\"tier\": \"device\", \"tier_reason\": ");
+        tsm_text_json(json, gpu->facts.name);
+        return;
+    }
     int compiled = 0, interpreted = 0;
     for (int i = 0; i < profile->stages.count; i++) {
         tsm_executable_count_loops(profile->stages.items[i].stage->executable, &compiled,
@@ -116,8 +123,11 @@ static void report(const tsm_session *session, const tsm_profile *profile, int r
         const tsm_executable *executable = timed->stage->executable;
         arena_bytes = tsm_max(arena_bytes, tsm_executable_arena_bytes(executable));
         for (int step = 0; step < tsm_executable_step_count(executable); step++) {
-            tsm_text_print(json, "%s", separator);
+            tsm_text_print(json, "%s{", separator);
             tsm_executable_report(executable, step, timed->seconds[step] / runs, json);
+            tsm_text_print(json, ", ");
+            session->backend->report(timed->stage, step, json);
+            tsm_text_print(json, "}");
             separator = ", ";
         }
     }

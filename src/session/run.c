@@ -2,7 +2,7 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "graph/evaluate.h"
-#include "session/runner.h"
+#include "session/backend.h"
 
 static tsm_runner *idle_or_new_runner(tsm_session *session) {
     pthread_mutex_lock(&session->cache_lock);
@@ -60,19 +60,6 @@ void tsm_free_runners(tsm_session *session) {
     }
 }
 
-/* Growing by half again means that lengths which creep upwards seldom pay for fresh pages. */
-static tsm_status reserve_workspace(tsm_runner *runner, size_t bytes, tsm_error *error) {
-    if (runner->workspace && bytes <= runner->workspace_bytes) return TSM_OK;
-    size_t grown = runner->workspace_bytes + runner->workspace_bytes / 2;
-    tsm_free(runner->workspace);
-    runner->workspace_bytes = bytes > grown ? bytes : grown;
-    runner->workspace = tsm_allocate(&runner->session->allocator, runner->workspace_bytes);
-    if (runner->workspace) return TSM_OK;
-    runner->workspace_bytes = 0;
-    return tsm_report(error, TSM_OUT_OF_MEMORY,
-                      "out of memory: this run needs %zu bytes to work in", bytes);
-}
-
 static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *outputs,
                           tsm_error *error) {
     void *const *inputs = runner->inputs.items;
@@ -82,11 +69,7 @@ static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *out
     }
     double *seconds = runner->profile ? tsm_profile_stage(runner, stage) : NULL;
     if (runner->profile && !seconds) return tsm_out_of_memory(error);
-    tsm_status status =
-        reserve_workspace(runner, tsm_executable_workspace_bytes(stage->executable), error);
-    if (status != TSM_OK) return status;
-    return tsm_executable_run(stage->executable, inputs, outputs, runner->workspace,
-                              runner->context, seconds, error);
+    return stage->backend->run(runner, stage, outputs, seconds, error);
 }
 
 void *tsm_add_stage_output(tsm_runner *runner, size_t bytes) {

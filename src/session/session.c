@@ -7,7 +7,7 @@
 #include "base/growable.h"
 #include "base/machine.h"
 #include "base/pool.h"
-#include "session/runner.h"
+#include "session/backend.h"
 
 enum { DEFAULT_CAPACITY = 64 };
 
@@ -31,6 +31,15 @@ tsm_status tsm_read_options(const tsm_options *given, tsm_options *options, tsm_
                           tsm_isa_name(options->isa));
     }
     return TSM_OK;
+}
+
+static tsm_status open_device(tsm_session *session, const tsm_options *options, tsm_error *error) {
+    session->device = (tsm_gpu_workspace){NULL, &session->allocator, options->kept_workspace_bytes,
+                                          PTHREAD_MUTEX_INITIALIZER};
+    tsm_status status = tsm_gpu_open(options->device, &session->device.gpu, error);
+    session->backend = session->device.gpu ? &tsm_device_backend : &tsm_cpu_backend;
+    if (!session->device.gpu || options->engine != TSM_ENGINE_REFERENCE) return status;
+    return tsm_report(error, TSM_INVALID_ARGUMENT, "the reference engine runs only on \"cpu\"");
 }
 
 static tsm_status open_program(tsm_session *session, const tsm_options *options, tsm_error *error) {
@@ -64,7 +73,8 @@ static tsm_status create(tsm_model *model, const tsm_options *options, tsm_sessi
         .seed = options->seed,
         .kept_workspace_bytes = options->kept_workspace_bytes,
     };
-    tsm_status status = open_program(fresh, options, error);
+    tsm_status status = open_device(fresh, options, error);
+    if (status == TSM_OK) status = open_program(fresh, options, error);
     if (status == TSM_OK) {
         status = tsm_tier_create(&fresh->allocator, options->compile, fresh->cpu.isa, &fresh->tier,
                                  error);
@@ -115,10 +125,8 @@ void tsm_session_close(tsm_session *session) {
     tsm_free(session->stages.buckets);
     tsm_free(session->body_stages.buckets);
     tsm_free(session->constants.buckets);
-    for (int i = 0; i < session->variable_count && !session->borrows_variables; i++) {
-        tsm_free(session->variables[i].value.data);
-    }
-    tsm_free(session->variables);
+    tsm_gpu_empty_workspace(&session->device);
+    tsm_release_variables(session);
     if (session->program) tsm_program_destroy(session->program);
     tsm_model_close(session->model);
     pthread_mutex_destroy(&session->variables_lock);

@@ -12,17 +12,21 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "cpu/executable.h"
+#include "gpu/executable.h"
 #include "graph/type.h"
 #include "lower/program.h"
 #include "session/registry.h"
 
+typedef struct tsm_backend tsm_backend;
 typedef struct tsm_constant tsm_constant;
 typedef struct tsm_runner tsm_runner;
 
 typedef struct {
     int tensor, update; /* -1 if nothing updates it. */
     tsm_tensor value;
+    /* NULL unless it is kept on a device, which a scalar never is. `value` may then be stale. */
+    tsm_gpu_mirror *mirror;
+    bool owns_mirror;
 } tsm_session_variable;
 
 struct tsm_session {
@@ -30,7 +34,9 @@ struct tsm_session {
     tsm_model *model;
     tsm_program *program;
     tsm_ports inputs, optional_inputs, outputs;
+    const tsm_backend *backend;
     tsm_cpu cpu;
+    tsm_gpu_workspace device; /* Its `gpu` is NULL on the CPU. */
     tsm_tier *tier;
     tsm_compile compile;
     tsm_engine engine;
@@ -78,9 +84,10 @@ tsm_status tsm_lock_variables(tsm_session *session, tsm_error *error);
 
 /* ---- constants.c: under the planning lock ---- */
 
-/* Finds or makes a constant, and takes a share of it. It goes when its last share is given up. */
+/* Finds or makes a constant, and takes a share of it. It goes when its last share is given up. The
+ * data of one on the device is its tsm_gpu_block. */
 tsm_status tsm_constant_obtain(tsm_session *session, tsm_constant_request request,
-                               tsm_constant **constant, tsm_error *error);
+                               bool is_on_device, tsm_constant **constant, tsm_error *error);
 void tsm_constant_release(tsm_session *session, tsm_constant *constant);
 const void *tsm_constant_data(const tsm_constant *constant);
 
@@ -104,7 +111,9 @@ typedef struct {
 typedef struct {
     tsm_entry entry;
     tsm_arena arena; /* The stage itself is in it. */
-    tsm_executable *executable;
+    const tsm_backend *backend;
+    tsm_executable *executable; /* On a device it has no constants, and only describes the steps. */
+    tsm_gpu_executable *on_device;
     const tsm_graph *graph; /* Instead, for the reference engine. Such a stage is never cached. */
     TSM_LIST(tsm_constant *) constants;
     tsm_type *outputs;
@@ -121,9 +130,10 @@ typedef struct {
 const tsm_plan *tsm_stage_plan(const tsm_session *session, tsm_graph *graph,
                                tsm_plan_options options);
 
-/* Does that and prepares the plan, unless the engine runs graphs as they are. */
-tsm_status tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_options options,
-                            tsm_stage **stage, tsm_error *error);
+/* Does that and prepares the plan, unless the engine runs graphs as they are. A stage that is for
+ * no runner computes a constant, and does so on the CPU. */
+tsm_status tsm_stage_create(tsm_session *session, const tsm_runner *runner, tsm_graph *graph,
+                            tsm_plan_options options, tsm_stage **stage, tsm_error *error);
 
 /* Lets a stage that will run again use the compiled tier. It is destroyed if that fails. */
 tsm_status tsm_stage_enlist(tsm_session *session, tsm_stage *stage, tsm_error *error);
@@ -160,9 +170,23 @@ tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables
                              tsm_error *error);
 
 /* Instead, makes room for `count` variables in memory that outlives the session. Each is borrowed
- * in turn, has the name of one of the model's initializers, and has no update yet. */
+ * in turn, has the name of one of the model's initializers, and has no update yet. `shared` is
+ * NULL, or the mirror of another session's variable in the same memory. */
 tsm_status tsm_prepare_to_borrow(tsm_session *session, int count, tsm_error *error);
-void tsm_borrow_variable(tsm_session *session, const tsm_tensor *value);
+tsm_status tsm_borrow_variable(tsm_session *session, const tsm_tensor *value,
+                               tsm_gpu_mirror *shared, tsm_error *error);
+
+void tsm_release_variables(tsm_session *session);
+
+/* Between runs: before the memory of `variable->value` is read, and after all of it is written. */
+static inline tsm_status tsm_fetch_variable(const tsm_session_variable *variable,
+                                            tsm_error *error) {
+    return variable->mirror ? tsm_gpu_update_host(variable->mirror, error) : TSM_OK;
+}
+
+static inline void tsm_note_written(const tsm_session_variable *variable) {
+    if (variable->mirror) variable->mirror->state = TSM_NEWER_ON_HOST;
+}
 
 /* ---- request.c: checks a caller's tensors ---- */
 

@@ -90,7 +90,7 @@ static tsm_status obtain_stage(tsm_runner *runner, tsm_graph *graph, ending end,
     if (*stage) return TSM_OK;
     tsm_plan_options options = {end.overwrites, .hoist_constants = true};
     options.eager_outputs = runner->context->listener.hear && end.layouts && !runner->body;
-    tsm_status status = tsm_stage_create(session, graph, options, stage, error);
+    tsm_status status = tsm_stage_create(session, runner, graph, options, stage, error);
     if (status == TSM_OK) status = tsm_stage_enlist(session, *stage, error);
     if (status != TSM_OK) return status;
     session->statistics.plans_built++;

@@ -134,6 +134,8 @@ static tsm_status open_session(tsm_trainer *trainer, const tsm_trainer_options *
     tsm_model_close(step);
     tsm_model_close(forward);
     if (status != TSM_OK) return status;
+    const tsm_gpu *gpu = trainer->session->device.gpu;
+    plain->device = gpu ? gpu->name : NULL; /* The caller's text may not last. */
     trainer->variables = training.variables.items;
     trainer->variable_count = training.variables.count;
     trainer->groups = training.groups;
@@ -151,8 +153,12 @@ static tsm_status lend_variables(const tsm_trainer *trainer, tsm_session *sessio
         const tsm_training_variable *variable = &trainer->variables[i];
         tsm_tensor value = variable->value;
         if (session == trainer->session && variable->alias) value.name = variable->alias;
-        if (session == trainer->session || tsm_belongs_to_model(variable))
-            tsm_borrow_variable(session, &value);
+        if (session == trainer->session) {
+            status = tsm_borrow_variable(session, &value, NULL, error);
+        } else if (tsm_belongs_to_model(variable)) {
+            tsm_gpu_mirror *shared = tsm_lent(trainer, variable)->mirror;
+            status = tsm_borrow_variable(session, &value, shared, error);
+        }
     }
     return status;
 }
@@ -372,8 +378,9 @@ static tsm_status step(tsm_trainer *trainer, tsm_tensor *outputs, size_t output_
     for (int i = 0; updates && trainer->accumulation_steps > 1 && i < trainer->variable_count;
          i++) {
         const tsm_training_variable *variable = &trainer->variables[i];
-        if (variable->is_accumulator)
-            memset(variable->value.data, 0, tsm_tensor_bytes(&variable->value));
+        if (!variable->is_accumulator) continue;
+        memset(variable->value.data, 0, tsm_tensor_bytes(&variable->value));
+        tsm_note_written(tsm_lent(trainer, variable));
     }
     return TSM_OK;
 }

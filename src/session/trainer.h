@@ -41,6 +41,12 @@ static inline void *tsm_progress(const tsm_trainer *trainer, int which) {
     return trainer->variables[which].value.data;
 }
 
+/* The variable as the step's session has it, for tsm_fetch_variable() and tsm_note_written(). */
+static inline const tsm_session_variable *tsm_lent(const tsm_trainer *trainer,
+                                                   const tsm_training_variable *variable) {
+    return &trainer->session->variables[variable - trainer->variables];
+}
+
 static inline bool tsm_belongs_to_model(const tsm_training_variable *variable) {
     return variable->role == TSM_STATE_WEIGHT || variable->role == TSM_STATE_STATISTIC;
 }

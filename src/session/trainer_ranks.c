@@ -61,21 +61,30 @@ static tsm_status compare_messages(const tsm_exchange *self, tsm_error *error) {
     return TSM_OK;
 }
 
+/* For a variable that is about to be exchanged where it is. A rank whose device has failed must
+ * still take part, so that sticks in `status` until the end. */
+static void bring_to_host(const tsm_trainer *trainer, const tsm_training_variable *variable,
+                          tsm_status *status, tsm_error *error) {
+    if (*status == TSM_OK) *status = tsm_fetch_variable(tsm_lent(trainer, variable), error);
+    if (*status == TSM_OK) tsm_note_written(tsm_lent(trainer, variable));
+}
+
 /* Gives every rank the root's value of each variable that may differ on any. */
 static tsm_status spread_state(tsm_trainer *trainer, int root, tsm_error *error) {
     tsm_exchange *self = trainer->exchange;
     for (int i = 0; i < trainer->variable_count; i++)
         self->flags[i] = trainer->variables[i].may_differ;
     tsm_start_sum(self, self->flags, (size_t)trainer->variable_count, TSM_FLOAT32);
-    tsm_status status = tsm_finish_sums(self, error);
+    tsm_status status = tsm_finish_sums(self, error), fetched = TSM_OK;
     for (int i = 0; i < trainer->variable_count && status == TSM_OK; i++) {
         tsm_training_variable *variable = &trainer->variables[i];
         variable->may_differ = false;
         if (self->flags[i] == 0 || variable->is_accumulator || variable->is_private) continue;
+        bring_to_host(trainer, variable, &fetched, error);
         tsm_send_from(self, root, variable->value.data, tsm_tensor_bytes(&variable->value));
         status = tsm_finish_sums(self, error);
     }
-    return status;
+    return status == TSM_OK ? fetched : status;
 }
 
 static tsm_status meet(tsm_trainer *trainer, tsm_message own, tsm_error *error) {
@@ -114,13 +123,15 @@ tsm_status tsm_trainer_synchronize(tsm_trainer *trainer, tsm_error *error) {
     tsm_status status = tsm_lock_trainer(trainer, error);
     if (status != TSM_OK) return status;
     status = meet(trainer, (tsm_message){SYNCHRONIZES}, error);
+    tsm_status fetched = TSM_OK;
     bool has_accumulated = *(uint64_t *)tsm_progress(trainer, TSM_ACCUMULATED) != 0;
     for (int i = 0; i < trainer->variable_count && has_accumulated && status == TSM_OK; i++) {
         if (!trainer->variables[i].is_accumulator) continue;
+        bring_to_host(trainer, &trainer->variables[i], &fetched, error);
         status = average_accumulator(trainer->exchange, &trainer->variables[i].value, error);
     }
     pthread_mutex_unlock(&trainer->lock);
-    return status;
+    return status == TSM_OK ? fetched : status;
 }
 
 /* ---- How much a batch counts ---- */

@@ -50,7 +50,13 @@ const tsm_tensor *tsm_trainer_state_at(const tsm_trainer *trainer, size_t index,
     if (!trainer || index >= (size_t)trainer->state.count) return NULL;
     const tsm_training_variable *variable = &trainer->variables[trainer->state.items[index]];
     if (role) *role = variable->role;
-    return &variable->value;
+    if (!tsm_lent(trainer, variable)->mirror) return &variable->value;
+    if (tsm_gpu_check_process(NULL) != TSM_OK) return NULL;
+    pthread_mutex_t *lock = (pthread_mutex_t *)&trainer->lock;
+    pthread_mutex_lock(lock);
+    tsm_status status = tsm_fetch_variable(tsm_lent(trainer, variable), NULL);
+    pthread_mutex_unlock(lock);
+    return status == TSM_OK ? &variable->value : NULL;
 }
 
 static tsm_training_variable *find(const tsm_trainer *trainer, const char *name) {
@@ -86,12 +92,14 @@ tsm_status tsm_trainer_set_state(tsm_trainer *trainer, const tsm_tensor *tensors
         if (master < 0) continue;
         widen(&trainer->variables[master].value, &tensors[i]);
         trainer->variables[master].may_differ = true;
+        tsm_note_written(tsm_lent(trainer, &trainer->variables[master]));
     }
     for (size_t i = 0; i < count; i++) {
         size_t bytes = tsm_tensor_bytes(&tensors[i]);
         tsm_training_variable *variable = find(trainer, tensors[i].name);
         if (bytes) memmove(variable->value.data, tensors[i].data, bytes);
         variable->may_differ = true;
+        tsm_note_written(tsm_lent(trainer, variable));
     }
     pthread_mutex_unlock(&trainer->lock);
     return TSM_OK;
@@ -124,7 +132,10 @@ static tsm_status insert_weights(tsm_trainer *trainer, tsm_model *model, tsm_mod
     }
     tsm_status status = tsm_lock_trainer(trainer, error);
     if (status == TSM_OK) {
-        status = tsm_model_with_initializers(model, tensors, count, result, error);
+        for (size_t i = 0; i < count && status == TSM_OK; i++)
+            status = tsm_fetch_variable(tsm_lent(trainer, find(trainer, tensors[i].name)), error);
+        if (status == TSM_OK)
+            status = tsm_model_with_initializers(model, tensors, count, result, error);
         pthread_mutex_unlock(&trainer->lock);
     }
     tsm_free(tensors);

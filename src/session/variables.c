@@ -17,6 +17,18 @@ static tsm_status reject(const char *name, const char *fault, tsm_error *error) 
     return tsm_report(error, TSM_INVALID_ARGUMENT, "\"%s\" %s", name ? name : "", fault);
 }
 
+/* A scalar stays on the host, where a trainer counts its steps, and travels with the inputs. */
+static tsm_status add_mirror(const tsm_session *session, tsm_session_variable *variable,
+                             tsm_error *error) {
+    if (!session->device.gpu || !variable->value.rank) return TSM_OK;
+    tsm_gpu_mirror *mirror = variable->mirror = tsm_allocate(&session->allocator, sizeof *mirror);
+    if (!mirror) return tsm_out_of_memory(error);
+    variable->owns_mirror = true;
+    *mirror = (tsm_gpu_mirror){session->device.gpu, .host = variable->value.data};
+    return tsm_gpu_allocate(mirror->gpu, (int64_t)tsm_tensor_bytes(&variable->value), "variables",
+                            &mirror->block, error);
+}
+
 static tsm_status add(tsm_session *session, tsm_variable wanted, tsm_error *error) {
     const tsm_program *program = session->program;
     int tensor = wanted.name ? tsm_program_find(program, wanted.name) : -1;
@@ -33,7 +45,8 @@ static tsm_status add(tsm_session *session, tsm_variable wanted, tsm_error *erro
     *variable = (tsm_session_variable){tensor, update, {first->name}};
     tsm_type type = {first->dtype, tsm_shape_of(first->rank, first->extents)};
     tsm_status status = tsm_prepare_output(session, &variable->value, first->name, &type, error);
-    return status == TSM_OK ? tsm_read_stored(first, variable->value.data, error) : status;
+    if (status == TSM_OK) status = tsm_read_stored(first, variable->value.data, error);
+    return status == TSM_OK ? add_mirror(session, variable, error) : status;
 }
 
 tsm_status tsm_add_variables(tsm_session *session, const tsm_variable *variables, size_t count,
@@ -56,9 +69,23 @@ tsm_status tsm_prepare_to_borrow(tsm_session *session, int count, tsm_error *err
     return session->variables ? TSM_OK : tsm_out_of_memory(error);
 }
 
-void tsm_borrow_variable(tsm_session *session, const tsm_tensor *value) {
+tsm_status tsm_borrow_variable(tsm_session *session, const tsm_tensor *value,
+                               tsm_gpu_mirror *shared, tsm_error *error) {
     int tensor = tsm_program_find(session->program, value->name);
-    session->variables[session->variable_count++] = (tsm_session_variable){tensor, -1, *value};
+    tsm_session_variable *variable = &session->variables[session->variable_count++];
+    *variable = (tsm_session_variable){tensor, -1, *value, shared};
+    return shared ? TSM_OK : add_mirror(session, variable, error);
+}
+
+void tsm_release_variables(tsm_session *session) {
+    for (int i = 0; i < session->variable_count; i++) {
+        tsm_session_variable *variable = &session->variables[i];
+        if (!session->borrows_variables) tsm_free(variable->value.data);
+        if (!variable->owns_mirror) continue;
+        tsm_gpu_release(variable->mirror->gpu, &variable->mirror->block);
+        tsm_free(variable->mirror);
+    }
+    tsm_free(session->variables);
 }
 
 static void copy(const tsm_tensor *to, const tsm_tensor *from) {
@@ -74,7 +101,8 @@ tsm_status tsm_session_get_variable(tsm_session *session, tsm_tensor *tensor, ts
     tsm_status status = tsm_lock_variables(session, error);
     if (status != TSM_OK) return status;
     bool allocates = !tensor->data;
-    status = tsm_prepare_output(session, tensor, value->name, &type, error);
+    status = tsm_fetch_variable(variable, error);
+    if (status == TSM_OK) status = tsm_prepare_output(session, tensor, value->name, &type, error);
     if (status == TSM_OK) copy(tensor, value);
     pthread_mutex_unlock(&session->variables_lock);
     if (allocates) tsm_hand_over(tensor->data);
@@ -93,6 +121,7 @@ tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tensor *tens
     if (status != TSM_OK) return status;
     session->is_changing_variables = true;
     copy(value, tensor);
+    tsm_note_written(variable);
     session->is_changing_variables = false;
     pthread_mutex_unlock(&session->variables_lock);
     return TSM_OK;

@@ -38,7 +38,17 @@ static PyObject *clear_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return tsm_disk_cache_clear(&error) == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
 }
 
+static PyObject *describe_devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    char *json = NULL;
+    tsm_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    tsm_status status = tsm_devices_describe(&json, &error);
+    PyEval_RestoreThread(thread);
+    return status == TSM_OK ? tsm_py_take_json(json) : tsm_py_raise(&error);
+}
+
 static PyMethodDef functions[] = {
+    {"describe_devices", describe_devices, METH_NOARGS, NULL},
     {"describe_cache", describe_cache, METH_NOARGS, NULL},
     {"clear_cache", clear_cache, METH_NOARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},

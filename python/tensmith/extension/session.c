@@ -86,15 +86,17 @@ int tsm_py_handle_signals(void *Py_UNUSED(context)) {
 static PyObject *open_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments,
                               PyObject *keywords) {
     static char *names[] = {"model",  "threads",   "plan_cache_capacity",  "compile",      "isa",
-                            "engine", "variables", "kept_workspace_bytes", "memory_limit", NULL};
+                            "engine", "variables", "kept_workspace_bytes", "memory_limit", "device",
+                            NULL};
     tsm_py_model *model = NULL;
     PyObject *pairs = NULL;
     tsm_options options = TSM_OPTIONS_INIT;
-    if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!iiiiiO!|nn", names, &tsm_py_model_type, &model,
-            &options.threads, &options.plan_cache_capacity, (int *)&options.compile,
-            (int *)&options.isa, (int *)&options.engine, &PyTuple_Type, &pairs,
-            (Py_ssize_t *)&options.kept_workspace_bytes, (Py_ssize_t *)&options.memory_limit)) {
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!iiiiiO!|nns", names,
+                                     &tsm_py_model_type, &model, &options.threads,
+                                     &options.plan_cache_capacity, (int *)&options.compile,
+                                     (int *)&options.isa, (int *)&options.engine, &PyTuple_Type,
+                                     &pairs, (Py_ssize_t *)&options.kept_workspace_bytes,
+                                     (Py_ssize_t *)&options.memory_limit, &options.device)) {
         return NULL;
     }
     tsm_variable *variables = tsm_py_read_variables(pairs);

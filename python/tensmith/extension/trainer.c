@@ -111,6 +111,7 @@ static PyObject *open_trainer(PyTypeObject *Py_UNUSED(type), PyObject *arguments
                             "seed",
                             "memory_limit",
                             "ranks",
+                            "device",
                             NULL};
     tsm_py_model *model = NULL;
     PyObject *loss = NULL, *optimizers = NULL, *trainable = NULL, *frozen = NULL, *clippings = NULL;
@@ -119,13 +120,13 @@ static PyObject *open_trainer(PyTypeObject *Py_UNUSED(type), PyObject *arguments
     tsm_options session = {sizeof session, .watcher = {tsm_py_handle_signals}};
     tsm_trainer_options options = {sizeof options, .session = &session};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OO!OOO!ipdiiipOO!iiiK|nO", names, &tsm_py_model_type, &model,
+            arguments, keywords, "O!OO!OOO!ipdiiipOO!iiiK|nOs", names, &tsm_py_model_type, &model,
             &loss, &PyTuple_Type, &optimizers, &trainable, &frozen, &PyTuple_Type, &clippings,
             &options.accumulation_steps, &options.sums_gradients, &options.loss_scale,
             &options.scale_growth_interval, (int *)&options.batch_norm, (int *)&options.dropout,
             &options.recompute, &gradients, &PyTuple_Type, &pairs, &session.threads,
             (int *)&session.compile, (int *)&session.engine, &seed,
-            (Py_ssize_t *)&session.memory_limit, &ranks)) {
+            (Py_ssize_t *)&session.memory_limit, &ranks, &session.device)) {
         return NULL;
     }
     session.seed = seed;
@@ -220,6 +221,19 @@ static PyObject *synchronize(trainer_object *self, PyObject *Py_UNUSED(nothing))
     return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
 }
 
+/* Brings one of those views up to date, if the state is on a device. */
+static PyObject *fetch_state(trainer_object *self, PyObject *position) {
+    size_t index = PyLong_AsSize_t(position);
+    if (PyErr_Occurred()) return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const tsm_tensor *tensor = tsm_trainer_state_at(self->trainer, index, NULL);
+    PyEval_RestoreThread(thread);
+    if (tensor) Py_RETURN_NONE;
+    return tsm_py_fail(TSM_DEVICE_FAILED,
+                       "the trainer's state cannot be read from its device, which "
+                       "has failed or belongs to a parent process");
+}
+
 static PyObject *set_state(trainer_object *self, PyObject *triples) {
     const tsm_tensor *tensors = NULL;
     size_t count = 0;
@@ -269,6 +283,7 @@ static PyMethodDef methods[] = {
     {"run", TSM_PY_METHOD(evaluate), METH_FASTCALL, NULL},
     {"set_optimizer", TSM_PY_METHOD(set_optimizer), METH_VARARGS, NULL},
     {"state", TSM_PY_METHOD(state), METH_NOARGS, NULL},
+    {"fetch_state", TSM_PY_METHOD(fetch_state), METH_O, NULL},
     {"set_state", TSM_PY_METHOD(set_state), METH_O, NULL},
     {"trained_model", TSM_PY_METHOD(trained_model), METH_VARARGS, NULL},
     {"untrained_model", TSM_PY_METHOD(untrained_model), METH_VARARGS, NULL},

@@ -1,6 +1,6 @@
 """The library's trainer for one objective, kept in step with the Python objects around it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -26,6 +26,28 @@ class Role(IntEnum):
     STATISTIC = 1
     OPTIMIZER = 2
     PROGRESS = 3
+
+
+class _FetchedState(Mapping[str, NDArray[Any]]):
+    """Views of state that is on a device. Looking one up copies it from there, if it has changed."""
+
+    def __init__(self, handle: _core.Trainer, views: Mapping[str, NDArray[Any]]) -> None:
+        self._handle = handle
+        self._rows = {name: (index, views[name]) for index, name in enumerate(views)}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        index, view = self._rows[name]
+        self._handle.fetch_state(index)
+        return view
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
 
 class Engine:
@@ -56,7 +78,10 @@ class Engine:
         )
         self._sent = _copied(groups)
         rows = self.handle.state()
-        self.state = {name: view for name, _, view in rows}
+        self._views = {name: view for name, _, view in rows}  # Only for their types.
+        self.state: Mapping[str, NDArray[Any]] = (
+            self._views if options["device"] == "cpu" else _FetchedState(self.handle, self._views)
+        )
         self.roles = {name: Role(role) for name, role, _ in rows}
         self._shared = {name: x for name, x in objective.tensors.items() if name in self.state}
         self._published = {name: tensor._value for name, tensor in self._shared.items()}
@@ -120,7 +145,7 @@ class Engine:
         """Take over what has been assigned to the loss function's Tensors since the last step."""
         for name, tensor in self._shared.items():
             if tensor._value is not self._published[name]:
-                self.handle.set_state(((name, tensor._value, self.state[name].dtype),))
+                self.handle.set_state(((name, tensor._value, self._views[name].dtype),))
                 self._published[name] = tensor._value
 
     def _publish(self) -> None:
@@ -130,13 +155,13 @@ class Engine:
 
     def set_state(self, values: Mapping[str, object]) -> None:
         self.collect()
-        dtypes = {name: view.dtype for name, view in self.state.items()}
+        dtypes = {name: view.dtype for name, view in self._views.items()}
         self.handle.set_state(tuple((name, x, dtypes.get(name)) for name, x in values.items()))
         self._publish()
 
     def mismatch(self, values: Mapping[str, NDArray[Any]]) -> str | None:
         """How `values` differ from a whole state for this trainer, if they do."""
-        for name, view in self.state.items():
+        for name, view in self._views.items():
             if name not in values:
                 return f'it has no "{name}"'
             if (values[name].dtype, values[name].shape) != (view.dtype, view.shape):

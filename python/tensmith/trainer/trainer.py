@@ -17,7 +17,7 @@ from tensmith.errors import ArgumentError, InputError, UnsupportedError
 from tensmith.model import Model, ModelSource
 from tensmith.optim import Optimizer
 from tensmith.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
-from tensmith.session import Compile, Session, Statistics, _choice, _count
+from tensmith.session import Compile, Device, Session, Statistics, _choice, _count, _device
 from tensmith.session import Engine as EngineName
 from tensmith.tensor import Tensor
 from tensmith.trainer.checkpoint import Checkpoint
@@ -80,7 +80,7 @@ class Trainer:
         recompute: Compute activations again in the backward pass, to save memory.
         gradients: Tensors, besides the weights, whose gradients run() may be asked for.
         seed: Of dropout and the other random nodes.
-        threads, compile, engine: As for a Session.
+        threads, device, compile, engine: As for a Session.
         memory_limit: As for a Session. It covers the weights and the optimizer's state too.
 
     Raises ArgumentError, and whatever a Session does.
@@ -105,6 +105,7 @@ class Trainer:
         gradients: Sequence[str] = (),
         seed: int = 0,
         threads: int | None = None,
+        device: Device = "cpu",
         compile: Compile = "auto",
         engine: EngineName = "optimized",
         memory_limit: int | None = None,
@@ -128,11 +129,12 @@ class Trainer:
                 "compile": _choice("compile", compile, get_args(Compile)),
                 "engine": _choice("engine", engine, get_args(EngineName)),
                 "seed": int(seed),
+                "device": _device(device),
                 "memory_limit": _count("memory_limit", memory_limit, bits=63),
                 "ranks": ranks and (ranks, ranks.rank, ranks.count, ranks.on_cores),
             }
             self._plain = Session(
-                model, threads, compile=compile, engine=engine, memory_limit=memory_limit
+                model, threads, device, compile=compile, engine=engine, memory_limit=memory_limit
             )
             self._lock = threading.RLock()
             self._has_stepped = False  # Until then, a batch of other types records the loss again.
@@ -318,11 +320,14 @@ class Trainer:
     @property
     def trainable(self) -> list[str]:
         """The names of the weights that are trained."""
-        return list(self._views(Role.WEIGHT))
+        return [name for name, role in self._ready().roles.items() if role == Role.WEIGHT]
 
     @property
     def state(self) -> Mapping[str, NDArray[Any]]:
-        """All that steps change, as read-only views: they show each later step too."""
+        """All that steps change, as read-only views: they show each later step too.
+
+        On a GPU, a view is brought up to date only when it is looked up.
+        """
         return MappingProxyType(self._ready().state)
 
     def set_state(self, values: Mapping[str, object]) -> None:
@@ -346,7 +351,7 @@ class Trainer:
 
     def _views(self, *roles: Role) -> dict[str, NDArray[Any]]:
         engine = self._ready()
-        return {name: view for name, view in engine.state.items() if engine.roles[name] in roles}
+        return {name: engine.state[name] for name, role in engine.roles.items() if role in roles}
 
     # ---- Saving ----
 
