@@ -205,6 +205,16 @@ def test_exiting_with_the_session_open_stops_the_compiler(stuck, tmp_path):
     wait_for(lambda: not stuck.is_running())
 
 
+def test_exiting_while_a_thread_waits_for_the_compiler_stops_it(stuck, tmp_path):
+    code = f"""
+import threading
+threading.Thread(target=compiled, daemon=True).start()
+wait_for((Path({str(tmp_path)!r}) / "processes").exists)
+"""
+    assert start_python(code).wait() == 0
+    wait_for(lambda: not stuck.is_running())
+
+
 def test_what_a_killed_process_left_is_removed_but_not_what_a_live_one_uses(
     stuck, tmp_path, cache, monkeypatch
 ):

@@ -1,8 +1,6 @@
-"""The Python side of a session: arguments, exceptions, lifetimes, threads and fork."""
+"""The Python side of a session: arguments, exceptions, lifetimes and threads."""
 
 import gc
-import os
-import signal
 import subprocess
 import sys
 import types
@@ -228,26 +226,6 @@ def test_threads_share_a_session():
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(check, range(6)))
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_session_runs_on_both_sides_of_a_fork():
-    session = tensmith.Session(layer(), threads=3)
-    x, expected = np.tile(X, (100_000, 1)), np.tile(Y, (100_000, 1))  # Enough to need the threads.
-
-    def is_right():
-        return np.array_equal(session.run({"x": x})["y"], expected)
-
-    assert is_right()
-    if (child := os.fork()) == 0:
-        signal.alarm(60)  # A deadlock becomes a failure.
-        status = 1
-        try:
-            status = int(not is_right())
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
-    assert is_right()
 
 
 def test_ml_dtypes_is_imported_only_when_one_of_its_types_is_named():

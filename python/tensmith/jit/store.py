@@ -3,12 +3,11 @@
 import functools
 import inspect
 import itertools
-import os
-import threading
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensmith import _core
+from tensmith._lock import Lock
 from tensmith.jit import policy
 from tensmith.jit.errors import FallbackError, InnerError
 from tensmith.jit.exits import Exit, State, Then, applies, describe_miss
@@ -24,16 +23,8 @@ if TYPE_CHECKING:
 # The translation that ran and its value; or None, and the exception if a segment could not run.
 Outcome: TypeAlias = tuple[_core.Translation | None, Any]
 
-lock = threading.RLock()  # Held while translating, which runs none of the user's code.
+lock = Lock()  # Held while translating, which runs none of the user's code.
 _FIRST_LEASE = 256
-
-
-def _renew_lock() -> None:
-    global lock
-    lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Point:

@@ -1,7 +1,6 @@
 """The Trainer."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith._convert import is_float
+from tensmith._lock import Lock
 from tensmith.errors import ArgumentError, InputError, UnsupportedError
 from tensmith.model import Model, ModelSource
 from tensmith.optim import Optimizer
@@ -136,7 +136,7 @@ class Trainer:
             self._plain = Session(
                 model, threads, device, compile=compile, engine=engine, memory_limit=memory_limit
             )
-            self._lock = threading.RLock()
+            self._lock = Lock("trainer")
             self._has_stepped = False  # Until then, a batch of other types records the loss again.
             self._engine = self._start()
         if ranks:

@@ -1,12 +1,12 @@
 """Segment: recorded calls, and the variants of them that have been made for particular inputs."""
 
-import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, Final
 
 import numpy as np
 
 from tensmith import _core, random
+from tensmith._lock import Lock
 from tensmith.errors import Error, InputError
 from tensmith.jit.trace import evaluation, inputs, stages, taping, variant
 from tensmith.jit.trace.assembly import Assembly, feed_value
@@ -64,7 +64,7 @@ class Segment(_core.Segment):
 
     def __init__(self, program: Program, examples: Sequence[object]) -> None:
         read = {*proxies_read(program.steps), *program.outputs}
-        self._program, self._lock = program, threading.RLock()
+        self._program, self._lock = program, Lock()
         self._used = [i for i, declared in enumerate(program.inputs) if declared.proxy in read]
         self._variants: dict[bytes, tuple[_core.Variant, ...]] = {}
         self._engines: dict[Hashable, Any] = {}
