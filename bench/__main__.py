@@ -18,6 +18,7 @@ from bench import (
     eager,
     engines,
     exported,
+    gpu,
     inference,
     loops,
     new_shapes,
@@ -28,7 +29,7 @@ from bench import (
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, startup, loops, new_shapes, exported, training, programs, eager]
+SUITES = [inference, startup, loops, new_shapes, exported, training, programs, eager, gpu]
 
 
 def parse() -> argparse.Namespace:

@@ -4,8 +4,6 @@ Each engine has a process of its own, since PyTorch may be in another interprete
 peak memory is its own.
 """
 
-import json
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -19,6 +17,7 @@ import numpy as np
 
 from bench import models, timing
 from bench.settings import BenchmarkError, Settings
+from bench.worker import Worker
 from tensmith.cli import display
 
 Batch = dict[str, np.ndarray]
@@ -26,7 +25,6 @@ Batch = dict[str, np.ndarray]
 OURS, PEER = "tensmith", "PyTorch"
 STEPS = 10
 TOLERANCE = 1e-3  # Of each loss.
-_ROOT = Path(__file__).parent.parent
 
 
 def _features(random: np.random.Generator) -> Batch:
@@ -52,27 +50,6 @@ WORKLOADS: dict[str, tuple[str, Callable[[np.random.Generator], Batch], float]] 
     "train-minilm-8x64": ("minilm", _tokens, 2e-5),
     "train-resnet18-8": ("resnet18", _images, 2e-5),
 }
-
-
-class _Worker:
-    """A process that runs training_worker.py."""
-
-    def __init__(self, stack: ExitStack, python: str | Path, job: dict[str, Any]) -> None:
-        self._engine = job["engine"]
-        command = [python, "-m", "bench.training_worker", json.dumps(job)]
-        process = subprocess.Popen(
-            command, cwd=_ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-        stack.enter_context(process)
-        assert process.stdin is not None
-        assert process.stdout is not None
-        self._requests, self._answers = process.stdin, process.stdout
-
-    def ask(self, request: str) -> Any:
-        print(request, file=self._requests, flush=True)
-        if answer := self._answers.readline():
-            return json.loads(answer)
-        raise BenchmarkError(f"{self._engine}'s process ended before it gave its {request}")
 
 
 def _export(name: str, python: str | Path, batch: Path, settings: Settings) -> Path:
@@ -107,7 +84,7 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
             "threads": settings.threads,
         }
         workers = {
-            engine: _Worker(stack, python, job | {"engine": engine})
+            engine: Worker(stack, python, "bench.training_worker", job | {"engine": engine})
             for engine, python in pythons.items()
         }
         losses = {engine: worker.ask("losses") for engine, worker in workers.items()}

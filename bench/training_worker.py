@@ -1,20 +1,12 @@
-"""One engine's side of training.py.
+"""One engine's side of training.py. The other may not be installed, so it is not imported."""
 
-    python -m bench.training_worker JOB
-
-JOB is JSON. Each line of input is a request, which gets a line of JSON. Only the engine that the
-job names is imported, since the other may not be installed.
-"""
-
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bench import memory, timing
+from bench import memory, timing, worker
 
 # Given a batch, makes the call that takes a step on it and gives the loss.
 Stepper = Callable[[dict[str, np.ndarray]], Callable[[], float]]
@@ -38,9 +30,7 @@ def _open_torch(job: dict[str, Any]) -> Stepper:
     return training_torch.open_trainer(job["model"], job["learning_rate"], job["threads"])
 
 
-def main() -> None:
-    job = json.loads(sys.argv[1])
-    answers, sys.stdout = sys.stdout, sys.stderr
+def _start(job: worker.Job) -> worker.Requests:
     stepper = {"tensmith": _open_tensmith, "PyTorch": _open_torch}[job["engine"]](job)
     steps = [stepper(dict(np.load(path))) for path in job["batches"]]
     taken = 0
@@ -51,16 +41,12 @@ def main() -> None:
         taken += 1
         return steps[(taken - 1) % len(steps)]()
 
-    requests: dict[str, Callable[[], object]] = {
+    return {
         "losses": lambda: [step() for _ in steps],
         "time": partial(timing.take_turn, step),
         "memory": memory.peak_bytes,
     }
-    for line in sys.stdin:
-        answer = requests[line.strip()]()
-        timing.wait_until_idle()
-        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    worker.serve(_start)
