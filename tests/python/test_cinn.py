@@ -162,7 +162,26 @@ def test_mistakes_in_running_raise():
         ((TARGET, [x, y], [X, X], [y]), "computed by the program"),
         ((TARGET, [x], [X], [Variable("z")]), 'no variable "z"'),
         ((TARGET, [x], [X], [y], ["Polish"]), 'no pass "Polish"'),
-        ((common.DefaultNVGPUTarget(), [x], [X], [y]), "GPU"),
     ]:
         with pytest.raises(tensmith.Error, match=message):
             run(*arguments)
+
+
+def test_the_gpu_target_follows_what_is_usable():
+    gpus = [device for device in tensmith.devices() if device.device == "cuda:0"]
+    assert common.is_compiled_with_cuda() == bool(gpus)
+    assert common.is_compiled_with_cudnn() == any("cuDNN" in gpu.runtime for gpu in gpus)
+    target = common.DefaultNVGPUTarget()
+    assert common.DefaultTarget() == common.get_target() == (target if gpus else TARGET)
+    builder, x = start()
+    y = builder.relu(x)
+    program = builder.build()
+    if gpus:
+        (result,) = program.build_and_get_output(target, [x], [X], [y])
+        np.testing.assert_array_equal(result.numpy(target), np.maximum(X, 0), strict=True)
+    else:
+        with pytest.raises(tensmith.UnsupportedError, match='"cuda" cannot be used'):
+            program.build_and_get_output(target, [x], [X], [y])
+        with pytest.raises(tensmith.UnsupportedError, match='"cuda" cannot be used'):
+            Computation.compile(target, program)
+    np.testing.assert_array_equal(fetch(program, {x: X}, [y])[0], np.maximum(X, 0), strict=True)

@@ -15,9 +15,9 @@ import tensmith
 from tensmith.compat.cinn import runtime
 from tensmith.compat.cinn._names import make_up_id
 from tensmith.compat.cinn._passes import check_passes
-from tensmith.compat.cinn.common import Target, Type
+from tensmith.compat.cinn.common import Target, Type, device_of
 from tensmith.compat.cinn.framework import Scope, Tensor
-from tensmith.errors import ArgumentError, InputError, UnsupportedError
+from tensmith.errors import ArgumentError, InputError
 from tensmith.tensor import as_dtype
 
 
@@ -95,8 +95,8 @@ class Program:
         self._inputs: list[Variable] = []
         self._tensors: dict[Variable, tensmith.Tensor] = {}
         self._outputs: set[str] = set()
-        self._session: tensmith.Session | None = None
-        self._seeded_by: random.Random | None = None
+        self._sessions: dict[str, tensmith.Session] = {}  # Both by device.
+        self._seeded_by: dict[str, random.Random] = {}
 
     # ---- For NetBuilder ----
 
@@ -159,11 +159,11 @@ class Program:
 
     # ---- Running ----
 
-    @staticmethod
-    def check(target: Target, passes: Iterable[str]) -> None:
-        if target.arch is Target.Arch.NVGPU:
-            raise UnsupportedError("tensmith does not offer CINN's GPU target; use the host's")
+    def check(self, target: Target, passes: Iterable[str]) -> None:
+        """Raise what a run would, for a pass that is unknown or a GPU that cannot be used."""
         check_passes(passes)
+        if target.arch is Target.Arch.NVGPU:
+            self._session_for(target)
 
     def _name(self, variable: Variable) -> str:
         return self.tensor_of(variable).name_in(self.builder)
@@ -171,13 +171,18 @@ class Program:
     def _zeros(self) -> dict[str, NDArray[Any]]:
         return {self._name(variable): variable.allocate().elements for variable in self._inputs}
 
-    def _seeded_session(self) -> tensmith.Session:
-        if self._session is None:
-            self._session = tensmith.Session(self.builder.finish())
-        if self._seeded_by is not runtime.session_seeds():
-            self._seeded_by = runtime.session_seeds()
-            self._session.set_seed(self._seeded_by.getrandbits(64))
-        return self._session
+    def _session_for(self, target: Target) -> tensmith.Session:
+        device = device_of(target)
+        if device not in self._sessions:
+            self._sessions[device] = tensmith.Session(self.builder.finish(), device=device)
+        return self._sessions[device]
+
+    def _seeded_session(self, target: Target) -> tensmith.Session:
+        session, seeds = self._session_for(target), runtime.session_seeds()
+        if self._seeded_by.get(device_of(target)) is not seeds:
+            self._seeded_by[device_of(target)] = seeds
+            session.set_seed(seeds.getrandbits(64))
+        return session
 
     def build_and_get_output(
         self,
@@ -197,7 +202,7 @@ class Program:
         feeds = dict(zip(map(self._find, feed_list), feed_datas, strict=True))
         inputs = self._zeros() | self._read_feeds(feeds, self._needs(fetched), scope)
         names = [self._name(variable) for variable in fetched]
-        outputs = self._seeded_session().run(inputs, list(dict.fromkeys(names)))
+        outputs = self._seeded_session(target).run(inputs, list(dict.fromkeys(names)))
         tensors = [Tensor(x.id(), outputs[name]) for x, name in zip(fetched, names, strict=True)]
         for tensor in tensors:
             scope.tensors.setdefault(tensor.name, tensor).elements = tensor.elements
@@ -240,4 +245,5 @@ class Program:
         for name in {self._name(variable) for variable in fetched} - self._outputs:
             self.builder.output(name)
             self._outputs.add(name)
-        return len(tensmith.Session(self.builder.finish()).profile(inputs)["kernels"])
+        session = tensmith.Session(self.builder.finish(), device=device_of(target))
+        return len(session.profile(inputs)["kernels"])

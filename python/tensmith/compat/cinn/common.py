@@ -5,6 +5,7 @@ import enum
 import platform
 from collections.abc import Sequence
 
+import tensmith
 from tensmith.compat.cinn._names import reset_name_id
 from tensmith.tensor import as_dtype
 
@@ -29,6 +30,8 @@ __all__ = [
     "set_target",
     "type_of",
 ]
+
+_GPU = "cuda:0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +128,7 @@ def type_of(name: str) -> Type:
 
 @dataclasses.dataclass
 class Target:
-    """Where a program is to run. tensmith runs it on this machine's CPU, and refuses a GPU."""
+    """Where a program is to run: on the first CUDA device for NVGPU, and otherwise on the CPU."""
 
     class OS(enum.Enum):
         Unk, Linux, Windows = -1, 0, 1
@@ -158,13 +161,20 @@ def DefaultNVGPUTarget() -> Target:
 
 
 def DefaultTarget() -> Target:
-    return DefaultHostTarget()
+    return DefaultNVGPUTarget() if is_compiled_with_cuda() else DefaultHostTarget()
 
 
-_target = DefaultTarget()
+def device_of(target: Target) -> str:
+    return _GPU if target.arch is Target.Arch.NVGPU else "cpu"
+
+
+# Chosen when it is first asked for, since looking for a GPU loads its driver.
+_target: Target | None = None
 
 
 def get_target() -> Target:
+    global _target
+    _target = _target or DefaultTarget()
     return _target
 
 
@@ -173,9 +183,17 @@ def set_target(target: Target) -> None:
     _target = target
 
 
+def _gpu_runtime() -> str | None:
+    try:
+        return next((x.runtime for x in tensmith.devices() if x.device == _GPU), None)
+    except tensmith.UnsupportedError:  # No driver survives a fork.
+        return None
+
+
 def is_compiled_with_cuda() -> bool:
-    return False
+    """Whether this process can run a program on DefaultNVGPUTarget()."""
+    return _gpu_runtime() is not None
 
 
 def is_compiled_with_cudnn() -> bool:
-    return False
+    return "cuDNN" in (_gpu_runtime() or "")
