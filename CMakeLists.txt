@@ -84,6 +84,9 @@ endforeach()
 # The exporter plans and packs for any target, by a small portable build of the heavy kernels with
 # that target's vector bytes and registers. src/export/target.c lists the same numbers.
 file(GLOB heavy_sources CONFIGURE_DEPENDS src/kernels/heavy/*.c)
+if(TENSMITH_SANITIZE) # Inlined and unrolled, these take minutes to instrument.
+  set_source_files_properties(${heavy_sources} PROPERTIES COMPILE_DEFINITIONS TSM_SANITIZED)
+endif()
 function(add_export_target name bytes registers)
   add_library(tensmith_like_${name} OBJECT ${heavy_sources})
   target_link_libraries(tensmith_like_${name} PRIVATE tensmith_internal)
@@ -152,6 +155,10 @@ if(TENSMITH_TESTS)
                TENSMITH_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
   if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT TENSMITH_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/tests/install/check.sh ${PROJECT_BINARY_DIR})
+  endif()
+
+  if(TENSMITH_SANITIZE)
+    include(cmake/fuzz.cmake)
   endif()
 
   # AVX-512's widths and tiles in portable code, so that every CPU tests them.

@@ -9,6 +9,7 @@
 #   make test-clang    the C tests, in an optimised build by clang
 #   make test-aarch64  the C tests, cross-built and run by qemu-user
 #   make test-dist     install what `make dist` writes to dist/, an sdist and a wheel, and run each
+#   make fuzz      fuzz the reader, then whole runs, for FUZZ_SECONDS each; needs clang and libFuzzer
 #   make test-browser  click through the page of `tensmith inspect --html`, in Chromium
 #   make lint      the layers, clang-format, clang-tidy, ruff and mypy; `make format` formats
 #   make bench     time tensmith beside ONNX Runtime and OpenVINO; options go in BENCH="--help"
@@ -26,6 +27,8 @@ PYTHON ?= python3
 PREFIX ?= /usr/local
 PYTHONS ?= 3.11 3.12 3.13 3.14
 WERROR ?= OFF
+FUZZ_SECONDS ?= 1200
+CORPUS ?= build/corpus
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
 bin := $(shell $(PYTHON) -c 'import os, sys; \
@@ -51,6 +54,7 @@ c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 .PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
         test-pythons lint format bench install clean
 .PHONY: test-threads test-faults test-clang test-aarch64 dist test-dist test-browser tidy lint-quickly
+.PHONY: configure-sanitized fuzz
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -129,9 +133,15 @@ test-c: configure $(call extra,test)
 	@$(ninja) build/dev
 	@$(ctest) build/dev
 
-test-sanitized: $(call extra,build)
-	@$(cmake) -B build/sanitized -DTENSMITH_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug \
-	    -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" >/dev/null
+# With clang and its runtime, the sanitized build serves the fuzzers too.
+sanitizing_compiler = $(shell echo 'int main(void) { return 0; }' | clang -x c - -o /dev/null \
+    -fsanitize=address,undefined,fuzzer-no-link 2>/dev/null && echo CC=clang)
+
+configure-sanitized: $(call extra,build)
+	@$(sanitizing_compiler) $(cmake) -B build/sanitized -DTENSMITH_SANITIZE=ON \
+	    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" >/dev/null
+
+test-sanitized: configure-sanitized
 	@$(ninja) build/sanitized
 	@$(ctest) build/sanitized
 
@@ -184,6 +194,21 @@ build/pythons/cpython-%/ready: pyproject.toml
 	    --editable . huggingface_hub pytest \
 	    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 	@touch $@
+
+# Each fuzzer adds to a corpus of its own, and leaves what it finds in $(CORPUS)/findings.
+fuzz: fuzz-reader fuzz-session
+
+fuzz-%: configure-sanitized $(CORPUS)/seeds
+	@grep -q TENSMITH_HAS_LIBFUZZER:INTERNAL=1 build/sanitized/CMakeCache.txt || { echo \
+	    "Install clang and its runtime (Debian: libclang-rt-dev), and remove build/sanitized."; false; }
+	@$(ninja) build/sanitized fuzz_$*
+	@mkdir -p $(CORPUS)/$* $(CORPUS)/findings
+	build/sanitized/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=16384 -timeout=60 \
+	    -entropic=0 -artifact_prefix=$(CORPUS)/findings/$*- $(FUZZ) $(CORPUS)/$* $(CORPUS)/seeds
+
+$(CORPUS)/seeds: | build $(call extra,test)
+	PYTHONPATH="tests/python:$$PYTHONPATH" $(python) tests/fuzz/seeds.py $@.new
+	@mv $@.new $@
 
 lint: lint-quickly tidy
 

@@ -87,6 +87,7 @@ static const bool *find_active_results(tsm_graph *graph, const tsm_activity *act
 static void spread(tsm_graph *graph, const tsm_graph *source, const tsm_activity *activity) {
     int count = activity->end - activity->first;
     const bool **results = TSM_GRAPH_NEW(graph, const bool *, count);
+    tsm_spend(graph, count); /* A loop's body is swept at least twice, and so on inwards. */
     for (int place = 0; place < count && !tsm_failed(graph); place++) {
         tsm_value node = source->nodes.items[activity->first + place];
         bool is_active = tsm_has_active_operand(activity, node);

@@ -165,7 +165,8 @@ int64_t tsm_available_memory(void) {
     if (known) return known;
     int64_t pages = sysconf(_SC_PHYS_PAGES);
     int64_t physical = pages > 0 ? pages * sysconf(_SC_PAGESIZE) : INT64_MAX;
-    return known = tsm_min(physical, tsm_quota_bytes("/proc/self/cgroup", "/sys/fs/cgroup"));
+    known = tsm_min(physical, tsm_quota_bytes("/proc/self/cgroup", "/sys/fs/cgroup"));
+    return known;
 }
 
 static int64_t affinity_cores(void) {

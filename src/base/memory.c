@@ -7,6 +7,22 @@
 
 #include "base/budget.h"
 
+/* ASan is told which bytes of a block and of an arena are padding, or it would miss most overruns.
+ */
+#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
+#if __has_feature(address_sanitizer)
+#define __SANITIZE_ADDRESS__
+#endif
+#endif
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+enum { ARENA_GAP = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { ARENA_GAP = 0 };
+#endif
+
 /* Sits just below each block. */
 typedef struct {
     tsm_allocator allocator; /* Never a budget, but its source. */
@@ -64,6 +80,7 @@ void *tsm_allocate(const tsm_allocator *allocator, size_t bytes) {
     char *memory = (char *)header.start + sizeof header;
     memory += -(uintptr_t)memory % TSM_ALIGNMENT;
     memcpy(memory - sizeof header, &header, sizeof header);
+    ASAN_POISON_MEMORY_REGION(memory + bytes, (char *)header.start + padded - (memory + bytes));
     return memory;
 }
 
@@ -83,6 +100,7 @@ void tsm_free(void *memory) {
     if (!memory) return;
     tsm_hand_over(memory);
     block_header header = ((block_header *)memory)[-1];
+    ASAN_UNPOISON_MEMORY_REGION(header.start, header.bytes);
     if (header.allocator.allocate) {
         header.allocator.release(header.allocator.context, header.start);
     } else {
@@ -122,20 +140,22 @@ static char *add_chunk(tsm_arena *arena, size_t bytes) {
 void *tsm_arena_allocate(tsm_arena *arena, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2) return exhausted(arena);
     if (!shares_chunks) return add_chunk(arena, bytes);
-    bytes = (bytes + 15) & ~(size_t)15;
-    if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
+    size_t padded = (bytes + ARENA_GAP + 15) & ~(size_t)15;
+    if (!arena->next || padded > (size_t)(arena->end - arena->next)) {
         size_t grown =
             (size_t)tsm_clamp(2 * (int64_t)arena->chunk_bytes, FIRST_CHUNK, LARGEST_CHUNK);
-        if (bytes > grown / 2) return add_chunk(arena, bytes);
+        if (padded > grown / 2) return add_chunk(arena, bytes);
         char *fresh = add_chunk(arena, grown);
         if (!fresh) return NULL;
         if (!source_of(&arena->allocator).allocate) map_pages(fresh, grown);
+        ASAN_POISON_MEMORY_REGION(fresh, grown);
         arena->next = fresh;
         arena->end = fresh + grown;
         arena->chunk_bytes = grown;
     }
     void *memory = arena->next;
-    arena->next += bytes;
+    arena->next += padded;
+    ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
     return memory;
 }
 
@@ -181,6 +201,7 @@ void tsm_arena_reset(tsm_arena *arena) {
     }
     arena->next = (char *)(chunk + 1);
     arena->end = arena->next + chunk->bytes;
+    ASAN_POISON_MEMORY_REGION(arena->next, chunk->bytes);
 }
 
 bool tsm_list_grow(tsm_arena *arena, void *items, int *capacity, size_t element_bytes) {

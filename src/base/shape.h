@@ -28,7 +28,8 @@ static inline tsm_shape tsm_shape_of(int rank, const int64_t *extents) {
 /* Bit i stands for axis i. */
 typedef uint64_t tsm_axes;
 
-static inline tsm_axes tsm_axis_bit(int axis) { return (tsm_axes)1 << axis; }
+/* A rule may count back from a rank that is too low. No tensor has the axis that this gives. */
+static inline tsm_axes tsm_axis_bit(int axis) { return (tsm_axes)1 << (axis & 63); }
 static inline tsm_axes tsm_all_axes(int rank) { return tsm_axis_bit(rank) - 1; }
 static inline bool tsm_has_axis(tsm_axes axes, int axis) { return (axes >> axis & 1) != 0; }
 

@@ -75,6 +75,7 @@ typedef struct {
 } tsm_butterflies;
 
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
 #define TSM_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define TSM_INDEPENDENT _Pragma("GCC ivdep")

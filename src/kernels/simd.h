@@ -51,8 +51,8 @@
 
 #define TSM_LANES (TSM_VECTOR_BYTES >> 2) /* Of float32. */
 
-/* A build that only plans and packs, for the exporter, should be small rather than fast. */
-#ifdef TSM_PLANS_ONLY
+/* A build that only plans and packs, or that is sanitized, should be small rather than fast. */
+#if defined(TSM_PLANS_ONLY) || defined(TSM_SANITIZED)
 #define TSM_SIMD static inline
 #else
 #define TSM_SIMD static inline __attribute__((always_inline))
@@ -60,7 +60,7 @@
 
 /* For loops whose count is constant once they are inlined. Given a number, clang would unroll them
  * before it knew that count. */
-#if defined(TSM_PLANS_ONLY)
+#if defined(TSM_PLANS_ONLY) || defined(TSM_SANITIZED)
 #define TSM_UNROLLED
 #define TSM_ROLLED
 #elif defined(__clang__)

@@ -13,7 +13,7 @@ static tsm_value wrap(tsm_graph *graph, tsm_kind kind, tsm_dtype dtype, tsm_valu
 tsm_value tsm_contain(tsm_graph *graph, tsm_kind kind, tsm_dtype dtype, const tsm_value *parts,
                       int count) {
     tsm_values *store = TSM_GRAPH_NEW(graph, tsm_values, 1);
-    if (!store || !tsm_spend(graph, count / 32)) return TSM_POISON;
+    if (!store || !tsm_spend(graph, count / 4)) return TSM_POISON;
     *store = (tsm_values){(tsm_value *)parts, count, count};
     return wrap(graph, kind, dtype, store);
 }
@@ -22,7 +22,7 @@ tsm_value tsm_append_item(tsm_graph *graph, const tsm_container *sequence, tsm_v
     tsm_values *store = sequence->store;
     if (store->count != sequence->count) { /* Another has taken the next place. */
         store = TSM_GRAPH_NEW(graph, tsm_values, 1);
-        if (!store || !tsm_spend(graph, sequence->count / 32)) return TSM_POISON;
+        if (!store || !tsm_spend(graph, sequence->count / 4)) return TSM_POISON;
         *store = (tsm_values){(tsm_value *)sequence->parts, sequence->count, sequence->count};
     }
     if (!TSM_PUSH(graph->arena, store, item)) return tsm_fail_allocation(graph);

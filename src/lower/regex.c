@@ -48,7 +48,11 @@ static bool take(compiler *self, const char *text) {
 }
 
 static void append(compiler *self, instruction next) {
-    if (self->program.count == MOST_INSTRUCTIONS) refuse(self, TSM_UNSUPPORTED, "too many repeats");
+    if (self->program.count == MOST_INSTRUCTIONS) {
+        tsm_fail(self->graph, TSM_UNSUPPORTED,
+                 "the pattern expands to more than %d instructions, which is the limit",
+                 MOST_INSTRUCTIONS);
+    }
     if (is_sound(self) && !TSM_PUSH(self->graph->arena, &self->program, next)) {
         tsm_fail_allocation(self->graph);
     }
