@@ -86,7 +86,7 @@ def _read_inputs(session: Session, arguments: Sequence[str]) -> dict[str, Any]:
                 if name in inputs:
                     raise InputError(f'input "{name}" is given twice')
                 inputs[name] = formats.to_input(value, infos[name])
-    return inputs
+    return {name: inputs[name] for name in infos if name in inputs}
 
 
 def gather(session: Session, arguments: argparse.Namespace) -> dict[str, Any]:

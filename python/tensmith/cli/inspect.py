@@ -57,7 +57,7 @@ def _page_facts(
 ) -> dict[str, list[tuple[str, object]]]:
     tables = {"Model": _facts(report)}
     if fault:
-        return {"It cannot run": [("Error", fault)]} | tables
+        return {"It cannot run": [("Error", fault)], **tables}
     if not (plan := report["plan"]):
         return tables
     total = display.duration(sum(kernel["seconds"] for kernel in plan["kernels"]))

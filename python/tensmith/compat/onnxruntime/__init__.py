@@ -5,6 +5,7 @@
 
 import tensmith
 from tensmith.compat.onnxruntime import capi
+from tensmith.compat.onnxruntime._binding import IOBinding
 from tensmith.compat.onnxruntime._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -19,6 +20,7 @@ from tensmith.compat.onnxruntime._session import (
     NodeArg,
     set_seed,
 )
+from tensmith.compat.onnxruntime._values import OrtValue
 
 # Libraries compare this with the least release that they need. It is the one that the tests follow.
 __version__ = "1.32.0"
@@ -27,9 +29,11 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "capi",

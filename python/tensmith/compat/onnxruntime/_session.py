@@ -1,13 +1,16 @@
 """InferenceSession, and what it says about a model."""
 
 import secrets
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tensmith import errors
+from tensmith.compat.onnxruntime._binding import IOBinding
 from tensmith.compat.onnxruntime._options import RunOptions, SessionOptions
+from tensmith.compat.onnxruntime._values import MisuseError, OrtValue, element_name, unwrap
 from tensmith.compat.onnxruntime.capi import onnxruntime_pybind11_state as exceptions
 from tensmith.model import Model, ModelSource
 from tensmith.session import ContainerInfo, Session, TensorInfo
@@ -16,7 +19,6 @@ PROVIDER = "CPUExecutionProvider"
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 
-_ELEMENT_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 _EXCEPTIONS: dict[type[errors.Error], type[errors.Error]] = {
     errors.MissingFileError: exceptions.NoSuchFile,
     errors.ModelError: exceptions.InvalidGraph,
@@ -60,16 +62,12 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _element_name(dtype_name: str) -> str:
-    return _ELEMENT_NAMES.get(dtype_name, dtype_name.replace("_", ""))
-
-
 def _node_arg(info: TensorInfo) -> NodeArg:
-    kind = None if info.dtype is None else f"tensor({_element_name(info.dtype.name)})"
+    kind = None if info.dtype is None else f"tensor({element_name(info.dtype)})"
     if not isinstance(info, ContainerInfo):
         return NodeArg(info.name, kind, list(info.shape or ()))
     if info.key_dtype is not None:
-        kind = f"map({_element_name(info.key_dtype.name)},{kind})"
+        kind = f"map({element_name(info.key_dtype)},{kind})"
     if info.kind.startswith("sequence"):
         kind = f"seq({kind})"
     shape = info.shape if info.kind == "tensor" else None
@@ -124,17 +122,77 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         names = list(output_names or self._output_names)
-        if run_options is None:
-            return self._run(names, input_feed, None)
-        with run_options._watch(self._session):
-            return self._run(names, input_feed, run_options)
+        feed = {name: unwrap(value) for name, value in input_feed.items()}
+        return self._run(names, feed, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [*map(OrtValue, self.run(output_names, input_dict_ort_values, run_options))]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread calls `callback` with the results, `user_data` and any error's text."""
+        required = (x.name for x in self._session.inputs if not getattr(x, "is_optional", False))
+        if missing := [name for name in required if name not in input_feed]:
+            raise errors.InputError(f"the inputs {missing} are missing")
+
+        def work(names: list[str], feed: dict[str, Any]) -> None:
+            try:
+                results, message = self.run(names, feed, run_options), ""
+            except Exception as error:  # Whatever it is, the caller waits for the callback.
+                results, message = [], str(error) or type(error).__name__
+            callback(results, user_data, message)
+
+        threading.Thread(target=work, args=([*(output_names or ())], dict(input_feed))).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise errors.ArgumentError("this IOBinding was made by another session")
+        if not iobinding._outputs:
+            raise MisuseError("no output is bound")
+        names = [*iobinding._outputs]
+        try:
+            iobinding._store(self._run(names, iobinding._inputs, run_options, iobinding._buffers))
+        except errors.Error as error:
+            raise MisuseError(str(error)) from None
 
     def _run(
-        self, names: list[str], feed: Mapping[str, Any], options: RunOptions | None
+        self,
+        names: list[str],
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        out: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        if options is None:
+            return self._run_unless_stopped(names, feed, None, out)
+        with options._watch(self._session):
+            return self._run_unless_stopped(names, feed, options, out)
+
+    def _run_unless_stopped(
+        self,
+        names: list[str],
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        out: Mapping[str, Any] | None,
     ) -> list[Any]:
         while not (options and options.terminate):
             try:
-                results = self._session.run(feed, list(dict.fromkeys(names)))
+                results = self._session.run(feed, list(dict.fromkeys(names)), out=out)
             except errors.CancelledError:
                 continue  # Cancelling reaches all of a session's runs, whatever their options.
             except errors.Error as error:
