@@ -121,6 +121,7 @@ tsm_cpu_steps tsm_prepare_steps(tsm_preparer *preparer, const tsm_plan *plan) {
     int count = plan->steps.count;
     tsm_cpu_steps steps = {TSM_NEW(preparer->arena, tsm_cpu_step, count), count, count};
     for (int i = 0; i < count; i++) prepare_step(preparer, &plan->steps.items[i], &steps.items[i]);
+    tsm_link_kernels(&steps);
     return steps;
 }
 

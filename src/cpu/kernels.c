@@ -5,6 +5,8 @@
 #include "cpu/problem.h"
 #include "cpu/step.h"
 
+enum { WORTH_FETCHING = 8192 }; /* Bytes. A depthwise filter, say, is passed over. */
+
 typedef struct {
     const tsm_cpu *cpu;
     const tsm_packing *packing;
@@ -42,6 +44,35 @@ static void consume(void *context, tsm_result_block block) {
     tsm_consume_block(job->step->nest, job->frame, block, scratch);
 }
 
+/* As tsm_parallel() shares them out. */
+static int64_t first_task(int threads, int64_t count, int worker) {
+    return count / threads * worker + tsm_min(worker, count % threads);
+}
+
+static const tsm_work *work_of(const tsm_cpu_step *step) {
+    return &((const tsm_problem *)step->details)->work;
+}
+
+static tsm_upcoming opening_of(const tsm_opening *opening, const void *packed, int64_t task) {
+    if (opening->bytes == 0) return (tsm_upcoming){0};
+    int64_t piece = task / opening->tasks_in_a_row % opening->columns.pieces;
+    int64_t offset = tsm_piece_start(opening->columns, piece) * opening->column_bytes;
+    return (tsm_upcoming){(uintptr_t)packed + (uintptr_t)offset, opening->bytes};
+}
+
+/* The weights that a worker needs after `task`, if nobody helps it and it helps nobody. */
+static tsm_upcoming predict_weights(const kernel_job *job, int64_t task, int worker) {
+    int threads = job->frame->run->cpu->machine.threads;
+    const tsm_work *work = work_of(job->step);
+    if (task + 1 < work->tasks && task + 1 != first_task(threads, work->tasks, worker + 1)) {
+        return opening_of(&work->opening, job->call.operands[1], task + 1);
+    }
+    const tsm_cpu_step *next = job->step->next_weights;
+    if (!next || worker >= work_of(next)->tasks) return (tsm_upcoming){0};
+    return opening_of(&work_of(next)->opening, next->operands[1].constant,
+                      first_task(threads, work_of(next)->tasks, worker));
+}
+
 static void kernel_task(void *context, int64_t task, int worker) {
     kernel_job job = *(const kernel_job *)context;
     const tsm_problem *problem = job.step->details;
@@ -49,6 +80,7 @@ static void kernel_task(void *context, int64_t task, int worker) {
     job.call.scratch =
         run->scratch + worker * run->scratch_bytes + consumer_scratch_bytes(job.step);
     job.call.context = &job;
+    job.call.afterwards = predict_weights(&job, task, worker);
     problem->kernel->run(&problem->as, &job.call, task);
 }
 
@@ -101,4 +133,16 @@ void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu
     tsm_prepare_operands(preparer, planned, step, 1 << 1); /* They are never needed unpacked. */
     step->operands[1] =
         (tsm_location){TSM_IN_CONSTANT, .constant = tsm_fetch_constant(preparer, request)};
+}
+
+void tsm_link_kernels(tsm_cpu_steps *steps) {
+    const tsm_cpu_step *next = NULL;
+    for (int i = steps->count - 1; i >= 0; i--) {
+        tsm_cpu_step *step = &steps->items[i];
+        step->next_weights = next;
+        if (step->run == run_kernel && work_of(step)->opening.bytes >= WORTH_FETCHING &&
+            step->operands[1].space == TSM_IN_CONSTANT) {
+            next = step;
+        }
+    }
 }

@@ -82,6 +82,9 @@ struct tsm_cpu_step {
     tsm_location *operands, *results;
     int operand_count, result_count;
 
+    /* The next kernel with packed constants, whose first this step fetches as it ends; or NULL. */
+    const tsm_cpu_step *next_weights;
+
     /* For reports. */
     const char *kind;
     const tsm_origin *origin;
@@ -128,6 +131,9 @@ void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu
 void tsm_prepare_slices(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_host(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+
+/* Sets each step's `next_weights`. */
+void tsm_link_kernels(tsm_cpu_steps *steps);
 
 /* Locates the planned step's operands, but for those in the set `skipped`. */
 void tsm_prepare_operands(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step,

@@ -23,23 +23,48 @@ typedef struct {
 } tsm_machine;
 
 /* How operand 1 is rearranged for a kernel. The session compares these as bytes to share packed
- * weights between plans, so one has no padding and depends on the weights alone: never on the
- * batch, the rows or the machine's threads. Fields after `tasks` are the kernels' own. */
+ * weights between plans, so one has no padding and depends on the weights alone, and on whether
+ * there are enough pixels for Winograd's method: never on the machine. Fields after `tasks` are the
+ * kernels' own. */
 typedef struct {
     int64_t bytes; /* 0 if the kernel reads the operand as it is. */
     int64_t tasks;
     int64_t element_bytes, panel_columns, matrix_bytes;
     int64_t is_paired; /* An element is two bytes that follow each other along the last row axis. */
+    int64_t keeps_taps_together; /* The last row axis changes slowest, and not fastest. */
     int64_t columns, column_stride;
     int64_t rows[4], row_strides[4]; /* A matrix's rows are these axes, flattened. */
     int64_t batch_rank, batch[TSM_MAX_RANK], batch_strides[TSM_MAX_RANK];
 } tsm_packing;
 
+/* An extent cut into pieces that are as equal as they can be while each starts at a whole unit. */
+typedef struct {
+    int64_t extent, unit, pieces;
+} tsm_cut;
+
+static inline int64_t tsm_piece_start(tsm_cut cut, int64_t index) {
+    return tsm_divide_up(cut.extent, cut.unit) * index / cut.pieces * cut.unit;
+}
+
+/* Which packed weights a task reads first: `bytes` of them, at the start of its piece of columns.
+ * So many tasks in a row have the same piece. All is zero if a kernel does not say. */
+typedef struct {
+    tsm_cut columns;
+    int64_t tasks_in_a_row, column_bytes, bytes;
+} tsm_opening;
+
 typedef struct {
     int64_t tasks;
     int64_t scratch_bytes; /* For each thread. */
     tsm_packing packing;
+    tsm_opening opening;
 } tsm_work;
+
+/* Memory to fetch ahead of its use. The address need not be valid. */
+typedef struct {
+    uintptr_t address;
+    int64_t bytes;
+} tsm_upcoming;
 
 /* A finished block of the result, which is seen as a matrix whose columns are its last axis. */
 typedef struct {
@@ -59,17 +84,14 @@ typedef struct {
     void (*consume)(void *context, tsm_result_block block);
     void *context;
     bool has_vnni; /* The CPU has it, for vectors of these kernels' width. It changes no result. */
+    /* The opening of the task that this thread is likely to do next, in this kernel or another. */
+    tsm_upcoming afterwards;
 } tsm_call;
-
-/* An extent cut into pieces that are as equal as they can be while each starts at a whole unit. */
-typedef struct {
-    int64_t extent, unit, pieces;
-} tsm_cut;
 
 /* How a matmul is done. Here and below, `plan` is written by `prepare`, for `run` alone. */
 typedef struct {
     int method, batch_rank;
-    bool is_swapped;
+    bool is_swapped, shares_columns;
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     int64_t row_block, depth_block, panel_columns, matrix_bytes, a_scratch_bytes;
     tsm_cut matrices, rows, columns;
@@ -108,6 +130,7 @@ typedef struct {
 
 typedef struct {
     int axis; /* The one that is cut: 0 is the batch, and the sliding axes follow. */
+    bool shares_columns, is_winograd; /* Winograd's weights keep their taps together. */
     tsm_cut pixels, columns;
     int64_t panel_columns, matrix_bytes;
 } tsm_window_plan;

@@ -49,6 +49,13 @@
 #define TSM_SIMD_SSE2
 #endif
 
+/* Whether storing part of a vector is as quick as storing all of it. */
+#if TSM_VECTOR_BYTES == 64
+#define TSM_HAS_MASKS 1
+#else
+#define TSM_HAS_MASKS 0
+#endif
+
 #define TSM_LANES (TSM_VECTOR_BYTES >> 2) /* Of float32. */
 
 /* A build that only plans and packs, or that is sanitized, should be small rather than fast. */

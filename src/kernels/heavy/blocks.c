@@ -100,16 +100,16 @@ static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_
         } else {
             widen_codes(8, problem, panel, depth, call->scratch);
         }
-        tsm_tiling tiling = {.operation = TSM_TILE_PRODUCT,
-                             .dtype = TSM_FLOAT32,
-                             .b_dtype = TSM_FLOAT32,
-                             .a = (const char *)a,
-                             .b = {call->scratch, TSM_PANEL_BYTES, 0},
-                             .result = (char *)(result + column),
-                             .columns = tsm_min(PANEL, end - column),
-                             .accumulates = depth.first > 0,
-                             .upcoming = (uintptr_t)panel + (uintptr_t)(panel_step + piece_offset),
-                             .upcoming_bytes = piece_bytes};
+        tsm_tiling tiling = {
+            .operation = TSM_TILE_PRODUCT,
+            .dtype = TSM_FLOAT32,
+            .b_dtype = TSM_FLOAT32,
+            .a = (const char *)a,
+            .b = {call->scratch, TSM_PANEL_BYTES, .is_padded = true},
+            .result = (char *)(result + column),
+            .columns = tsm_min(PANEL, end - column),
+            .accumulates = depth.first > 0,
+            .afterwards = {(uintptr_t)panel + (uintptr_t)(panel_step + piece_offset), piece_bytes}};
         tsm_product sizes = {rows.count, depth.count, problem->k * size, problem->n * size};
         TSM_KERNEL(multiply)(&tiling, sizes);
     }

@@ -48,6 +48,7 @@ static tsm_packing describe_packing(const tsm_convolution_problem *problem,
     tsm_packing packing = {.element_bytes = tsm_element_bytes(problem->weight_dtype),
                            .panel_columns = problem->plan.windows.panel_columns,
                            .is_paired = problem->weight_dtype == TSM_INT8,
+                           .keeps_taps_together = problem->plan.windows.is_winograd,
                            .columns = width,
                            .column_stride = strides[0],
                            .rows = {axes[0].size, axes[1].size, axes[2].size, windows->depth},
@@ -67,14 +68,24 @@ void TSM_KERNEL(prepare_convolution)(void *untyped, const tsm_machine *machine, 
         return;
     }
     tsm_windows windows = convolution_windows(problem);
+    tsm_window_plan *plan = &problem->plan.windows;
     if (TSM_KERNEL(suits_winograd)(&windows)) {
-        TSM_KERNEL(plan_winograd)(&windows, machine, &problem->plan.windows, work);
+        TSM_KERNEL(plan_winograd)(&windows, machine, plan, work);
     } else {
-        work->tasks = TSM_KERNEL(plan_windows)(&windows, machine, &problem->plan.windows);
-        work->scratch_bytes = 0;
+        *work = (tsm_work){.tasks = TSM_KERNEL(plan_windows)(&windows, machine, plan)};
     }
     work->packing = describe_packing(problem, &windows);
-    problem->plan.windows.matrix_bytes = work->packing.matrix_bytes;
+    plan->matrix_bytes = work->packing.matrix_bytes;
+
+    int64_t size = work->packing.element_bytes, taps = tsm_count_taps(&windows);
+    int64_t terms = plan->is_winograd ? taps * tsm_min(windows.depth, TSM_WINOGRAD_DEPTH)
+                                      : tsm_taps_at_once(&windows) * windows.depth;
+    work->opening = (tsm_opening){
+        .columns = plan->columns,
+        .tasks_in_a_row = plan->shares_columns ? work->tasks / plan->columns.pieces : 1,
+        .column_bytes = windows.groups > 1 ? plan->matrix_bytes / work->packing.columns
+                                           : taps * windows.depth * size,
+        .bytes = terms * size * plan->panel_columns};
 }
 
 void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int64_t task) {
@@ -84,7 +95,7 @@ void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int6
         return;
     }
     tsm_windows windows = convolution_windows(problem);
-    if (TSM_KERNEL(suits_winograd)(&windows)) {
+    if (problem->plan.windows.is_winograd) {
         TSM_KERNEL(run_winograd)(&windows, &problem->plan.windows, call, task);
     } else {
         TSM_KERNEL(run_windows)(&windows, &problem->plan.windows, call, task);

@@ -132,6 +132,11 @@ static void share_among_threads(tsm_matmul_problem *problem, const tsm_machine *
     if (copies) wanted = tsm_min(wanted, machine->threads);
     matrices->pieces = tsm_clamp(wanted, matrices->pieces, matrices->extent);
     if (matrices->pieces < matrices->extent) return;
+    if (plan->method == PACKED) {
+        plan->shares_columns =
+            tsm_share_product(machine, wanted, matrices->pieces, &plan->rows, 1, &plan->columns);
+        return;
+    }
     int64_t panels = tsm_divide_up(plan->columns.extent, plan->panel_columns);
     bool spares_rows =
         copies && plan->a_column_stride == 1 && (panels % wanted == 0 || panels >= 8 * wanted);
@@ -165,6 +170,10 @@ void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_w
     if (plan->method == PACKED) {
         describe_packing(problem, &work->packing);
         plan->matrix_bytes = work->packing.matrix_bytes;
+        int64_t size = tsm_element_bytes(problem->b_dtype);
+        work->opening =
+            (tsm_opening){plan->columns, plan->shares_columns ? plan->rows.pieces : 1,
+                          problem->k * size, plan->depth_block * plan->panel_columns * size};
     }
 }
 
@@ -207,7 +216,7 @@ static tsm_panels block_of_b(const product *part, tsm_span depth) {
     if (plan->method == PACKED) {
         int64_t row_step = plan->panel_columns * size;
         const char *data = part->b + column * problem->k * size + depth.first * row_step;
-        return (tsm_panels){data, row_step, problem->k * row_step};
+        return (tsm_panels){data, row_step, problem->k * row_step, .is_padded = true};
     }
     const char *data =
         part->b + (depth.first * plan->b_row_stride + column * plan->b_column_stride) * size;
@@ -219,6 +228,18 @@ static tsm_panels block_of_b(const product *part, tsm_span depth) {
         data, size, depth.count, part->columns.count, plan->b_row_stride, plan->b_column_stride};
     char *scratch = (char *)part->call->scratch + plan->a_scratch_bytes;
     return TSM_KERNEL(pack_matrix)(scratch, plan->panel_columns, block);
+}
+
+/* The first panel of the block that follows this one. */
+static tsm_upcoming find_next_panel(const product *part, tsm_panels b, tsm_span rows,
+                                    tsm_span depth) {
+    int64_t bytes = depth.count * b.row_step;
+    if (rows.first + rows.count < part->rows.first + part->rows.count) {
+        return (tsm_upcoming){(uintptr_t)b.data, bytes};
+    }
+    if (depth.first + depth.count == part->problem->k) return part->call->afterwards;
+    bool is_packed = part->problem->plan.method == PACKED;
+    return (tsm_upcoming){(uintptr_t)b.data + (uintptr_t)bytes, is_packed ? bytes : 0};
 }
 
 static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm_span depth) {
@@ -238,8 +259,8 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .has_vnni = part->call->has_vnni};
     bool has_panels = plan->method == PACKED || plan->method == COPIED;
     if (has_panels && rows.count > 2) { /* Fewer read panels side by side. */
-        tiling.upcoming = (uintptr_t)b.data + (uintptr_t)b.panel_step;
-        tiling.upcoming_bytes = depth.count * b.row_step;
+        tiling.panel_bytes = depth.count * b.row_step;
+        tiling.afterwards = find_next_panel(part, b, rows, depth);
     }
     tsm_product sizes = {rows.count, depth.count, plan->a_row_stride * size, n * size};
     if (plan->a_column_stride != 1) {
@@ -290,8 +311,9 @@ void TSM_KERNEL(run_matmul)(const void *untyped, const tsm_call *call, int64_t t
     const tsm_matmul_problem *problem = untyped;
     const tsm_matmul_plan *plan = &problem->plan;
     product part = {.problem = problem, .call = call};
+    if (plan->shares_columns) part.rows = tsm_take_piece(plan->rows, &task);
     part.columns = tsm_take_piece(plan->columns, &task);
-    part.rows = tsm_take_piece(plan->rows, &task);
+    if (!plan->shares_columns) part.rows = tsm_take_piece(plan->rows, &task);
     tsm_span matrices = tsm_piece(plan->matrices, task);
     part.consumes = matrices.count == 1;
     for (int64_t i = 0; i < matrices.count; i++) {

@@ -156,7 +156,7 @@ static void pack_panels(char *to, int64_t panel_columns, int64_t panel_step, tsm
 tsm_panels TSM_KERNEL(pack_matrix)(char *to, int64_t panel_columns, tsm_matrix from) {
     int64_t row_step = panel_columns * from.element_bytes;
     pack_panels(to, panel_columns, from.rows * row_step, from);
-    return (tsm_panels){to, row_step, from.rows * row_step};
+    return (tsm_panels){to, row_step, from.rows * row_step, .is_padded = true};
 }
 
 /* As pack_panels(), for a matrix of bytes in which two rows make one. */
@@ -225,6 +225,10 @@ static void pack_taps(const tsm_packing *packing, const char *source, char *to, 
     int64_t taps = packing->rows[0] * packing->rows[1] * packing->rows[2];
     int64_t row_step = 4 * packing->panel_columns, tap_step = depth * row_step;
     if (columns < packing->panel_columns) memset(to, 0, (size_t)(taps * tap_step));
+    if (packing->keeps_taps_together) {
+        tap_step = row_step;
+        row_step *= taps;
+    }
     if (direction < 0) {
         source -= 4 * (taps - 1);
         to += (taps - 1) * tap_step;
@@ -245,14 +249,31 @@ static void pack_taps(const tsm_packing *packing, const char *source, char *to, 
     }
 }
 
+/* The same for any strides, where the taps are kept together. */
+static void pack_taps_together(const tsm_packing *packing, const char *source, char *to,
+                               int64_t columns) {
+    const int64_t *rows = packing->rows;
+    int64_t size = packing->element_bytes, taps = rows[0] * rows[1] * rows[2];
+    int64_t tap_step = size * packing->panel_columns;
+    if (columns < packing->panel_columns) memset(to, 0, (size_t)bytes_in_panel(packing));
+    for (int64_t tap = 0; tap < taps; tap++) {
+        const char *data = source + offset_at(tap, 3, rows, packing->row_strides) * size;
+        tsm_matrix from = {
+            data, size, rows[3], columns, packing->row_strides[3], packing->column_stride};
+        TSM_KERNEL(copy_matrix)(to + tap * tap_step, taps * tap_step, from);
+    }
+}
+
 /* `count` panels of one matrix. The last of the row axes is copied as a matrix's rows. */
 static void pack_run(const tsm_packing *packing, const char *source, char *to, int64_t first,
                      int64_t count) {
     int64_t size = source_bytes(packing), width = packing->panel_columns;
-    if (size == 4 && direction_of_taps(packing)) {
+    bool transposes_taps = size == 4 && direction_of_taps(packing);
+    if (transposes_taps || packing->keeps_taps_together) {
         for (int64_t column = first * width; count-- > 0; column += width) {
-            pack_taps(packing, source + 4 * column * packing->column_stride, to,
-                      tsm_min(width, packing->columns - column));
+            (transposes_taps ? pack_taps : pack_taps_together)(
+                packing, source + size * column * packing->column_stride, to,
+                tsm_min(width, packing->columns - column));
             to += bytes_in_panel(packing);
         }
         return;

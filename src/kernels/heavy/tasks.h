@@ -32,9 +32,7 @@ static inline tsm_cut tsm_cut_within(int64_t extent, int64_t unit, int64_t limit
 
 static inline tsm_span tsm_piece(tsm_cut cut, int64_t index) {
     if (cut.pieces == 1) return (tsm_span){0, cut.extent};
-    int64_t units = tsm_divide_up(cut.extent, cut.unit);
-    int64_t first = units * index / cut.pieces * cut.unit;
-    int64_t end = units * (index + 1) / cut.pieces * cut.unit;
+    int64_t first = tsm_piece_start(cut, index), end = tsm_piece_start(cut, index + 1);
     return (tsm_span){first, tsm_min(end, cut.extent) - first};
 }
 
@@ -60,11 +58,15 @@ static inline int64_t tsm_tasks_wanted(const tsm_machine *machine, double cost) 
     return (int64_t)(tasks < most ? tasks : most);
 }
 
-/* Whether there are enough tasks, and no thread would idle long while others do one more. */
+/* Whether no thread would idle long while others do one task more. */
+static inline bool tsm_shares_evenly(int64_t tasks, int64_t threads) {
+    return tasks % threads == 0 || tasks >= 8 * threads;
+}
+
 static inline bool tsm_is_balanced(const tsm_machine *machine, int64_t tasks, int64_t wanted) {
     int64_t threads = machine->threads;
     if (wanted <= threads) return tasks >= wanted;
-    return tasks >= wanted / threads * threads && (tasks % threads == 0 || tasks >= 8 * threads);
+    return tasks >= wanted / threads * threads && tsm_shares_evenly(tasks, threads);
 }
 
 /* Cuts a grid finer until its tasks, times `copies`, are balanced. Pieces tend to a square, in
@@ -81,6 +83,32 @@ static inline void tsm_balance(const tsm_machine *machine, int64_t wanted, int64
             return;
         }
     }
+}
+
+/* A thread with so many rows spends longer on using a panel of weights than on fetching it. */
+#define TSM_ROWS_TO_HIDE_WEIGHTS 40
+
+/* Cuts a product with packed weights. Threads take consecutive tasks, so they share out the axis
+ * that changes slowest. That is the rows, which then stay in one core's cache from layer to layer,
+ * unless they are so few that fetching all the weights in every core would take longer. Gives true
+ * if it is the columns. */
+static inline bool tsm_share_product(const tsm_machine *machine, int64_t wanted, int64_t copies,
+                                     tsm_cut *rows, int64_t row_weight, tsm_cut *columns) {
+    int64_t threads = tsm_min(machine->threads, wanted);
+    int64_t teams = copies * rows->extent * row_weight / TSM_ROWS_TO_HIDE_WEIGHTS;
+    teams = tsm_clamp(teams, 1, threads);
+    while (!tsm_shares_evenly(copies * rows->pieces, teams) && tsm_can_cut(*rows)) rows->pieces++;
+    while (!tsm_is_balanced(machine, copies * rows->pieces * columns->pieces, wanted)) {
+        int64_t tasks = copies * rows->pieces * columns->pieces;
+        if (tsm_can_cut(*columns)) {
+            columns->pieces++;
+        } else if (tsm_can_cut(*rows) && (!tsm_shares_evenly(tasks, threads) || tasks == threads)) {
+            rows->pieces++;
+        } else {
+            break;
+        }
+    }
+    return teams == 1;
 }
 
 #endif

@@ -17,7 +17,7 @@ typedef struct {
     const char *a, *b;
     char *result;
     int64_t panel_step;
-    int64_t partial_bytes; /* Of the result's row, in a strip narrower than a vector. */
+    int64_t last_bytes; /* Of the result's row, in the strip's last vector. */
     bool accumulates;
     uintptr_t ahead, ahead_step; /* What to prefetch, and how far that moves each time. */
 } strip;
@@ -39,7 +39,7 @@ TSM_SIMD bool has_b(variant kernel) {
 }
 
 TSM_SIMD tsm_vector load_columns(variant kernel, const strip *columns, const char *row, int64_t v) {
-    if (kernel.is_partial) return tsm_vector_load_first(row, columns->partial_bytes);
+    if (kernel.is_partial) return tsm_vector_load_first(row, columns->last_bytes);
     return tsm_vector_load(row + v * TSM_VECTOR_BYTES);
 }
 
@@ -125,22 +125,30 @@ TSM_SIMD void add_all_terms(variant kernel, strip *columns, tile sums, const cha
     }
 }
 
+/* Where masks cost nothing, any product's strip may end in part of a vector. */
+TSM_SIMD bool is_ragged(variant kernel, int64_t v) {
+    return kernel.is_partial ||
+           (TSM_HAS_MASKS && kernel.operation == TSM_TILE_PRODUCT && v == kernel.vectors - 1);
+}
+
 TSM_SIMD void store_tile(variant kernel, const strip *columns, tile sums, const int64_t *offsets) {
     char *result = columns->result;
+    int64_t last_bytes = columns->last_bytes;
     if (has_b(kernel) && columns->accumulates) {
         TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
-            TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
-                tsm_vector earlier = load_columns(kernel, columns, result + offsets[r], v);
+            TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
+                const char *at = result + offsets[r] + v * TSM_VECTOR_BYTES;
+                tsm_vector earlier = is_ragged(kernel, v) ? tsm_vector_load_first(at, last_bytes)
+                                                          : tsm_vector_load(at);
                 sums[r][v] = tsm_vector_add(kernel.dtype, sums[r][v], earlier);
             }
         }
     }
-    int64_t partial_bytes = columns->partial_bytes;
     TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
         char *row = result + offsets[r];
         TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
-            if (kernel.is_partial) {
-                tsm_vector_store_first(row, sums[r][v], partial_bytes);
+            if (is_ragged(kernel, v)) {
+                tsm_vector_store_first(row + v * TSM_VECTOR_BYTES, sums[r][v], last_bytes);
             } else {
                 tsm_vector_store(row + v * TSM_VECTOR_BYTES, sums[r][v]);
             }
@@ -307,6 +315,21 @@ static void run_patch(microkernel *const *heights, int64_t height, strip *column
     if (rest > 0) run_short_tile(heights, columns, patch, rows - rest, rest);
 }
 
+/* What follows the strip that ends at byte `end` of the result's row. */
+static tsm_upcoming find_upcoming(const tsm_tiling *tiling, int64_t end, bool is_last) {
+    if (is_last) return tiling->afterwards;
+    int64_t offset = tsm_divide_up(end, TSM_PANEL_BYTES) * tiling->b.panel_step;
+    return (tsm_upcoming){(uintptr_t)tiling->b.data + (uintptr_t)offset, tiling->panel_bytes};
+}
+
+/* A strip that is too short to fetch all of it fetches the start. */
+static void look_ahead(strip *columns, tsm_upcoming upcoming, int64_t terms) {
+    bool fetches = upcoming.bytes > 0 && terms > 0;
+    int64_t step = fetches ? tsm_divide_up(upcoming.bytes, terms * PREFETCHES) : 0;
+    columns->ahead = fetches ? upcoming.address : (uintptr_t)columns->b;
+    columns->ahead_step = (uintptr_t)tsm_min(step, TSM_ALIGNMENT);
+}
+
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count) {
     family *shapes = family_for(tiling);
     int64_t rows = 0, terms = 0;
@@ -317,22 +340,20 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
                  sweeps[2].count * sweeps[3].count;
     }
     strip columns = {.panel_step = tiling->b.panel_step, .accumulates = tiling->accumulates};
-    if (tiling->upcoming_bytes > 0 && terms > 0) {
-        columns.ahead_step = (uintptr_t)tsm_divide_up(tiling->upcoming_bytes, terms * PREFETCHES);
+    int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype), covered = bytes;
+    if (TSM_HAS_MASKS && tiling->operation == TSM_TILE_PRODUCT && tiling->b.is_padded) {
+        covered = tsm_round_up(bytes, TSM_VECTOR_BYTES);
     }
-    int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype);
     int narrowing = tiling->b_dtype != tiling->dtype;
     for (int64_t done = 0; done < bytes;) {
-        int width = choose_width(shapes, (bytes - done) / TSM_VECTOR_BYTES, rows);
+        int width = choose_width(shapes, (covered - done) / TSM_VECTOR_BYTES, rows);
+        int64_t next = done + tsm_max(width, 1) * TSM_VECTOR_BYTES;
         columns.a = tiling->a + (tiling->operation == TSM_TILE_PRODUCT ? 0 : done);
         columns.b = tiling->b.data + done / TSM_PANEL_BYTES * columns.panel_step +
                     (done % TSM_PANEL_BYTES >> narrowing);
         columns.result = tiling->result + done;
-        columns.partial_bytes = tsm_min(bytes - done, TSM_VECTOR_BYTES);
-        int64_t next = done + tsm_max(width, 1) * TSM_VECTOR_BYTES;
-        int64_t last_panel = (next - 1) / TSM_PANEL_BYTES;
-        columns.ahead = tiling->upcoming + (uintptr_t)(last_panel * columns.panel_step);
-        if (tiling->upcoming_bytes == 0) columns.ahead = (uintptr_t)columns.b;
+        columns.last_bytes = TSM_VECTOR_BYTES - tsm_max(next - bytes, 0);
+        look_ahead(&columns, find_upcoming(tiling, next, next >= bytes), terms);
         int height = tallest((*shapes)[width]);
         for (int i = 0; i < count; i++) run_patch((*shapes)[width], height, &columns, &patches[i]);
         done = next;

@@ -6,6 +6,7 @@
 #ifndef TSM_KERNELS_HEAVY_TILES_H
 #define TSM_KERNELS_HEAVY_TILES_H
 
+#include "kernels/heavy.h"
 #include "kernels/simd.h"
 #include "kernels/target.h"
 
@@ -54,11 +55,11 @@ static inline void tsm_add_sweep(tsm_patch *patch, int *count, tsm_sweep next) {
 }
 
 /* A matrix as the microkernels read it: in panels, each holding TSM_PANEL_BYTES of the result's
- * columns. That describes a row-major matrix as well as a packed one. A matrix of 16-bit floats
- * or of pairs of int8 must be readable up to a whole vector of columns. */
+ * columns. That describes a row-major matrix as well as a packed one. */
 typedef struct {
     const char *data;
     int64_t row_step, panel_step;
+    bool is_padded; /* Up to a whole vector of columns, as one of 16-bit floats or int8 must be. */
 } tsm_panels;
 
 typedef struct {
@@ -69,11 +70,10 @@ typedef struct {
     char *result;
     int64_t columns;
     bool accumulates; /* A sum of products is added to what the result holds, once complete. */
-    /* What the caller will need after the first panel, such as the second. It is fetched evenly
-     * while that panel is used, so that memory is never waited for, and it moves on with the
-     * panels. It need not be a valid address. */
-    uintptr_t upcoming;
-    int64_t upcoming_bytes;
+    /* So that memory is never waited for, this much of each panel is fetched evenly while the one
+     * before is used, and `afterwards` while the last is. */
+    int64_t panel_bytes;
+    tsm_upcoming afterwards;
     bool has_vnni; /* As in tsm_call. */
 } tsm_tiling;
 

@@ -7,10 +7,6 @@
 #define AXES 4 /* The batch, and the three that slide. */
 #define MAX_PATCHES 32
 
-static int64_t count_taps(const tsm_windows *windows) {
-    return windows->axes[0].size * windows->axes[1].size * windows->axes[2].size;
-}
-
 static int64_t output_extent(const tsm_windows *windows, int axis) {
     return axis == 0 ? windows->batch : windows->axes[axis - 1].output;
 }
@@ -29,8 +25,9 @@ int64_t TSM_KERNEL(plan_windows)(const tsm_windows *windows, const tsm_machine *
     const tsm_sliding_axis *axes = windows->axes;
     int64_t features = windows->features, width = features / windows->groups;
     int64_t pixels = pixels_within(windows, -1);
-    double terms = (double)count_taps(windows) * (double)windows->depth;
+    double terms = (double)tsm_count_taps(windows) * (double)windows->depth;
     double vectors = (double)(windows->groups * tsm_divide_up(width, TSM_LANES));
+    if (windows->operation != TSM_TILE_PRODUCT) terms *= 3; /* Each takes a load of its own. */
     int64_t wanted = tsm_tasks_wanted(machine, (double)(pixels + 2) * vectors * (terms + 2));
 
     /* A task's input stays in the second-level cache, and so does its result. */
@@ -54,9 +51,11 @@ int64_t TSM_KERNEL(plan_windows)(const tsm_windows *windows, const tsm_machine *
         extent = output_extent(windows, axis);
     }
     plan->axis = axis;
+    plan->is_winograd = false;
     plan->pixels = tsm_cut_within(extent, 1, limit / slice);
     int64_t copies = pixels / (slice * extent);
-    tsm_balance(machine, wanted, copies, &plan->pixels, slice, &plan->columns);
+    plan->shares_columns =
+        tsm_share_product(machine, wanted, copies, &plan->pixels, slice, &plan->columns);
     return copies * plan->pixels.pieces * plan->columns.pieces;
 }
 
@@ -143,35 +142,47 @@ typedef struct {
     const tsm_call *call;
     tsm_span columns;
     int64_t weight_row_step;
+    int64_t channel_step, tap_step; /* Within a panel of weights. */
+    int64_t tap, taps;              /* Those that are being added. */
     walk walks[AXES];
     int patch_count, row_count;
     tsm_patch patches[MAX_PATCHES];
     int64_t input_offsets[TSM_MAX_ROWS], result_offsets[TSM_MAX_ROWS];
 } gathering;
 
-static void run_gathered(gathering *task) {
+static void run_gathered(gathering *task, bool ends_taps) {
     const tsm_windows *windows = task->windows;
     bool is_product = windows->operation == TSM_TILE_PRODUCT;
     int64_t size = tsm_element_bytes(windows->dtype), width = windows->features / windows->groups;
-    int64_t panel_step = count_taps(windows) * windows->depth * task->weight_row_step;
+    int64_t tap_bytes = windows->depth * task->weight_row_step;
+    int64_t panel_step = tsm_count_taps(windows) * tap_bytes, used_bytes = task->taps * tap_bytes;
     const char *x = task->call->operands[0];
     const char *weights = task->weight_row_step ? task->call->operands[1] : x;
     int64_t end = task->columns.first + task->columns.count;
     for (int64_t column = task->columns.first; column < end;) {
         int64_t group = column / width, panel = column % width / task->plan->panel_columns;
+        const char *b = weights + group * task->plan->matrix_bytes + panel * panel_step +
+                        task->tap * task->tap_step;
         tsm_tiling tiling = {.operation = windows->operation,
                              .dtype = windows->dtype,
                              .b_dtype = windows->weight_dtype,
                              .a = x + (is_product ? group * windows->depth : column) * size,
-                             .b = {weights + group * task->plan->matrix_bytes + panel * panel_step,
-                                   task->weight_row_step, panel_step},
+                             .b = {b, task->weight_row_step, panel_step, .is_padded = true},
                              .result = (char *)task->call->results[0] + column * size,
                              .columns = tsm_min(width, end - column),
-                             .upcoming_bytes = is_product ? panel_step : 0,
+                             .accumulates = task->tap > 0,
+                             .panel_bytes = is_product ? used_bytes : 0,
                              .has_vnni = task->call->has_vnni};
-        tiling.upcoming = (uintptr_t)(tiling.b.data + panel_step);
-        TSM_KERNEL(run_patches)(&tiling, task->patches, task->patch_count);
         column += tiling.columns;
+        if (column < end) {
+            tiling.afterwards =
+                (tsm_upcoming){(uintptr_t)(b + task->plan->matrix_bytes), used_bytes};
+        } else if (ends_taps) {
+            tiling.afterwards = task->tap + task->taps < tsm_count_taps(windows)
+                                    ? (tsm_upcoming){(uintptr_t)(b + used_bytes), used_bytes}
+                                    : task->call->afterwards;
+        }
+        TSM_KERNEL(run_patches)(&tiling, task->patches, task->patch_count);
     }
     task->patch_count = task->row_count = 0;
 }
@@ -183,7 +194,7 @@ static tsm_patch describe_terms(const gathering *task) {
     int count = 0;
     if (windows->operation == TSM_TILE_PRODUCT) {
         patch.sweeps[count++] =
-            (tsm_sweep){windows->depth, tsm_element_bytes(windows->dtype), task->weight_row_step};
+            (tsm_sweep){windows->depth, tsm_element_bytes(windows->dtype), task->channel_step};
     }
     for (int axis = AXES - 1; axis > 0; axis--) {
         const walk *along = &task->walks[axis];
@@ -205,7 +216,7 @@ typedef struct {
 static void add_line(gathering *task, const tsm_patch *terms, bool *is_open, line pixels) {
     while (pixels.count > 0) {
         if (task->row_count == TSM_MAX_ROWS || (!*is_open && task->patch_count == MAX_PATCHES)) {
-            run_gathered(task);
+            run_gathered(task, false);
             *is_open = false;
         }
         int64_t *inputs = task->input_offsets + task->row_count;
@@ -232,6 +243,7 @@ static void add_line(gathering *task, const tsm_patch *terms, bool *is_open, lin
 
 static void add_box(gathering *task) {
     tsm_patch terms = describe_terms(task);
+    if (terms.sweeps[0].count == 0 && task->tap > 0) return;
     line lines[AXES], pixels = {0};
     int64_t input = 0, result = 0;
     for (int axis = 0; axis < AXES; axis++) {
@@ -259,15 +271,15 @@ static void add_box(gathering *task) {
     }
 }
 
-static void start_walks(gathering *task, const tsm_span box[AXES]) {
+static void start_walks(gathering *task, const tsm_sliding_axis *axes, const tsm_span box[AXES]) {
     const tsm_windows *windows = task->windows;
     tsm_sliding_axis batch = {windows->batch, windows->batch, 1, 1, 1, 1, 0};
     int64_t size = tsm_element_bytes(windows->dtype);
     int64_t input_bytes = windows->channels * size, output_bytes = windows->features * size;
-    int64_t weight_bytes = windows->depth * task->weight_row_step;
+    int64_t weight_bytes = task->tap_step;
     for (int axis = AXES - 1; axis >= 0; axis--) {
         walk *along = &task->walks[axis];
-        *along = make_walk(axis == 0 ? batch : windows->axes[axis - 1], box[axis]);
+        *along = make_walk(axis == 0 ? batch : axes[axis - 1], box[axis]);
         along->current = find_run(along, box[axis].first);
         along->input_bytes = input_bytes;
         along->output_bytes = output_bytes;
@@ -276,6 +288,28 @@ static void start_walks(gathering *task, const tsm_span box[AXES]) {
         output_bytes *= along->axis.output;
         weight_bytes *= along->axis.size;
     }
+}
+
+static void add_taps(gathering *task, const tsm_sliding_axis *axes, const tsm_span box[AXES]) {
+    start_walks(task, axes, box);
+    for (int axis = 0; axis >= 0;) {
+        add_box(task);
+        for (axis = AXES - 1; axis >= 0 && !advance(&task->walks[axis]); axis--) continue;
+    }
+    run_gathered(task, true);
+}
+
+/* One tap is a window of one pixel, with less padding before it. */
+static void add_one_tap(gathering *task, const tsm_span box[AXES]) {
+    tsm_sliding_axis axes[3];
+    int64_t tap = task->tap;
+    for (int i = 2; i >= 0; i--) {
+        axes[i] = task->windows->axes[i];
+        axes[i].before -= tap % axes[i].size * axes[i].dilation;
+        tap /= axes[i].size;
+        axes[i].size = 1;
+    }
+    add_taps(task, axes, box);
 }
 
 void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
@@ -287,19 +321,23 @@ void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan
     task.columns = columns;
     task.weight_row_step =
         plan->matrix_bytes ? plan->panel_columns * tsm_element_bytes(windows->weight_dtype) : 0;
+    task.channel_step = task.weight_row_step * (plan->is_winograd ? tsm_count_taps(windows) : 1);
+    task.tap_step = task.weight_row_step * (plan->is_winograd ? 1 : windows->depth);
     task.patch_count = task.row_count = 0;
-    start_walks(&task, box);
-    for (int axis = 0; axis >= 0;) {
-        add_box(&task);
-        for (axis = AXES - 1; axis >= 0 && !advance(&task.walks[axis]); axis--) continue;
+    task.tap = 0;
+    task.taps = tsm_taps_at_once(windows);
+    if (task.taps > 1 || tsm_count_taps(windows) == 1) {
+        add_taps(&task, windows->axes, box);
+    } else {
+        for (; task.tap < tsm_count_taps(windows); task.tap++) add_one_tap(&task, box);
     }
-    run_gathered(&task);
 }
 
 void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
                              const tsm_call *call, int64_t task) {
-    tsm_span columns = tsm_take_piece(plan->columns, &task), box[AXES];
-    tsm_result_block block = {0, 1, columns.first, columns.count};
+    tsm_span columns = {0}, box[AXES];
+    if (!plan->shares_columns) columns = tsm_take_piece(plan->columns, &task);
+    tsm_result_block block = {0, 1};
     for (int axis = AXES - 1; axis >= 0; axis--) {
         int64_t extent = output_extent(windows, axis);
         tsm_cut cut = {extent, 1, axis < plan->axis ? extent : 1};
@@ -307,6 +345,9 @@ void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *
         block.row += box[axis].first * pixels_within(windows, axis);
         block.rows *= box[axis].count;
     }
+    if (plan->shares_columns) columns = tsm_piece(plan->columns, task);
+    block.column = columns.first;
+    block.columns = columns.count;
     TSM_KERNEL(slide_windows)(windows, plan, call, box, columns);
     if (call->consume) call->consume(call->context, block);
 }

@@ -21,6 +21,16 @@ typedef struct {
     tsm_dtype dtype, weight_dtype;
 } tsm_windows;
 
+static inline int64_t tsm_count_taps(const tsm_windows *windows) {
+    return windows->axes[0].size * windows->axes[1].size * windows->axes[2].size;
+}
+
+/* All of them or, if a panel of weights is so long that it would crowd the cache, one. */
+static inline int64_t tsm_taps_at_once(const tsm_windows *windows) {
+    int64_t taps = tsm_count_taps(windows);
+    return windows->depth >= 128 && taps * windows->depth > 2048 ? 1 : taps;
+}
+
 /* Fills in `plan`, except for its `matrix_bytes`, and gives the number of tasks. */
 int64_t TSM_KERNEL(plan_windows)(const tsm_windows *windows, const tsm_machine *machine,
                                  tsm_window_plan *plan);

@@ -10,8 +10,9 @@
 #include "kernels/heavy/points.h"
 
 #define MAX_TILES 60 /* In a task. */
-#define DEPTH_BLOCK 64
+#define DEPTH_BLOCK TSM_WINOGRAD_DEPTH
 #define PANEL (TSM_PANEL_BYTES / 4)
+#define HALF (TSM_POINTS / 2) /* Weights are transformed for so many points at a time. */
 
 /* The filter, as a polynomial, at one of the points. */
 TSM_SIMD tsm_vector evaluate(int point, const tsm_vector g[3]) {
@@ -30,8 +31,10 @@ static int64_t count_tiles(const tsm_windows *windows) {
 static double estimate_cost(const tsm_windows *windows) {
     double tiles = (double)count_tiles(windows);
     double channels = (double)windows->channels, features = (double)windows->features;
-    /* Fewer than four tiles take as long as four, and so does transforming the weights. */
-    double products = ((tiles < 4 ? 4 : tiles) * 17 / 16 + 4) * channels * features;
+    /* Fewer than four tiles take as long as four. Transformed weights pass through the second
+     * cache, which takes as long as four more, or eight if vectors fill its lines. */
+    const double weights = TSM_VECTOR_BYTES < TSM_ALIGNMENT ? 4 : 8;
+    double products = ((tiles < 4 ? 4 : tiles) * 17 / 16 + weights) * channels * features;
     return TSM_POINTS * (products + 8 * tiles * (channels + features)) / TSM_LANES;
 }
 
@@ -49,7 +52,7 @@ bool TSM_KERNEL(suits_winograd)(const tsm_windows *windows) {
 typedef struct {
     int64_t input_step, weight_step, sum_step;
     int64_t inputs;  /* [block of depth][point][tile][DEPTH_BLOCK] */
-    int64_t weights; /* [point][DEPTH_BLOCK][PANEL] */
+    int64_t weights; /* [point of a half][DEPTH_BLOCK][PANEL] */
     int64_t sums;    /* [point][tile][PANEL] */
     int64_t zeros;   /* A pixel of padding. */
     int64_t offsets; /* Of the patches' rows. */
@@ -61,7 +64,7 @@ static scratch_layout lay_out_scratch(int64_t channels, int64_t tiles) {
                              tsm_staggered(DEPTH_BLOCK * TSM_PANEL_BYTES),
                              tsm_staggered(tiles * TSM_PANEL_BYTES)};
     layout.weights = tsm_divide_up(channels, DEPTH_BLOCK) * TSM_POINTS * layout.input_step;
-    layout.sums = layout.weights + TSM_POINTS * layout.weight_step;
+    layout.sums = layout.weights + HALF * layout.weight_step;
     layout.zeros = layout.sums + TSM_POINTS * layout.sum_step;
     layout.offsets = layout.zeros + channels * 4;
     layout.end = layout.offsets + 2 * TSM_POINTS * tiles * (int64_t)sizeof(int64_t);
@@ -74,10 +77,12 @@ void TSM_KERNEL(plan_winograd)(const tsm_windows *windows, const tsm_machine *ma
     int64_t limit = 2 * machine->level2_bytes / (TSM_POINTS * 4 * windows->channels);
     plan->panel_columns = tsm_panel_columns(TSM_FLOAT32, windows->features);
     plan->pixels = tsm_cut_within(count_tiles(windows), 1, tsm_clamp(limit, 24, MAX_TILES));
+    plan->shares_columns = false;
+    plan->is_winograd = true;
     plan->columns = (tsm_cut){windows->features, plan->panel_columns, 1};
     /* Every cut repeats a transform, so there are no more tasks than the threads need. */
     int64_t wanted = tsm_tasks_wanted(machine, estimate_cost(windows));
-    tsm_balance(machine, tsm_min(wanted, machine->threads), 1, &plan->pixels, 1, &plan->columns);
+    tsm_balance(machine, tsm_min(wanted, machine->threads), 1, &plan->pixels, 3, &plan->columns);
     work->tasks = plan->pixels.pieces * plan->columns.pieces;
     work->scratch_bytes = lay_out_scratch(windows->channels, tsm_largest_piece(plan->pixels)).end;
 }
@@ -108,11 +113,10 @@ static void transform_inputs(const share *task, int64_t tile) {
 }
 
 TSM_SIMD void transform_weights_of(tsm_dtype dtype, const share *task, const char *panel,
-                                   int64_t columns, tsm_span depth) {
+                                   int64_t columns, tsm_span depth, int half) {
     const int64_t size = tsm_element_bytes(dtype),
                   step = tsm_staggered(DEPTH_BLOCK * TSM_PANEL_BYTES);
-    int64_t row_step = task->plan->panel_columns * size;
-    int64_t tap_step = task->windows->channels * row_step;
+    int64_t tap_step = task->plan->panel_columns * size, row_step = 9 * tap_step;
     char *weights = task->scratch + task->layout.weights;
     for (int64_t c = 0; c < depth.count; c++) {
         for (int64_t column = 0; column < columns; column += TSM_LANES) {
@@ -123,21 +127,22 @@ TSM_SIMD void transform_weights_of(tsm_dtype dtype, const share *task, const cha
                 taps[i % 3][i / 3] = tsm_vector_load_widened(dtype, from + i * tap_step);
             }
             TSM_UNROLLED for (int i = 0; i < TSM_PLOT_SIDE; i++) {
+                if (i / 3 != half) continue;
                 TSM_UNROLLED for (int j = 0; j < 3; j++) line[j] = evaluate(i, taps[j]);
                 TSM_UNROLLED for (int j = 0; j < TSM_PLOT_SIDE; j++) {
-                    tsm_vector_store(to + (i * TSM_PLOT_SIDE + j) * step, evaluate(j, line));
+                    tsm_vector_store(to + (i % 3 * TSM_PLOT_SIDE + j) * step, evaluate(j, line));
                 }
             }
         }
     }
 }
 
-static void transform_weights(const share *task, const char *panel, int64_t columns,
-                              tsm_span depth) {
+static void transform_weights(const share *task, const char *panel, int64_t columns, tsm_span depth,
+                              int half) {
     switch (task->windows->weight_dtype) {
-    case TSM_FLOAT16: transform_weights_of(TSM_FLOAT16, task, panel, columns, depth); break;
-    case TSM_BFLOAT16: transform_weights_of(TSM_BFLOAT16, task, panel, columns, depth); break;
-    default: transform_weights_of(TSM_FLOAT32, task, panel, columns, depth);
+    case TSM_FLOAT16: transform_weights_of(TSM_FLOAT16, task, panel, columns, depth, half); break;
+    case TSM_BFLOAT16: transform_weights_of(TSM_BFLOAT16, task, panel, columns, depth, half); break;
+    default: transform_weights_of(TSM_FLOAT32, task, panel, columns, depth, half);
     }
 }
 
@@ -178,7 +183,7 @@ static void describe_products(const share *task, tsm_patch patches[TSM_POINTS]) 
         patches[point] = (tsm_patch){tiles,
                                      offsets,
                                      offsets + tiles,
-                                     point * layout->weight_step,
+                                     point % HALF * layout->weight_step,
                                      {{0, 4, TSM_PANEL_BYTES}, {1}, {1}, {1}}};
         for (int64_t tile = 0; tile < tiles; tile++) {
             offsets[tile] = point * layout->input_step + tile * DEPTH_BLOCK * 4;
@@ -187,30 +192,42 @@ static void describe_products(const share *task, tsm_patch patches[TSM_POINTS]) 
     }
 }
 
-static void convolve_panel(const share *task, tsm_patch patches[TSM_POINTS], tsm_span columns) {
+static void multiply_tiles(const share *task, tsm_patch patches[TSM_POINTS], const char *panel,
+                           int64_t columns, tsm_span depth, tsm_upcoming ahead) {
     const scratch_layout *layout = &task->layout;
-    int64_t channels = task->windows->channels;
-    int64_t column_bytes = 9 * channels * tsm_element_bytes(task->windows->weight_dtype);
-    int64_t panel_bytes = task->plan->panel_columns * column_bytes;
-    const char *panel = (const char *)task->call->operands[1] + columns.first * column_bytes;
+    int64_t block = depth.first / DEPTH_BLOCK;
     tsm_tiling tiling = {.operation = TSM_TILE_PRODUCT,
                          .dtype = TSM_FLOAT32,
                          .b_dtype = TSM_FLOAT32,
-                         .a = task->scratch + layout->inputs,
+                         .a = task->scratch + layout->inputs +
+                              block * TSM_POINTS * layout->input_step,
                          .b = {task->scratch + layout->weights},
                          .result = task->scratch + layout->sums,
-                         .columns = columns.count,
-                         .upcoming = (uintptr_t)(panel + panel_bytes)};
+                         .columns = columns,
+                         .accumulates = depth.first > 0,
+                         .afterwards = {ahead.address, ahead.bytes / 2}};
+    for (int point = 0; point < TSM_POINTS; point++) patches[point].sweeps[0].count = depth.count;
+    for (int half = 0; half < 2; half++, patches += HALF) {
+        transform_weights(task, panel, columns, depth, half);
+        TSM_KERNEL(run_patches)(&tiling, patches, HALF);
+        tiling.afterwards.address += (uintptr_t)tiling.afterwards.bytes;
+    }
+}
+
+static void convolve_panel(const share *task, tsm_patch patches[TSM_POINTS], tsm_span columns) {
+    int64_t channels = task->windows->channels;
+    int64_t term_bytes = 9 * tsm_element_bytes(task->windows->weight_dtype);
+    int64_t channel_bytes = task->plan->panel_columns * term_bytes;
+    const char *panel = task->call->operands[1];
+    panel += columns.first * channels * term_bytes;
+    bool is_last = columns.first + columns.count == task->columns.first + task->columns.count;
     for (int64_t first = 0; first < channels; first += DEPTH_BLOCK) {
         tsm_span depth = {first, tsm_min(DEPTH_BLOCK, channels - first)};
-        transform_weights(task, panel, columns.count, depth);
-        for (int point = 0; point < TSM_POINTS; point++)
-            patches[point].sweeps[0].count = depth.count;
-        tiling.upcoming_bytes = panel_bytes / channels * depth.count;
-        TSM_KERNEL(run_patches)(&tiling, patches, TSM_POINTS);
-        tiling.accumulates = true;
-        tiling.a += TSM_POINTS * layout->input_step;
-        tiling.upcoming += (uintptr_t)tiling.upcoming_bytes;
+        int64_t end = first + depth.count;
+        tsm_upcoming ahead = {(uintptr_t)(panel + end * channel_bytes),
+                              depth.count * channel_bytes};
+        if (is_last && end == channels) ahead = task->call->afterwards;
+        multiply_tiles(task, patches, panel, columns.count, depth, ahead);
     }
     for (int64_t i = 0; i < task->tile_count; i++) {
         if (transform_sums(task, i, columns)) continue;

@@ -8,6 +8,8 @@
 
 #include "kernels/heavy/windows.h"
 
+#define TSM_WINOGRAD_DEPTH 64 /* The channels that are summed at a time. */
+
 /* Whether it applies and is quicker. It rounds differently, so only the problem decides. */
 bool TSM_KERNEL(suits_winograd)(const tsm_windows *windows);
 
