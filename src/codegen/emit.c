@@ -394,10 +394,13 @@ static void emit_whole_rows(emitter *e) {
 }
 
 static void emit_strips(emitter *e, bool has_arrays) {
+    if (!has_arrays && !tsm_loop_can_stream(e->form)) {
+        LINE(e, "const int64_t left = 0, count = columns;");
+        emit_whole_rows(e);
+        return;
+    }
     LINE(e, "const int64_t width = %s;",
-         has_arrays                     ? "TSM_STRIP"
-         : tsm_loop_can_stream(e->form) ? "streams ? TSM_STRIP : columns"
-                                        : "columns");
+         has_arrays ? "TSM_STRIP" : "streams ? TSM_STRIP : columns");
     open_loop(e, "for (int64_t r = 0; r < rows; r++)");
     open_loop(e, "for (int64_t left = 0; left < columns; left += width)");
     LINE(e, "const int64_t count = tsm_min(width, columns - left);");

@@ -118,15 +118,15 @@ static void assign_passes(tsm_loop_form *form) {
     }
 }
 
-const tsm_loop_form *tsm_describe_loop(tsm_arena *arena, const tsm_nest *nest,
-                                       bool has_whole_rows) {
+const tsm_loop_form *tsm_describe_loop(tsm_arena *arena, const tsm_nest *nest, bool is_consumer) {
     int count = nest->instructions.count;
     tsm_loop_form *form =
         tsm_arena_array(arena, 1, sizeof *form + (size_t)count * sizeof(tsm_statement));
     form->kind = nest->kind;
     form->count = count;
-    if (has_whole_rows && can_unroll_columns(nest)) form->columns = (int)tsm_nest_columns(nest);
-    if (has_whole_rows && reduces_short_rows(nest)) form->width = (int)tsm_nest_columns(nest);
+    form->is_consumer = is_consumer;
+    if (!is_consumer && can_unroll_columns(nest)) form->columns = (int)tsm_nest_columns(nest);
+    if (!is_consumer && reduces_short_rows(nest)) form->width = (int)tsm_nest_columns(nest);
     for (int i = 0; i < count; i++) {
         const tsm_instruction *instruction = &nest->instructions.items[i];
         tsm_statement *statement = &form->statements[i];

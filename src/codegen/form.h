@@ -47,14 +47,14 @@ typedef struct {
     tsm_nest_kind kind;
     int columns; /* 0 for any number. Otherwise they are unrolled, and the rows are vectorised. */
     int width;   /* If not 0, the length of a reduction's short rows, which are vectorised. */
-    int is_tiled;
+    int is_tiled, is_consumer;
     int count;
     tsm_statement statements[];
 } tsm_loop_form;
 
-/* `nest` is a plan's. `has_whole_rows` promises that no block has only some of a short row, as a
- * kernel's block may. `arena` escapes when it runs out. */
-const tsm_loop_form *tsm_describe_loop(tsm_arena *arena, const tsm_nest *nest, bool has_whole_rows);
+/* `nest` is a plan's. A consumer runs on a kernel's blocks, which are in cache and may have only
+ * some of a short row. `arena` escapes when it runs out. */
+const tsm_loop_form *tsm_describe_loop(tsm_arena *arena, const tsm_nest *nest, bool is_consumer);
 
 static inline size_t tsm_loop_form_bytes(const tsm_loop_form *form) {
     return sizeof *form + (size_t)form->count * sizeof(tsm_statement);
@@ -80,7 +80,7 @@ static inline bool tsm_has_access(const tsm_statement *statement) {
 
 /* Whether the loop can honour tsm_loop_block's `streams`. */
 static inline bool tsm_loop_can_stream(const tsm_loop_form *form) {
-    return !tsm_known_columns(form) && form->kind != TSM_NEST_COLUMNS &&
+    return !form->is_consumer && !tsm_known_columns(form) && form->kind != TSM_NEST_COLUMNS &&
            form->statements[form->count - 2].opcode != TSM_STORE &&
            form->statements[form->count - 1].stepping == TSM_CONTIGUOUS;
 }

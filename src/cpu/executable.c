@@ -121,7 +121,7 @@ tsm_cpu_steps tsm_prepare_steps(tsm_preparer *preparer, const tsm_plan *plan) {
     int count = plan->steps.count;
     tsm_cpu_steps steps = {TSM_NEW(preparer->arena, tsm_cpu_step, count), count, count};
     for (int i = 0; i < count; i++) prepare_step(preparer, &plan->steps.items[i], &steps.items[i]);
-    tsm_link_kernels(&steps);
+    tsm_link_kernels(preparer, plan, &steps);
     return steps;
 }
 
@@ -187,12 +187,21 @@ void tsm_run_steps(const tsm_cpu_steps *steps, const tsm_frame *frame) {
     }
 }
 
+/* A relay's two steps are timed as one, and given shares of that by their arithmetic. A depthwise
+ * window's is done at about a third of the speed. */
+static void share_seconds(const tsm_cpu_step *steps, double *seconds) {
+    double total = seconds[0] + seconds[1], weights[] = {steps[0].flops, 3 * steps[1].flops};
+    for (int i = 0; i < 2; i++) seconds[i] = total * weights[i] / (weights[0] + weights[1]);
+}
+
 static void time_steps(const tsm_cpu_steps *steps, const tsm_frame *frame, double *seconds) {
     double start = tsm_seconds();
     for (int i = 0; i < steps->count; i++) {
         tsm_run_steps(&(tsm_cpu_steps){&steps->items[i], 1, 1}, frame);
         double end = tsm_seconds();
         seconds[i] += end - start;
+        if (i > 0 && steps->items[i - 1].relay)
+            share_seconds(&steps->items[i - 1], &seconds[i - 1]);
         start = end;
     }
 }

@@ -46,7 +46,7 @@ static void choose_blocks(tsm_cpu_nest *nest, const tsm_cpu *cpu) {
 
 static void prepare_loop(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_step *step) {
     const tsm_nest *planned = step->nest;
-    nest->form = tsm_describe_loop(arena, planned, /*has_whole_rows=*/!step->kernel);
+    nest->form = tsm_describe_loop(arena, planned, /*is_consumer=*/step->kernel != NULL);
     nest->bounds = tsm_loop_bounds(arena, planned);
     nest->gains = tsm_loop_gains(nest->form, planned);
     nest->streams = !step->kernel && tsm_loop_streams(planned);

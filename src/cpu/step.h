@@ -13,9 +13,10 @@
 
 typedef struct {
     tsm_space space;
-    int index;      /* Of an input or an output. */
-    int64_t offset; /* In bytes. */
-    char *constant; /* NULL, in TSM_IN_CONSTANT, if there is no buffer. */
+    int index;       /* Of an input or an output. */
+    int64_t offset;  /* In bytes. */
+    bool is_relayed; /* Its buffer is wherever the frame says. */
+    char *constant;  /* NULL, in TSM_IN_CONSTANT, if there is no buffer. */
 } tsm_location;
 
 /* What a run and the runs of its bodies share. */
@@ -39,12 +40,13 @@ typedef struct {
     tsm_run *run;
     char *arena;
     void *const *inputs, *const *outputs;
+    char *relayed;
 } tsm_frame;
 
 /* The location's buffer, without its offset. */
 static inline char *tsm_base_of(const tsm_frame *frame, const tsm_location *location) {
     switch (location->space) {
-    case TSM_IN_ARENA: return frame->arena;
+    case TSM_IN_ARENA: return location->is_relayed ? frame->relayed : frame->arena;
     case TSM_IN_INPUT: return frame->inputs[location->index];
     case TSM_IN_OUTPUT: return frame->outputs[location->index];
     case TSM_IN_CONSTANT: break;
@@ -72,15 +74,25 @@ typedef struct tsm_cpu_nest {
     tsm_tier_loop *loop; /* NULL unless it gains, and its executable was enlisted. */
 } tsm_cpu_nest;
 
+/* A tsm_finish whose tensors are yet to be located. */
+typedef struct {
+    const tsm_location *bias, *addend;
+    float low, high;
+} tsm_cpu_finish;
+
+typedef struct tsm_cpu_relay tsm_cpu_relay;
 typedef struct tsm_cpu_step tsm_cpu_step;
 typedef TSM_LIST(tsm_cpu_step) tsm_cpu_steps;
 
 struct tsm_cpu_step {
     void (*run)(const tsm_cpu_step *step, const tsm_frame *frame);
-    const void *details; /* Of its kind. */
-    tsm_cpu_nest *nest;  /* May be NULL. */
+    const void *details;          /* Of its kind. */
+    tsm_cpu_nest *nest;           /* May be NULL. */
+    const tsm_cpu_finish *finish; /* If not NULL, the kernel does this instead of the nest. */
     tsm_location *operands, *results;
     int operand_count, result_count;
+
+    const tsm_cpu_relay *relay; /* If not NULL, it does the next step's work too. */
 
     /* The next kernel with packed constants, whose first this step fetches as it ends; or NULL. */
     const tsm_cpu_step *next_weights;
@@ -132,8 +144,11 @@ void tsm_prepare_slices(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu
 void tsm_prepare_host(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
 
-/* Sets each step's `next_weights`. */
-void tsm_link_kernels(tsm_cpu_steps *steps);
+/* Whether the nest of a step that has a kernel amounts to a finish. */
+bool tsm_match_finish(const tsm_cpu_step *step, tsm_cpu_finish *finish);
+
+/* Once all of a plan's steps are prepared, sets their `relay` and `next_weights`. */
+void tsm_link_kernels(tsm_preparer *preparer, const tsm_plan *plan, tsm_cpu_steps *steps);
 
 /* Locates the planned step's operands, but for those in the set `skipped`. */
 void tsm_prepare_operands(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step,

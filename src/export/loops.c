@@ -6,7 +6,8 @@
 #include "export/export.h"
 
 const char *tsm_write_loop(tsm_exporter *exporter, const tsm_step *step) {
-    const tsm_loop_form *form = tsm_describe_loop(&exporter->arena, step->nest, !step->kernel);
+    const tsm_loop_form *form =
+        tsm_describe_loop(&exporter->arena, step->nest, step->kernel != NULL);
     exporter->loop_scratch_bytes =
         tsm_max(exporter->loop_scratch_bytes, tsm_loop_scratch_bytes(form, step->nest));
     tsm_table_entry *entry =

@@ -58,6 +58,7 @@ typedef struct {
     int64_t scratch_bytes; /* For each thread. */
     tsm_packing packing;
     tsm_opening opening;
+    bool can_finish;
 } tsm_work;
 
 /* Memory to fetch ahead of its use. The address need not be valid. */
@@ -70,6 +71,14 @@ typedef struct {
 typedef struct {
     int64_t row, rows, column, columns;
 } tsm_result_block;
+
+/* What most layers do to a float32 product: (sum + bias) + addend, kept between two bounds. Done
+ * as the sums are stored, it spares a consumer's pass over them, and gives the same bits. */
+typedef struct {
+    const float *bias;   /* One for each column. If it is NULL, nothing is done. */
+    const float *addend; /* NULL, or laid out as the result is. */
+    float low, high;
+} tsm_finish;
 
 #define TSM_MAX_KERNEL_OPERANDS 7
 
@@ -86,6 +95,7 @@ typedef struct {
     bool has_vnni; /* The CPU has it, for vectors of these kernels' width. It changes no result. */
     /* The opening of the task that this thread is likely to do next, in this kernel or another. */
     tsm_upcoming afterwards;
+    tsm_finish finish; /* Only if the work says that it can. */
 } tsm_call;
 
 /* How a matmul is done. Here and below, `plan` is written by `prepare`, for `run` alone. */
@@ -172,6 +182,20 @@ typedef struct {
     tsm_window_plan plan;
 } tsm_pool_problem;
 
+/* A prepared convolution of one group, and the depthwise convolution or the pool that alone reads
+ * its result. Run together, they give the same bits, and that result never leaves a core's cache.
+ * Both have packed weights. */
+typedef struct {
+    const tsm_convolution_problem *first, *depthwise;
+    const tsm_pool_problem *pool;
+    struct {
+        int axis; /* The sliding axis whose positions are the lines. */
+        bool shares_columns;
+        int64_t band;
+        tsm_cut lines, columns;
+    } plan;
+} tsm_relay;
+
 /* As tsm_unpool() in graph/build.h, with dense operands. */
 typedef struct {
     tsm_dtype dtype; /* float32 or float64. */
@@ -212,6 +236,11 @@ typedef struct {
 typedef struct {
     tsm_kernel matmul, block_matmul, convolution, filter_gradient, pool, unpool, attention,
         attention_gradient, argsort;
+    /* `work` starts as the first kernel's. False if the two had better run apart. */
+    bool (*prepare_relay)(tsm_relay *relay, const tsm_machine *machine, tsm_work *work);
+    /* Keeps setting the first call's result, which is where its consumer must work. */
+    void (*run_relay)(const tsm_relay *relay, tsm_call *first, tsm_call *second, void *scratch,
+                      int64_t task);
     /* One of `packing->tasks`. `source` may be unaligned; `packed` is aligned to TSM_ALIGNMENT. */
     void (*pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 } tsm_heavy_kernels;

@@ -267,6 +267,15 @@ TSM_SIMD void tsm_keep_order(void) {
 #endif
 }
 
+/* Stops a compiler for x86 from loading `*x` again for each of its uses. */
+TSM_SIMD void tsm_keep_in_register(tsm_vector *x) {
+#if defined(TSM_SIMD_AVX512) || defined(TSM_SIMD_AVX2)
+    __asm__("" : "+v"(*x));
+#else
+    (void)x;
+#endif
+}
+
 /* ---- Arithmetic ---- */
 
 /* a * b + c. Floats are rounded once where the instruction set can fuse the two. Integers wrap. */
@@ -358,6 +367,17 @@ TSM_SIMD tsm_vector tsm_vector_greater(tsm_dtype dtype, tsm_vector a, tsm_vector
     return _mm256_max_ps(a, b);
 #else
     return tsm_vector_select((tsm_vector_u32)(a > b), a, b);
+#endif
+}
+
+/* a < b ? a : b, for float32. */
+TSM_SIMD tsm_vector tsm_vector_lesser(tsm_vector a, tsm_vector b) {
+#if defined(TSM_SIMD_AVX512)
+    return _mm512_min_ps(a, b);
+#elif defined(TSM_SIMD_AVX2)
+    return _mm256_min_ps(a, b);
+#else
+    return tsm_vector_select((tsm_vector_u32)(a < b), a, b);
 #endif
 }
 

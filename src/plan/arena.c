@@ -120,11 +120,15 @@ static void give_back(void *context, tsm_buffer *buffer, bool is_written) {
 
 void tsm_assign_arena(tsm_planner *planner) {
     tsm_plan *plan = planner->plan;
-    tsm_find_lifetimes(planner);
     allocator state = {planner->arena};
-    for (; state.step < plan->steps.count; state.step++) {
-        tsm_visit_buffers(&plan->steps.items[state.step], take, &state);
-        tsm_visit_buffers(&plan->steps.items[state.step], give_back, &state);
+    for (int first = 0, end; first < plan->steps.count; first = end) {
+        end = first + 1 + plan->steps.items[first].relays;
+        for (state.step = first; state.step < end; state.step++) {
+            tsm_visit_buffers(&plan->steps.items[state.step], take, &state);
+        }
+        for (state.step = first; state.step < end; state.step++) {
+            tsm_visit_buffers(&plan->steps.items[state.step], give_back, &state);
+        }
     }
     plan->arena_bytes = state.peak;
     for (int i = 0; i < planner->buffers.count; i++) {

@@ -81,6 +81,8 @@ static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_op
     }
     tsm_place_buffers(&planner);
     if (options.fuse) tsm_trim_to_borders(&planner);
+    tsm_find_lifetimes(&planner);
+    if (options.fuse) tsm_find_relays(&planner);
     tsm_assign_arena(&planner);
     if (options.eager_outputs) count_finished_outputs(&planner);
     return planner.plan;

@@ -43,6 +43,10 @@ typedef struct {
 
     tsm_value update; /* If not NULL, the step writes the tensor that this one is an update of. */
 
+    /* Only the next step reads what this one writes, by a window on each channel. The two may run
+     * together, and need not keep that tensor whole. */
+    bool relays;
+
     tsm_plan *bodies[2];
     tsm_buffer *body_arena;
     bool may_fail; /* By a bad index, in a host function, or by being cancelled. The run then stops.

@@ -8,6 +8,7 @@
  *   order.c      runs reductions as early as it can
  *   place.c      removes copies by giving buffers the same place
  *   borders.c    spares a copy the part that an update is about to overwrite
+ *   relays.c     finds pairs of steps that may run together
  *   arena.c      gives the remaining temporary buffers their offsets
  * The arena escapes when it runs out, so no phase checks an allocation. */
 #ifndef TSM_PLAN_PLANNER_H
@@ -155,6 +156,8 @@ void tsm_hoist_reductions(tsm_planner *planner);
 
 void tsm_place_buffers(tsm_planner *planner);
 void tsm_trim_to_borders(tsm_planner *planner);
+/* These two need the lifetimes. */
+void tsm_find_relays(tsm_planner *planner);
 void tsm_assign_arena(tsm_planner *planner);
 
 #endif

@@ -53,13 +53,19 @@ static bool repeats_few_rows(tsm_value node) {
            tsm_rank(node) > 1 && node->count >= 2 * node->operands[0]->count;
 }
 
+/* A convolution of one pixel, as scales a tensor by what was pooled from it. It is over at once. */
+static bool is_gate(tsm_value node) {
+    return node->primitive == TSM_OP_CONVOLUTION &&
+           tsm_shape_product(node->shape, 1, tsm_rank(node) - 1) == 1;
+}
+
 void tsm_find_families(tsm_planner *planner, const bool *live) {
     const tsm_values *nodes = &planner->graph->nodes;
     tsm_node_state *states = planner->states;
     for (int id = 0, kernels = 0; id < nodes->count; id++) {
         tsm_value node = nodes->items[id];
         if (!live[id]) continue;
-        states[id].kernels_before = kernels += tsm_is(node, TSM_HEAVY);
+        states[id].kernels_before = kernels += tsm_is(node, TSM_HEAVY) && !is_gate(node);
         for (int i = 0; !tsm_is(node, TSM_MOVEMENT) && i < node->operand_count; i++) {
             states[tsm_unmoved(node->operands[i])->id].uses++;
         }

@@ -125,6 +125,7 @@ static inline void sprinkle_specials(uint64_t *seed, operand *x) {
 typedef struct {
     double value, scale, roundings;
     uint64_t bits;
+    bool may_be_nan; /* Padding meets a weight that is not finite, and may count as zeros. */
 } expectation;
 
 typedef struct {
@@ -216,7 +217,7 @@ static inline bool meets(tsm_dtype dtype, const void *result, int64_t index, exp
     if (dtype == TSM_INT32) return ((const uint32_t *)result)[index] == (uint32_t)expected.bits;
     if (dtype == TSM_INT64) return ((const uint64_t *)result)[index] == expected.bits;
     double actual = tsm_load_float(dtype, result, index);
-    if (isnan(expected.value)) return isnan(actual);
+    if (isnan(expected.value) || (expected.may_be_nan && isnan(actual))) return isnan(actual);
     if (isinf(expected.value)) return actual == expected.value;
     double roundoff = dtype == TSM_FLOAT32 ? 0x1p-24 : 2 * 0x1p-53; /* The reference rounds too. */
     return fabs(actual - expected.value) <= (expected.roundings + 1) * roundoff * expected.scale;

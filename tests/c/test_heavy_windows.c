@@ -60,6 +60,10 @@ static void expect_pixel(const tsm_convolution_problem *problem, const operand *
         int64_t seen = pixel_seen(axes, pixel, tap), line = tap / axes[2].size;
         int64_t offset = line / axes[1].size * strides[1] + line % axes[1].size * strides[2] +
                          tap % axes[2].size * strides[3];
+        for (int64_t feature = 0; seen < 0 && depth == 1 && feature < problem->features;
+             feature++) {
+            sums[feature].may_be_nan |= !isfinite(element(weights, feature * strides[0] + offset));
+        }
         for (int64_t feature = 0; seen >= 0 && feature < problem->features; feature++) {
             int64_t group = feature / (problem->features / problem->groups);
             for (int64_t c = 0; c < depth; c++) {
@@ -147,6 +151,24 @@ static bool check_depthwise(uint64_t *seed) {
     tsm_convolution_problem problem = {.batch = random_between(seed, 1, 2)};
     problem.groups = problem.channels = problem.features = random_between(seed, 1, 90);
     random_axes(seed, problem.axes);
+    return check_convolution(seed, problem);
+}
+
+static bool check_depthwise_image(uint64_t *seed) {
+    tsm_convolution_problem problem = {.batch = random_between(seed, 1, 2)};
+    problem.groups = problem.channels = problem.features = PICK(seed, 3, 16, 40, 72, 272);
+    int64_t size = PICK(seed, 3, 5, 7), height = random_between(seed, size, 9);
+    int64_t width = random_between(seed, size, 24), stride = PICK(seed, 1, 2);
+    square_axes(problem.axes, height, width, size, stride, PICK(seed, 0, size / 2, size));
+    return check_convolution(seed, problem);
+}
+
+static bool check_long_filter(uint64_t *seed) {
+    tsm_convolution_problem problem = {.batch = 1, .groups = PICK(seed, 1, 1, 2)};
+    problem.channels = 232 * problem.groups;
+    problem.features = PICK(seed, 5, 70) * problem.groups;
+    int64_t stride = PICK(seed, 1, 2);
+    square_axes(problem.axes, 4, 5, 3, stride, PICK(seed, 0, 1, 3));
     return check_convolution(seed, problem);
 }
 
@@ -352,6 +374,8 @@ static void dense_and_grouped_convolutions(void) { sweep(check_grouped, 400); }
 static void depthwise_convolutions(void) { sweep(check_depthwise, 300); }
 static void layers_that_need_several_tasks(void) { sweep(check_layer, 50); }
 static void layers_that_suit_winograd(void) { sweep(check_3_by_3, 36); }
+static void depthwise_convolutions_of_images(void) { sweep(check_depthwise_image, 60); }
+static void filters_that_go_tap_by_tap(void) { sweep(check_long_filter, 12); }
 static void pools(void) { sweep(check_pool, 300); }
 static void gradients_of_any_filter(void) { sweep(check_any_filter, 400); }
 static void gradients_of_filters_in_blocks(void) { sweep(check_large_filter, 24); }
@@ -362,6 +386,8 @@ int main(void) {
     RUN(depthwise_convolutions);
     RUN(layers_that_need_several_tasks);
     RUN(layers_that_suit_winograd);
+    RUN(depthwise_convolutions_of_images);
+    RUN(filters_that_go_tap_by_tap);
     RUN(pools);
     RUN(gradients_of_any_filter);
     RUN(gradients_of_filters_in_blocks);

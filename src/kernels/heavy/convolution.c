@@ -1,5 +1,6 @@
 /* Convolution and pooling, as windows.h's sliding windows. A window of one pixel that visits every
  * pixel is a matmul. */
+#include "kernels/heavy/depthwise.h"
 #include "kernels/heavy/entries.h"
 #include "kernels/heavy/packing.h"
 #include "kernels/heavy/winograd.h"
@@ -76,6 +77,8 @@ void TSM_KERNEL(prepare_convolution)(void *untyped, const tsm_machine *machine, 
     }
     work->packing = describe_packing(problem, &windows);
     plan->matrix_bytes = work->packing.matrix_bytes;
+    work->can_finish = tsm_tiles_finish(windows.operation, windows.weight_dtype) ||
+                       TSM_KERNEL(suits_depthwise_tiles)(&windows);
 
     int64_t size = work->packing.element_bytes, taps = tsm_count_taps(&windows);
     int64_t terms = plan->is_winograd ? taps * tsm_min(windows.depth, TSM_WINOGRAD_DEPTH)
@@ -102,6 +105,22 @@ void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int6
     }
 }
 
+bool TSM_KERNEL(convolves_boxes)(const tsm_convolution_problem *problem) {
+    return problem->features > 1 && (is_pointwise(problem) || !problem->plan.windows.is_winograd);
+}
+
+void TSM_KERNEL(convolve_box)(const tsm_convolution_problem *problem, const tsm_call *call,
+                              const tsm_span box[4], tsm_span columns) {
+    tsm_result_block block = tsm_block_of(problem->axes, box, columns);
+    if (is_pointwise(problem)) {
+        TSM_KERNEL(multiply_block)(&problem->plan.pointwise, call, block);
+        return;
+    }
+    tsm_windows windows = convolution_windows(problem);
+    TSM_KERNEL(slide_windows)(&windows, &problem->plan.windows, call, box, columns);
+    if (call->consume) call->consume(call->context, block);
+}
+
 static tsm_windows pool_windows(const tsm_pool_problem *problem) {
     return (tsm_windows){.axes = problem->axes,
                          .batch = problem->batch,
@@ -125,4 +144,11 @@ void TSM_KERNEL(run_pool)(const void *untyped, const tsm_call *call, int64_t tas
     const tsm_pool_problem *problem = untyped;
     tsm_windows windows = pool_windows(problem);
     TSM_KERNEL(run_windows)(&windows, &problem->plan, call, task);
+}
+
+void TSM_KERNEL(pool_box)(const tsm_pool_problem *problem, const tsm_call *call,
+                          const tsm_span box[4], tsm_span columns) {
+    tsm_windows windows = pool_windows(problem);
+    TSM_KERNEL(slide_windows)(&windows, &problem->plan, call, box, columns);
+    if (call->consume) call->consume(call->context, tsm_block_of(problem->axes, box, columns));
 }

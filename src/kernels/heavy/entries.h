@@ -8,6 +8,10 @@
 void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_matmul)(const void *untyped, const tsm_call *call, int64_t task);
 
+/* Instead of a task, computes and consumes any block of a lone product with packed weights. */
+void TSM_KERNEL(multiply_block)(const tsm_matmul_problem *problem, const tsm_call *call,
+                                tsm_result_block block);
+
 void TSM_KERNEL(prepare_block_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_block_matmul)(const void *untyped, const tsm_call *call, int64_t task);
 
@@ -32,6 +36,10 @@ void TSM_KERNEL(run_attention_gradient)(const void *untyped, const tsm_call *cal
 
 void TSM_KERNEL(prepare_argsort)(void *untyped, const tsm_machine *machine, tsm_work *work);
 void TSM_KERNEL(run_argsort)(const void *untyped, const tsm_call *call, int64_t task);
+
+bool TSM_KERNEL(prepare_relay)(tsm_relay *relay, const tsm_machine *machine, tsm_work *work);
+void TSM_KERNEL(run_relay)(const tsm_relay *relay, tsm_call *first, tsm_call *second, void *scratch,
+                           int64_t task);
 
 void TSM_KERNEL(pack)(const tsm_packing *packing, const void *source, void *packed, int64_t task);
 

@@ -6,6 +6,7 @@
  * Each block of the depth is summed apart, which keeps long sums accurate. So the method and that
  * block decide the bits, and are chosen without a look at the machine. */
 #include "kernels/heavy/entries.h"
+#include "kernels/heavy/finish.h"
 #include "kernels/heavy/packing.h"
 #include "kernels/heavy/tasks.h"
 
@@ -119,9 +120,10 @@ static void fit_caches(tsm_matmul_problem *problem, const tsm_machine *machine) 
 static void share_among_threads(tsm_matmul_problem *problem, const tsm_machine *machine) {
     tsm_matmul_plan *plan = &problem->plan;
     tsm_cut *matrices = &plan->matrices;
-    /* With few rows, loading `b` is what takes the time. */
+    /* With few rows, loading `b` is what takes the time, and weights come from afar. */
+    int64_t loading = plan->method == PACKED ? 10 : 2;
     double vectors = (double)tsm_round_up(plan->columns.extent, TSM_LANES) / TSM_LANES;
-    double cost = (double)matrices->extent * (double)(plan->rows.extent + 2) * vectors *
+    double cost = (double)matrices->extent * (double)(plan->rows.extent + loading) * vectors *
                   (double)(problem->k + 2);
     int64_t wanted = tsm_tasks_wanted(machine, cost);
     /* Narrow pieces of a row-major `b` waste most of what the CPU fetches ahead. */
@@ -162,7 +164,9 @@ void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_w
             tsm_min(plan->row_block, plan->rows.extent) * copied_row_step(problem);
     }
     *work = (tsm_work){.tasks = plan->matrices.pieces * plan->rows.pieces * plan->columns.pieces,
-                       .scratch_bytes = plan->a_scratch_bytes};
+                       .scratch_bytes = plan->a_scratch_bytes,
+                       .can_finish = tsm_tiles_finish(TSM_TILE_PRODUCT, problem->b_dtype) &&
+                                     plan->method != DOTS && !plan->is_swapped};
     if (plan->method == COPIED) {
         int64_t columns = tsm_round_up(tsm_largest_piece(plan->columns), plan->panel_columns);
         work->scratch_bytes += columns * plan->depth_block * tsm_element_bytes(problem->b_dtype);
@@ -257,6 +261,9 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .columns = part->columns.count,
                          .accumulates = depth.first > 0,
                          .has_vnni = part->call->has_vnni};
+    if (depth.first + depth.count == problem->k) {
+        tiling.finish = tsm_finish_at(part->call, tiling.result, part->columns.first);
+    }
     bool has_panels = plan->method == PACKED || plan->method == COPIED;
     if (has_panels && rows.count > 2) { /* Fewer read panels side by side. */
         tiling.panel_bytes = depth.count * b.row_step;
@@ -305,6 +312,14 @@ static void multiply_part(const product *part) {
             }
         }
     }
+}
+
+void TSM_KERNEL(multiply_block)(const tsm_matmul_problem *problem, const tsm_call *call,
+                                tsm_result_block block) {
+    product part = {problem, call, .rows = {block.row, block.rows},
+                    .columns = {block.column, block.columns}, .consumes = true};
+    find_operands(&part);
+    multiply_part(&part);
 }
 
 void TSM_KERNEL(run_matmul)(const void *untyped, const tsm_call *call, int64_t task) {

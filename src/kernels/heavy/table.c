@@ -9,9 +9,18 @@
 #endif
 
 const tsm_heavy_kernels TSM_KERNEL(heavy_kernels) = {
-    ENTRY(matmul),      ENTRY(block_matmul),
-    ENTRY(convolution), ENTRY(filter_gradient),
-    ENTRY(pool),        ENTRY(unpool),
-    ENTRY(attention),   ENTRY(attention_gradient),
-    ENTRY(argsort),     .pack = TSM_KERNEL(pack),
+    ENTRY(matmul),
+    ENTRY(block_matmul),
+    ENTRY(convolution),
+    ENTRY(filter_gradient),
+    ENTRY(pool),
+    ENTRY(unpool),
+    ENTRY(attention),
+    ENTRY(attention_gradient),
+    ENTRY(argsort),
+    .pack = TSM_KERNEL(pack),
+#ifndef TSM_PLANS_ONLY
+    .prepare_relay = TSM_KERNEL(prepare_relay),
+    .run_relay = TSM_KERNEL(run_relay),
+#endif
 };

@@ -3,10 +3,12 @@
  * columns, so that a strip of `b` stays in cache while all the rows pass by it. */
 #include "kernels/heavy/tiles.h"
 
+#include "kernels/heavy/finish.h"
+
 #define MAX_VECTORS 4
 
 /* For each term: enough to fetch a whole panel while two tiles use the one before. */
-#define PREFETCHES (TSM_PANEL_BYTES > 128 ? 2 : 1)
+#define PREFETCHES(vectors) ((vectors)*TSM_VECTOR_BYTES > 128 ? 2 : 1)
 
 /* So few rows use `b` as fast as memory gives it. They fetch their own panels, this far ahead. */
 #define STREAMING_ROWS 2
@@ -19,6 +21,7 @@ typedef struct {
     int64_t panel_step;
     int64_t last_bytes; /* Of the result's row, in the strip's last vector. */
     bool accumulates;
+    tsm_finish finish;
     uintptr_t ahead, ahead_step; /* What to prefetch, and how far that moves each time. */
 } strip;
 
@@ -98,7 +101,8 @@ TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *c
         if (is_product && kernel.rows <= STREAMING_ROWS) {
             prefetch_streams(kernel, columns, b);
         } else if (is_product) {
-            TSM_UNROLLED for (int i = 0; i < PREFETCHES; i++) tsm_prefetch(ahead += ahead_step);
+            tsm_prefetch(ahead += ahead_step);
+            if (PREFETCHES(kernel.vectors) > 1) tsm_prefetch(ahead += ahead_step);
         }
         add_term(kernel, columns, sums, a, a_offset, b);
     }
@@ -131,18 +135,43 @@ TSM_SIMD bool is_ragged(variant kernel, int64_t v) {
            (TSM_HAS_MASKS && kernel.operation == TSM_TILE_PRODUCT && v == kernel.vectors - 1);
 }
 
+TSM_SIMD tsm_vector load_like_result(variant kernel, const strip *columns, const void *row,
+                                     int64_t v) {
+    const char *at = (const char *)row + v * TSM_VECTOR_BYTES;
+    return is_ragged(kernel, v) ? tsm_vector_load_first(at, columns->last_bytes)
+                                : tsm_vector_load(at);
+}
+
+TSM_SIMD void add_tile(variant kernel, const strip *columns, tile sums, const void *other,
+                       const int64_t *offsets) {
+    TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+        TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+            tsm_vector x = load_like_result(kernel, columns, (const char *)other + offsets[r], v);
+            sums[r][v] = tsm_vector_add(kernel.dtype, sums[r][v], x);
+        }
+    }
+}
+
+TSM_SIMD void finish_tile(variant kernel, const strip *columns, tile sums, const int64_t *offsets) {
+    const tsm_finish *finish = &columns->finish;
+    TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+        tsm_vector bias = load_like_result(kernel, columns, finish->bias, v);
+        TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) sums[r][v] += bias;
+    }
+    if (finish->addend) add_tile(kernel, columns, sums, finish->addend, offsets);
+    TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
+        TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
+            sums[r][v] = tsm_vector_clamp(sums[r][v], finish->low, finish->high);
+        }
+    }
+}
+
 TSM_SIMD void store_tile(variant kernel, const strip *columns, tile sums, const int64_t *offsets) {
     char *result = columns->result;
     int64_t last_bytes = columns->last_bytes;
-    if (has_b(kernel) && columns->accumulates) {
-        TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
-            TSM_UNROLLED for (int64_t v = 0; v < kernel.vectors; v++) {
-                const char *at = result + offsets[r] + v * TSM_VECTOR_BYTES;
-                tsm_vector earlier = is_ragged(kernel, v) ? tsm_vector_load_first(at, last_bytes)
-                                                          : tsm_vector_load(at);
-                sums[r][v] = tsm_vector_add(kernel.dtype, sums[r][v], earlier);
-            }
-        }
+    if (has_b(kernel) && columns->accumulates) add_tile(kernel, columns, sums, result, offsets);
+    if (tsm_tiles_finish(kernel.operation, kernel.b_dtype) && columns->finish.bias) {
+        finish_tile(kernel, columns, sums, offsets);
     }
     TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
         char *row = result + offsets[r];
@@ -323,9 +352,9 @@ static tsm_upcoming find_upcoming(const tsm_tiling *tiling, int64_t end, bool is
 }
 
 /* A strip that is too short to fetch all of it fetches the start. */
-static void look_ahead(strip *columns, tsm_upcoming upcoming, int64_t terms) {
-    bool fetches = upcoming.bytes > 0 && terms > 0;
-    int64_t step = fetches ? tsm_divide_up(upcoming.bytes, terms * PREFETCHES) : 0;
+static void look_ahead(strip *columns, tsm_upcoming upcoming, int64_t turns) {
+    bool fetches = upcoming.bytes > 0 && turns > 0;
+    int64_t step = fetches ? tsm_divide_up(upcoming.bytes, turns) : 0;
     columns->ahead = fetches ? upcoming.address : (uintptr_t)columns->b;
     columns->ahead_step = (uintptr_t)tsm_min(step, TSM_ALIGNMENT);
 }
@@ -339,7 +368,9 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
         terms += tsm_divide_up(patch->rows, TSM_TILE_ROWS) * sweeps[0].count * sweeps[1].count *
                  sweeps[2].count * sweeps[3].count;
     }
-    strip columns = {.panel_step = tiling->b.panel_step, .accumulates = tiling->accumulates};
+    strip columns = {.panel_step = tiling->b.panel_step,
+                     .accumulates = tiling->accumulates,
+                     .finish = tiling->finish};
     int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype), covered = bytes;
     if (TSM_HAS_MASKS && tiling->operation == TSM_TILE_PRODUCT && tiling->b.is_padded) {
         covered = tsm_round_up(bytes, TSM_VECTOR_BYTES);
@@ -353,7 +384,9 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
                     (done % TSM_PANEL_BYTES >> narrowing);
         columns.result = tiling->result + done;
         columns.last_bytes = TSM_VECTOR_BYTES - tsm_max(next - bytes, 0);
-        look_ahead(&columns, find_upcoming(tiling, next, next >= bytes), terms);
+        if (tiling->finish.bias) columns.finish.bias = tiling->finish.bias + done / 4;
+        if (tiling->finish.addend) columns.finish.addend = tiling->finish.addend + done / 4;
+        look_ahead(&columns, find_upcoming(tiling, next, next >= bytes), terms * PREFETCHES(width));
         int height = tallest((*shapes)[width]);
         for (int i = 0; i < count; i++) run_patch((*shapes)[width], height, &columns, &patches[i]);
         done = next;

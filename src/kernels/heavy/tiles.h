@@ -74,8 +74,13 @@ typedef struct {
      * before is used, and `afterwards` while the last is. */
     int64_t panel_bytes;
     tsm_upcoming afterwards;
-    bool has_vnni; /* As in tsm_call. */
+    bool has_vnni;     /* As in tsm_call. */
+    tsm_finish finish; /* From `result` on. */
 } tsm_tiling;
+
+TSM_SIMD bool tsm_tiles_finish(tsm_tile_operation operation, tsm_dtype b_dtype) {
+    return operation == TSM_TILE_PRODUCT && b_dtype == TSM_FLOAT32;
+}
 
 void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches, int count);
 

@@ -2,6 +2,8 @@
  * them to the microkernels together, so that each panel of weights is fetched once for all. */
 #include "kernels/heavy/windows.h"
 
+#include "kernels/heavy/depthwise.h"
+#include "kernels/heavy/finish.h"
 #include "kernels/heavy/packing.h"
 
 #define AXES 4 /* The batch, and the three that slide. */
@@ -150,7 +152,12 @@ typedef struct {
     int64_t input_offsets[TSM_MAX_ROWS], result_offsets[TSM_MAX_ROWS];
 } gathering;
 
+static bool has_last_tap(const gathering *task) {
+    return task->tap + task->taps == tsm_count_taps(task->windows);
+}
+
 static void run_gathered(gathering *task, bool ends_taps) {
+    bool is_last = has_last_tap(task);
     const tsm_windows *windows = task->windows;
     bool is_product = windows->operation == TSM_TILE_PRODUCT;
     int64_t size = tsm_element_bytes(windows->dtype), width = windows->features / windows->groups;
@@ -173,14 +180,14 @@ static void run_gathered(gathering *task, bool ends_taps) {
                              .accumulates = task->tap > 0,
                              .panel_bytes = is_product ? used_bytes : 0,
                              .has_vnni = task->call->has_vnni};
+        if (is_last) tiling.finish = tsm_finish_at(task->call, tiling.result, column);
         column += tiling.columns;
         if (column < end) {
             tiling.afterwards =
                 (tsm_upcoming){(uintptr_t)(b + task->plan->matrix_bytes), used_bytes};
         } else if (ends_taps) {
-            tiling.afterwards = task->tap + task->taps < tsm_count_taps(windows)
-                                    ? (tsm_upcoming){(uintptr_t)(b + used_bytes), used_bytes}
-                                    : task->call->afterwards;
+            tiling.afterwards = is_last ? task->call->afterwards
+                                        : (tsm_upcoming){(uintptr_t)(b + used_bytes), used_bytes};
         }
         TSM_KERNEL(run_patches)(&tiling, task->patches, task->patch_count);
     }
@@ -243,7 +250,7 @@ static void add_line(gathering *task, const tsm_patch *terms, bool *is_open, lin
 
 static void add_box(gathering *task) {
     tsm_patch terms = describe_terms(task);
-    if (terms.sweeps[0].count == 0 && task->tap > 0) return;
+    if (terms.sweeps[0].count == 0 && task->tap > 0 && !has_last_tap(task)) return;
     line lines[AXES], pixels = {0};
     int64_t input = 0, result = 0;
     for (int axis = 0; axis < AXES; axis++) {
@@ -314,6 +321,10 @@ static void add_one_tap(gathering *task, const tsm_span box[AXES]) {
 
 void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
                                const tsm_call *call, const tsm_span box[4], tsm_span columns) {
+    if (TSM_KERNEL(suits_depthwise_tiles)(windows)) {
+        TSM_KERNEL(run_depthwise_tiles)(windows, plan, call, box, columns);
+        return;
+    }
     gathering task; /* Too large to clear. */
     task.windows = windows;
     task.plan = plan;
@@ -337,17 +348,12 @@ void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *
                              const tsm_call *call, int64_t task) {
     tsm_span columns = {0}, box[AXES];
     if (!plan->shares_columns) columns = tsm_take_piece(plan->columns, &task);
-    tsm_result_block block = {0, 1};
     for (int axis = AXES - 1; axis >= 0; axis--) {
         int64_t extent = output_extent(windows, axis);
         tsm_cut cut = {extent, 1, axis < plan->axis ? extent : 1};
         box[axis] = tsm_take_piece(axis == plan->axis ? plan->pixels : cut, &task);
-        block.row += box[axis].first * pixels_within(windows, axis);
-        block.rows *= box[axis].count;
     }
     if (plan->shares_columns) columns = tsm_piece(plan->columns, task);
-    block.column = columns.first;
-    block.columns = columns.count;
     TSM_KERNEL(slide_windows)(windows, plan, call, box, columns);
-    if (call->consume) call->consume(call->context, block);
+    if (call->consume) call->consume(call->context, tsm_block_of(windows->axes, box, columns));
 }

@@ -3,7 +3,8 @@
  * Along one axis, the outputs fall into runs whose windows have the same taps on real input. A run
  * from each axis makes a box of pixels that differ only in where they start, which is a patch for
  * the microkernels. So padding and the holes of a dilated input are never read, copied or
- * multiplied, and each output takes its taps in the same order whatever task it falls in. */
+ * multiplied (but see depthwise.h), and each output takes its taps in the same order whatever task
+ * it falls in. */
 #ifndef TSM_KERNELS_HEAVY_WINDOWS_H
 #define TSM_KERNELS_HEAVY_WINDOWS_H
 
@@ -42,5 +43,23 @@ void TSM_KERNEL(run_windows)(const tsm_windows *windows, const tsm_window_plan *
  */
 void TSM_KERNEL(slide_windows)(const tsm_windows *windows, const tsm_window_plan *plan,
                                const tsm_call *call, const tsm_span box[4], tsm_span columns);
+
+/* The rows of the result that a box holds, which must follow each other. */
+static inline tsm_result_block tsm_block_of(const tsm_sliding_axis *axes, const tsm_span box[4],
+                                            tsm_span columns) {
+    tsm_result_block block = {box[0].first, box[0].count, columns.first, columns.count};
+    for (int i = 0; i < 3; i++) {
+        block.row = block.row * axes[i].output + box[i + 1].first;
+        block.rows *= box[i + 1].count;
+    }
+    return block;
+}
+
+/* For relays: these compute such a box, whose columns start a panel, and consume it. */
+bool TSM_KERNEL(convolves_boxes)(const tsm_convolution_problem *problem);
+void TSM_KERNEL(convolve_box)(const tsm_convolution_problem *problem, const tsm_call *call,
+                              const tsm_span box[4], tsm_span columns);
+void TSM_KERNEL(pool_box)(const tsm_pool_problem *problem, const tsm_call *call,
+                          const tsm_span box[4], tsm_span columns);
 
 #endif

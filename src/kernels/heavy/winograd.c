@@ -6,6 +6,7 @@
  * comes out other than finite is done again by sliding the window. */
 #include "kernels/heavy/winograd.h"
 
+#include "kernels/heavy/finish.h"
 #include "kernels/heavy/packing.h"
 #include "kernels/heavy/points.h"
 
@@ -154,6 +155,7 @@ static bool transform_sums(const share *task, int64_t index, tsm_span columns) {
     tsm_vector total = {0};
     float *result = task->call->results[0];
     result += tsm_first_pixel(task->windows->axes, &tile) * features + columns.first;
+    const tsm_finish finish = tsm_finish_at(task->call, result, columns.first);
     for (int64_t column = 0; column < columns.count; column += TSM_LANES) {
         const char *from = task->scratch + task->layout.sums + index * TSM_PANEL_BYTES + column * 4;
         tsm_vector half[TSM_PLOT_SIDE][TSM_PLOT], in[TSM_PLOT_SIDE], out[TSM_PLOT];
@@ -166,9 +168,11 @@ static bool transform_sums(const share *task, int64_t index, tsm_span columns) {
             TSM_UNROLLED for (int j = 0; j < TSM_PLOT_SIDE; j++) in[j] = half[j][i];
             tsm_gather_line(TSM_PLOT, out, in);
             total += (out[0] + out[1]) + (out[2] + out[3]);
-            float *line = result + i * line_stride + column;
-            TSM_UNROLLED for (int j = 0; j < TSM_PLOT; j++) {
-                if (j < tile.pixels.count) tsm_vector_store(line + j * features, out[j]);
+            int64_t at = i * line_stride + column;
+            TSM_UNROLLED for (int j = 0; j < TSM_PLOT; j++, at += features) {
+                if (j >= tile.pixels.count) break;
+                tsm_vector_store(result + at,
+                                 tsm_finish_vector(&finish, out[j], at, column, TSM_VECTOR_BYTES));
             }
         }
     }
