@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +37,7 @@ class Checkpoint:
             "optimizer": json.dumps(self.optimizer, default=lambda number: number.tolist()),
             "batch": json.dumps(self.signature),
         }
+        metadata["checksum"] = _checksum(self.tensors, metadata)
         path = Path(path)
         temporary = path.parent / f".tensmith-{os.getpid()}-{os.urandom(4).hex()}.tmp"
         try:
@@ -74,14 +76,18 @@ class Checkpoint:
                         f"{failure}: its format is version {metadata['format_version']}, and this "
                         f"tensmith reads version {VERSION}"
                     )
-                return cls(
-                    {name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
-                    metadata["model"],
-                    json.loads(metadata["optimizer"]),
-                    json.loads(metadata["batch"]),
-                )
-        except (SafetensorError, KeyError) as error:
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, metadata):
+                raise ValueError("it is damaged, or was edited: its checksum does not match")
+            optimizer, signature = (json.loads(metadata[key]) for key in ("optimizer", "batch"))
+            if not (_is_optimizer(optimizer) and _is_signature(signature)):
+                raise ValueError('it is damaged: its "optimizer" or its "batch" is malformed')
+            return cls(tensors, metadata["model"], optimizer, signature)
+        # safetensors passes on NumPy's complaints about a type that it does not know.
+        except (SafetensorError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise FileError(f"{failure}: it is damaged, or is no checkpoint ({error})") from None
+        except json.JSONDecodeError as error:
+            raise FileError(f"{failure}: its metadata is damaged ({error})") from None
         except (OSError, ValueError) as error:
             raise FileError(f"{failure}: {error}") from None
 
@@ -97,3 +103,30 @@ class Checkpoint:
             for tensor in tensors.values():
                 ranks.broadcast(tensor)
         return replace(outline, tensors=tensors)
+
+
+def _checksum(tensors: Mapping[str, NDArray[Any]], metadata: Mapping[str, str]) -> str:
+    total = zlib.crc32("".join(metadata[key] for key in ("model", "optimizer", "batch")).encode())
+    for name, tensor in sorted(tensors.items()):
+        total = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
+        total = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, total)
+    return f"{total:08x}"
+
+
+def _is_optimizer(value: object) -> bool:
+    match value:
+        case {"algorithm": str(), "param_groups": [*groups], "schedulers": [*schedulers]}:
+            named = all(_is_pair(scheduler, str, dict) for scheduler in schedulers)
+            return named and all(isinstance(x, dict) and "params" not in x for x in groups)
+    return False
+
+
+def _is_signature(value: object) -> bool:
+    return isinstance(value, dict) and all(
+        _is_pair(entry, str, int) and entry[0] in np.sctypeDict and 0 <= entry[1] <= 64
+        for entry in value.values()
+    )
+
+
+def _is_pair(value: object, first: type, second: type) -> bool:
+    return isinstance(value, list) and [type(item) for item in value] == [first, second]

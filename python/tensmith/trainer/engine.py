@@ -1,7 +1,9 @@
 """The library's trainer for one objective, kept in step with the Python objects around it."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from numbers import Real
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -29,7 +31,7 @@ class Role(IntEnum):
 
 
 class _FetchedState(Mapping[str, NDArray[Any]]):
-    """Views of state that is on a device. Looking one up copies it from there, if it has changed."""
+    """Views of state on a device. Looking one up copies it from there, if it has changed."""
 
     def __init__(self, handle: _core.Trainer, views: Mapping[str, NDArray[Any]]) -> None:
         self._handle = handle
@@ -192,28 +194,59 @@ class Engine:
             return f"is of another model, or of other options: {mismatch}"
         if saved.fingerprint != self._fingerprint(model):
             return "is of another model: its nodes, or the weights that are not trained, differ"
+        if not 2**-32 <= saved.tensors["@loss_scale"] <= 2**32:
+            return f"is damaged: its loss scale is {saved.tensors['@loss_scale']}"
         if not settings:
             return None
+        try:
+            return self._find_fault_in_settings(saved)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            return f"has damaged settings ({type(error).__name__}: {error})"
+
+    def _find_fault_in_settings(self, saved: Checkpoint) -> str | None:
+        optimizer = self._optimizer
         groups = saved.optimizer["param_groups"], optimizer.param_groups
         had, has = ([optimizer.settings(group).variants for group in x] for x in groups)
         if had != has:
             return "had other groups, or other variants of the algorithm, than this optimizer has"
         theirs = [name for name, _ in saved.optimizer["schedulers"]]
         ours = [type(scheduler).__name__ for scheduler in optimizer.schedulers]
-        if theirs == ours:
-            return None
-        return (
-            f"had the schedules {theirs}, and this optimizer has {ours}; "
-            "pass settings=False to keep this one's"
-        )
+        if theirs != ours:
+            return (
+                f"had the schedules {theirs}, and this optimizer has {ours}; "
+                "pass settings=False to keep this one's"
+            )
+        _load_settings(_stand_in(optimizer), saved)  # If this raises, nothing has changed.
+        return None
 
     def restore(self, saved: Checkpoint, settings: bool) -> None:
         if settings:
-            self._optimizer.load_state_dict({**saved.optimizer, "state": {}})
-            pairs = zip(self._optimizer.schedulers, saved.optimizer["schedulers"], strict=True)
-            for scheduler, (_, position) in pairs:
-                scheduler.load_state_dict(position)
+            _load_settings(self._optimizer, saved)
         self.set_state(saved.tensors)
+
+
+def _stand_in(optimizer: Optimizer) -> Optimizer:
+    """A copy whose settings and schedules are its own."""
+    other = copy.copy(optimizer)
+    other.param_groups = _copied(optimizer.param_groups)
+    other.schedulers = [copy.copy(scheduler) for scheduler in optimizer.schedulers]
+    for scheduler in other.schedulers:
+        scheduler.optimizer = other
+    return other
+
+
+def _load_settings(optimizer: Optimizer, saved: Checkpoint) -> None:
+    pairs = [*zip(optimizer.param_groups, saved.optimizer["param_groups"], strict=True)]
+    positions = [position for _, position in saved.optimizer["schedulers"]]
+    pairs += zip((x.state_dict() for x in optimizer.schedulers), positions, strict=True)
+    for ours, theirs in pairs:
+        for key in ours.keys() & theirs.keys():
+            # A plateau's best is None until it has seen a metric.
+            if isinstance(ours[key], Real) and not isinstance(theirs[key], Real) and key != "best":
+                raise TypeError(f"{key} is {theirs[key]!r:.80}, which is no number")
+    optimizer.load_state_dict({**saved.optimizer, "state": {}})
+    for scheduler, position in zip(optimizer.schedulers, positions, strict=True):
+        scheduler.load_state_dict(position)
 
 
 def _copied(groups: list[Group]) -> list[Group]:
