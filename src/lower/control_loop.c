@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "lower/appending.h"
 #include "lower/container.h"
 #include "lower/formulas.h"
 #include "lower/resolved.h"
@@ -175,6 +176,43 @@ static void roll_with_scans(tsm_graph *graph, const loop *self, const loop_body 
     project_all(graph, tuple, results, total);
 }
 
+static bool can_be_rows(const loop *self, const loop_body *trial) {
+    for (int i = self->state_count; i < self->state_count + self->scan_count; i++) {
+        tsm_value row = trial->next.values[i];
+        if (tsm_as_container(row) || tsm_rank(row) == TSM_MAX_RANK) return false;
+    }
+    return true;
+}
+
+/* Rolls the whole of a loop that only appends to its sequences, with their items as scan outputs.
+ * False, with `results` as they were, if that cannot be done. */
+static bool roll_appending(tsm_graph *graph, const loop *self, tsm_value *results) {
+    loop plain = *self;
+    plain.body = tsm_without_sequences(graph, self->body, self->inputs, self->state_count);
+    int total = self->state_count + self->scan_count;
+    tsm_value *values = plain.body ? TSM_GRAPH_NEW(graph, tsm_value, total) : NULL;
+    if (!values) return false;
+    plain.state_count = 0;
+    for (int i = 0; i < self->state_count; i++) {
+        if (!tsm_as_container(self->inputs[i])) values[plain.state_count++] = self->inputs[i];
+    }
+    plain.scan_count = total - plain.state_count;
+    values[plain.state_count] = tsm_integer(graph, TSM_INT64, 0);
+    loop_body trial = lower_body(graph, &plain, values, plain.state_count + 1);
+    if (!trial.graph) return false;
+    if (!keeps_shapes(&plain, &trial) || !can_be_rows(&plain, &trial)) {
+        tsm_drop_body(graph, self->node, trial.graph);
+        return false;
+    }
+    roll_with_scans(graph, &plain, &trial, values);
+    const tsm_value *items = values + plain.state_count + self->scan_count;
+    for (int i = 0; i < total && !tsm_failed(graph); i++) {
+        bool is_sequence = i < self->state_count && tsm_as_container(self->inputs[i]);
+        results[i] = is_sequence ? tsm_append_rows(graph, self->inputs[i], *items++) : *values++;
+    }
+    return true;
+}
+
 /* ---- Unrolled ---- */
 
 static bool should_run(tsm_graph *graph, const loop *self, int64_t number, tsm_value condition) {
@@ -250,6 +288,10 @@ static void unroll(tsm_graph *graph, loop self, const loop_body *trial, tsm_valu
         }
         iteration next = iterate(graph, &self, tsm_integer(graph, TSM_INT64, number), results);
         if (!next.values) return;
+        /* From here on each iteration would be a stage, with all of the items before it as inputs.
+         */
+        bool starts_staging = !next.condition->is_constant && (!number || condition->is_constant);
+        if (starts_staging && !self.is_scan && roll_appending(graph, &self, results)) return;
         self.node->carried = (tsm_values){next.values, self.state_count + self.scan_count};
         condition = next.condition;
         memcpy(results, next.values, (size_t)self.state_count * sizeof *results);

@@ -21,8 +21,17 @@ import random_graphs
 import tensmith
 
 TESTS = Path(__file__).parents[1] / "python"
-FILES = """control_flow gradients_control model_files onnx_node_cases operators_* quantized
-    small_types stages values""".split()
+FILES = [
+    "control_flow",
+    "gradients_control",
+    "model_files",
+    "onnx_node_cases",
+    "operators_*",
+    "quantized",
+    "small_types",
+    "stages",
+    "values",
+]
 LARGEST_SEED = 8192  # Bytes. The Makefile lets mutations grow to twice that.
 MOST_ALIKE = 4  # Of the models that have the same operators with the same attributes.
 RANDOM_GRAPHS = 150
@@ -141,7 +150,9 @@ class Recorder:
 
 def record_other(recorder, nodes):
     imports = ", ".join(['"": 22', *(f'"{domain}": 1' for domain in DOMAINS)])
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g () => () {{{nodes}}}")
+    model = onnx.parser.parse_model(
+        f"<ir_version: 10, opset_import: [{imports}]> g () => () {{{nodes}}}"
+    )
     inputs = {x: VALUES[x] for node in model.graph.node for x in node.input if x in VALUES}
     model.graph.input.extend(onnx.ValueInfoProto(name=name) for name in inputs)
     model.graph.output.add(name="y")

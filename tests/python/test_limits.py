@@ -35,8 +35,10 @@ HUGE = {
     "tile": ints("s", 1 << 38) + "y = Tile (x, s)",
     "expand": ints("s", 1 << 38, 2) + "y = Expand (x, s)",
     "pad": ints("s", 0, 1 << 38) + "y = Pad (x, s)",
-    "temporary": ints("s", 1 << 38) + "t = Tile (x, s)  v, i = ai.tensmith.Sort (t)  y = ReduceMax (i)",
-    "outer_product": ints("s", 1 << 12) + 't = Tile (x, s)  y = Einsum <equation = "i,j,k->ijk"> (t, t, t)',
+    "temporary": ints("s", 1 << 38)
+    + "t = Tile (x, s)  v, i = ai.tensmith.Sort (t)  y = ReduceMax (i)",
+    "outer_product": ints("s", 1 << 12)
+    + 't = Tile (x, s)  y = Einsum <equation = "i,j,k->ijk"> (t, t, t)',
     "random": "y = RandomNormal <shape = [524288, 524288]> ()",
 }
 
@@ -86,7 +88,7 @@ def test_what_is_cached_gives_way_to_a_run_that_fits():
 def test_a_trainers_state_counts():
     model = parse("(float[1] x) => (y)", "p = Mul (x, w)  y = ReduceSum <keepdims = 0> (p)")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(MIB // 4, "f"), "w"))
-    with pytest.raises(OutOfMemoryError, match="memory_limit, which is 2.5 MiB"):
+    with pytest.raises(OutOfMemoryError, match=r"memory_limit, which is 2\.5 MiB"):
         Trainer(model, "y", optim.Adam(), memory_limit=5 * MIB // 2)
     trainer = Trainer(model, "y", optim.SGD(), memory_limit=5 * MIB // 2, threads=1)
     assert trainer.step({"x": np.float32([2])}) == MIB // 2
@@ -120,7 +122,9 @@ def field(number, payload):
 
 
 def with_graph(graph):
-    return onnx.ModelProto(ir_version=10, opset_import=[{"version": 22}]).SerializeToString() + field(7, graph)
+    return onnx.ModelProto(
+        ir_version=10, opset_import=[{"version": 22}]
+    ).SerializeToString() + field(7, graph)
 
 
 def test_ten_thousand_nested_subgraphs_are_refused():
@@ -136,18 +140,14 @@ def test_too_many_nodes_are_refused():
         Session(with_graph(field(1, b"") * (MIB + 1)))
 
 
-def nested_loops(depth, scans):
-    """Each runs once. Those that have a scan output are lowered twice at each level."""
-    body = f"r{depth} = Neg (x)"
-    for level in reversed(range(depth)):
-        inner, own = f"r{level + 1}", f"r{level}"
-        if scans:
-            loop = f"t{level} = Loop (one, yes) <body = b (i{level}, c{level}) => (c{level}, {inner}) {{ {body} }}>"
-            body = f"{loop}  {own} = Squeeze (t{level})"
-        else:
-            body = f"{own} = Loop (one, yes, x) <body = b (i{level}, c{level}, s{level}) => (c{level}, {inner}) {{ {body} }}>"
+def nested_loops(depth):
+    """Each runs once, but has a scan output, and so is lowered twice."""
+    nodes = f"r{depth} = Neg (x)"
+    for n in reversed(range(depth)):
+        body = f"b (i{n}, c{n}) => (c{n}, r{n + 1}) {{ {nodes} }}"
+        nodes = f"t{n} = Loop (one, yes) <body = {body}>  r{n} = Squeeze (t{n})"
     constants = "one = Constant <value_int = 1> ()  yes = Constant <value = bool {1}> ()"
-    return f"{constants}  {body}  y = Identity (r0)"
+    return f"{constants}  {nodes}  y = Identity (r0)"
 
 
 def growing_sequence(position):
@@ -163,7 +163,7 @@ GRADIENTS = "g0 = Tanh (x)" + "".join(
 )
 EXPANDS = "expands to more than [0-9]+ nodes, which is the limit"
 TOO_MUCH = {
-    "nested_loops": (nested_loops(30, scans=True), EXPANDS),
+    "nested_loops": (nested_loops(30), EXPANDS),
     "unrolled_loop": (growing_sequence(""), EXPANDS),
     "unrolled_loop_that_copies": (growing_sequence(", zero"), EXPANDS),
     "gradients_of_gradients": (GRADIENTS + "  y = Identity (g40)", EXPANDS),
@@ -218,7 +218,8 @@ def test_the_deepest_nesting_runs():
     """Functions and their loops take turns, since onnx's parser cannot nest that deep."""
     functions = [
         f"""F{level} (x) => (y) {{ one = Constant <value_int = 1> ()
-            y = Loop (one, "", x) <body = b (i, c, s) => (c, t) {{ t = local.F{level + 1} (s) }}> }}"""
+            y = Loop (one, "", x) <body = b (i, c, s) => (c, t) {{ t = local.F{level + 1} (s) }}>
+        }}"""
         for level in range(23)
     ]
     header = '<domain: "local", opset_import: ["": 22, "local": 1]> '

@@ -198,6 +198,37 @@ def test_loop_grows_a_sequence_until_a_value_stops_it():
     assert len(kernels) < 10 * 90, "an iteration must not repeat those before it"
 
 
+@pytest.mark.parametrize(
+    ("nodes", "is_rolled"),
+    [
+        ("t = SequenceInsert(s, w)", True),
+        ("t = SequenceInsert(s, x)", True),
+        ("zero = Sub(i, i)  t = SequenceInsert(s, w, zero)", False),
+        ("n = SequenceLength(s)  item = Cast<to = 1>(n)  t = SequenceInsert(s, item)", False),
+        ("item = Tile(w, list)  t = SequenceInsert(s, item)", False),
+    ],
+)
+def test_loop_that_only_appends_needs_no_stage_for_each_item(nodes, is_rolled):
+    graph = f"""(float[2] x) => (seq(float) all, float[2] last, float[?] peaks) {{
+        one = SequenceConstruct(x)
+        all, last, peaks = Loop(limit, yes, one, x) <body = b (
+            int64 i, bool c, seq(float) s, float[2] v
+        ) => (bool d, seq(float) t, float[2] w, float peak) {{
+            w = Add(v, x)
+            list = Reshape(i, flat)
+            {nodes}
+            peak = ReduceMax<keepdims = 0>(w)
+            d = Less(peak, bound)
+        }}>
+    }}"""
+    constants = {"limit": np.array(25), "yes": np.array(True), "flat": np.array([1])}
+    model = parse(graph, bound=np.float32(30), **constants)
+    check(model, *({"x": np.float32([1, step])} for step in (1, 2, 40)))
+    session = tensmith.Session(model)
+    session.run({"x": np.float32([1, 2])})
+    assert (session.statistics.plans_built == 2) == is_rolled
+
+
 def test_optional_may_be_none_or_left_out():
     graph = """(optional(float[2]) x) => (optional(float[2]) same, float[2] y) {
         same = Identity(x)
