@@ -33,7 +33,7 @@ tsm_gpu_place tsm_gpu_place_constant(tsm_gpu_setup *setup, tsm_value constant);
 tsm_gpu_place tsm_gpu_place_scratch(tsm_gpu_setup *setup, int64_t bytes);
 
 #define TSM_GPU_MAX_PLACES 16
-#define TSM_GPU_MAX_PARAMETER_BYTES 768
+#define TSM_GPU_MAX_PARAMETER_BYTES 976 /* With three places, all that OpenCL promises. */
 
 /* The kernel's source is the prelude, `definitions`, and the embedded `file` with what it includes.
  * Each distinct source is compiled once for a device, so sizes belong in the parameters. It takes a
