@@ -60,18 +60,19 @@ def run_shell(script):
 
 
 def run_c(page, sample, names):
-    """A block with no main() is put in one, after the statements that the page's C_SETUP holds.
-
-    The page's C_LIBRARY, if it has one, is linked instead of tensmith.
+    """A block is a whole program; or static functions, which are only compiled; or statements,
+    which run after those in the page's C_SETUP. The page's C_LIBRARY is linked instead of tensmith.
     """
     source = f'#line {sample.line} "{page}"\n{sample.code}'
-    if not re.search(r"\bint main\(", source):
-        includes = [f"#include <{header}>" for header in C_HEADERS]
-        includes += re.findall("^#include .*", source, re.MULTILINE)
-        source = "\n".join(
-            [*includes, "int main(void) {", names.get("C_SETUP", ""), "{", source, "}}"]
-        )
-    Path("sample.c").write_text(source)
+    headers = [f"#include <{header}>" for header in C_HEADERS]
+    if re.search(r"\bint main\(", source):
+        parts = [source]
+    elif re.search(r"^static [^=\n]*\(", source, re.MULTILINE):
+        parts = [*headers, source, "int main(void) {}"]
+    else:
+        headers += re.findall("^#include .*", source, re.MULTILINE)
+        parts = [*headers, "int main(void) {", names.get("C_SETUP", ""), "{", source, "}}"]
+    Path("sample.c").write_text("\n".join(parts))
     run_shell(f"cc {C_FLAGS} sample.c {names.get('C_LIBRARY', C_LIBRARY)} -o sample; ./sample")
 
 
