@@ -157,9 +157,7 @@ if(TENSMITH_TESTS)
     add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/tests/install/check.sh ${PROJECT_BINARY_DIR})
   endif()
 
-  if(TENSMITH_SANITIZE)
-    include(cmake/fuzz.cmake)
-  endif()
+  include(cmake/fuzz.cmake)
 
   # AVX-512's widths and tiles in portable code, so that every CPU tests them.
   add_library(tensmith_emulated OBJECT ${heavy_sources})

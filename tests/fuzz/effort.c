@@ -88,10 +88,10 @@ tsm_status wrap_tsm_evaluate_graph(const tsm_graph *graph, const void *const *in
 }
 
 /* A stage is made whatever its size, and only then refused. */
-tsm_status wrap_tsm_stage_create(tsm_session *session, tsm_graph *graph, tsm_plan_options options,
-                                 tsm_stage **stage, tsm_error *error) {
+tsm_status wrap_tsm_stage_create(tsm_session *session, const tsm_runner *runner, tsm_graph *graph,
+                                 tsm_plan_options options, tsm_stage **stage, tsm_error *error) {
     double more = operations_of(graph);
-    tsm_status status = real_tsm_stage_create(session, graph, options, stage, error);
+    tsm_status status = real_tsm_stage_create(session, runner, graph, options, stage, error);
     if (status != TSM_OK) return status;
     status = spend(more, error);
     if (status != TSM_OK) tsm_stage_destroy(session, *stage);

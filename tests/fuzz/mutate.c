@@ -132,6 +132,8 @@ static void become(mutator *self, tsm_model_node *node, const tsm_operator *row)
     add_attributes(self, node, row);
     if (row->max_inputs >= 0)
         node->inputs.count = (int)tsm_min(node->inputs.count, row->max_inputs);
+    if (row->max_outputs >= 0)
+        node->outputs.count = (int)tsm_min(node->outputs.count, row->max_outputs);
     while (node->inputs.count < row->min_inputs) {
         TSM_APPEND(self->arena, &node->inputs, any_input(self));
     }
@@ -186,12 +188,13 @@ static void change_what_is_given(mutator *self) {
     if (!graph->initializers.count) return;
     const char *name = ANY(self, graph->initializers).name;
     tsm_model_values *inputs = &graph->inputs;
+    if (one_in(self, 3)) inputs->count = 0; /* All may then be folded. */
     for (int i = 0; i < inputs->count; i++) {
         if (strcmp(inputs->items[i].info.name, name) != 0) continue;
         inputs->items[i] = inputs->items[--inputs->count];
         return;
     }
-    add_port(self, inputs, name);
+    if (inputs->count || one_in(self, 4)) add_port(self, inputs, name);
 }
 
 static void change_versions(mutator *self) {
@@ -261,29 +264,15 @@ static void transplant(mutator *self, const tsm_model *donor) {
 
 /* Each is listed as often as it deserves. */
 static void (*const mutations[])(mutator *) = {
-    change_attribute,
-    change_attribute,
-    change_attribute,
-    change_attribute,
-    change_elements,
-    change_elements,
-    change_elements,
-    change_shape,
-    change_shape,
-    change_shape,
-    change_each_extent,
-    change_each_extent,
-    change_each_extent,
-    change_each_dtype,
-    change_attribute_list,
-    change_attribute_list,
-    change_input,
-    change_inputs,
-    change_outputs,
-    change_what_is_given,
-    change_versions,
-    change_operator,
-    add_node,
+    change_attribute,      change_attribute,     change_attribute,
+    change_attribute,      change_elements,      change_elements,
+    change_elements,       change_shape,         change_shape,
+    change_shape,          change_each_number,   change_each_number,
+    change_each_number,    change_each_number,   change_each_number,
+    change_each_number,    change_each_dtype,    change_attribute_list,
+    change_attribute_list, change_input,         change_inputs,
+    change_outputs,        change_what_is_given, change_what_is_given,
+    change_versions,       change_operator,      add_node,
     add_gradient,
 };
 

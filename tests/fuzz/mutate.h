@@ -54,8 +54,8 @@ void change_elements(mutator *self);
 void change_shape(mutator *self);
 void change_input(mutator *self);
 
-/* These change one type or one extent wherever it occurs, so that tensors still fit together. */
+/* These change one type or one number wherever it occurs, so that tensors still fit together. */
 void change_each_dtype(mutator *self);
-void change_each_extent(mutator *self);
+void change_each_number(mutator *self);
 
 #endif

@@ -187,10 +187,7 @@ static void make_large(mutator *self, tsm_model_tensor *tensor, tsm_shape shape)
     for (int i = 0; i < TSM_COUNT_OF(nodes); i++) TSM_APPEND(self->arena, &graph->nodes, nodes[i]);
 }
 
-void change_each_extent(mutator *self) {
-    const tsm_model_tensor *example = self->tensors.count ? ANY(self, self->tensors) : NULL;
-    if (!example || !example->rank) return;
-    int64_t old = example->extents[pick(self, example->rank)], fresh = other_integer(self, old);
+static void replace_extent(mutator *self, int64_t old, int64_t fresh) {
     bool changes_all = !one_in(self, 4);
     for (int i = 0; i < self->tensors.count && fresh >= 0; i++) {
         tsm_model_tensor *tensor = self->tensors.items[i];
@@ -242,6 +239,43 @@ static void change_value(mutator *self, tsm_model_attribute *attribute) {
         tsm_span *value = &values[pick(self, (int)tsm_max(attribute->count, 1))];
         *value = other_string(self, value->data ? value->data : "");
     }
+}
+
+static void replace_in_attribute(mutator *self, tsm_model_attribute *attribute, int64_t old,
+                                 int64_t fresh) {
+    if (attribute->kind != TSM_KIND_INTEGER && attribute->kind != TSM_KIND_INTEGERS) return;
+    size_t bytes = (size_t)attribute->count * sizeof fresh;
+    int64_t *values = tsm_arena_copy(self->arena, attribute->integers, bytes);
+    bool replaces_all = attribute->kind == TSM_KIND_INTEGERS && one_in(self, 2);
+    for (int i = 0; i < attribute->count; i++) {
+        if (replaces_all || values[i] == old) values[i] = fresh;
+    }
+    attribute->integers = values;
+}
+
+static void replace_in_tensor(mutator *self, tsm_model_tensor *tensor, int64_t old, int64_t fresh) {
+    int64_t count, *values = tensor->dtype == TSM_INT64 ? elements_of(self, tensor, &count) : NULL;
+    if (!values) return;
+    for (int64_t i = 0; i < count; i++) {
+        if (values[i] == old) values[i] = fresh;
+    }
+    tensor->data = values;
+}
+
+void change_each_number(mutator *self) {
+    int64_t old = 1 + pick(self, 4);
+    const tsm_model_tensor *example = self->tensors.count ? ANY(self, self->tensors) : NULL;
+    if (example && example->rank) old = example->extents[pick(self, example->rank)];
+    int64_t fresh = other_integer(self, old);
+    if (one_in(self, 4)) fresh = ((int64_t)1 << (10 + pick(self, 37))) - pick(self, 2);
+    int places = 1 + pick(self, 7);
+    for (int i = 0; places & 1 && i < self->attributes.count; i++) {
+        replace_in_attribute(self, self->attributes.items[i], old, fresh);
+    }
+    for (int i = 0; places & 2 && i < self->tensors.count; i++) {
+        replace_in_tensor(self, self->tensors.items[i], old, fresh);
+    }
+    if (places & 4) replace_extent(self, old, fresh);
 }
 
 void change_attribute(mutator *self) {
