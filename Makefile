@@ -156,6 +156,12 @@ test-threads: $(call extra,build)
 	@$(ninja) build/threads $(thread_tests)
 	@$(ctest) build/threads -R '^($(subst $() ,|,$(thread_tests)))$$'
 
+test-faults: build $(CORPUS)/seeds $(call extra,test)
+	@$(ninja) build/dev test_faults
+	@TENSMITH_THOROUGH=1 build/dev/test_faults
+	@find $(CORPUS)/seeds -type f -exec build/dev/test_faults {} +
+	@TENSMITH_THOROUGH=1 $(python) -m pytest tests/python/test_footprint.py
+
 test-clang: $(call extra,build) $(call extra,test)
 	@CC=clang $(cmake) -B build/clang >/dev/null
 	@$(ninja) build/clang

@@ -12,10 +12,11 @@
 #include "base/table.h"
 #include "counting_allocator.h"
 
-enum { CALLS_COMPARED = 8, MOST_ALLOCATIONS = 1 << 20, MOST_CHAINS = 1 << 20 };
+enum { MOST_CALLS = 12, MOST_ALLOCATIONS = 1 << 20, MOST_CHAINS = 1 << 20 };
 
 static struct {
     counter count;
+    int calls_compared; /* The innermost of a chain. */
     bool is_thorough, is_surveying, fails_alone, has_refused;
     bool is_chosen[MOST_ALLOCATIONS];
     uint64_t chains[MOST_CHAINS]; /* A hash set. */
@@ -23,9 +24,9 @@ static struct {
 } faults;
 
 static inline bool comes_by_a_new_chain(void) {
-    void *calls[CALLS_COMPARED];
-    uint64_t chain =
-        tsm_hash_bytes(calls, sizeof *calls * (size_t)backtrace(calls, CALLS_COMPARED));
+    void *calls[MOST_CALLS];
+    size_t count = (size_t)backtrace(calls, faults.calls_compared);
+    uint64_t chain = tsm_hash_bytes(calls, count * sizeof *calls);
     for (uint64_t i = chain; faults.chains[i % MOST_CHAINS] != chain; i++) {
         if (faults.chains[i % MOST_CHAINS]) continue;
         faults.chains[i % MOST_CHAINS] = chain;

@@ -1,14 +1,14 @@
 /* Running out of memory anywhere is an error that leaks nothing and changes nothing.
  *
- * Given files, it opens and runs those instead. Each is a model that has its inputs' values as
- * initializers in a second one, whose name has ".inputs" added. */
+ * Given files, which are the fuzzers' seeds, it opens and runs those instead of its own models. */
+#include <time.h>
+
+#include "../fuzz/inputs.h"
 #include "base/file.h"
 #include "faults.h"
 #include "restless_models.h"
 #include "sample_model.h"
 #include "scratch_folder.h"
-
-enum { MOST_TENSORS = 64 };
 
 static uint64_t hash_text(uint64_t hash, const char *text) {
     return tsm_hash_word(hash, tsm_hash_bytes(text, strlen(text)));
@@ -50,7 +50,7 @@ typedef struct {
     const char *name;
     void *bytes;
     size_t size;
-    tsm_tensor inputs[MOST_TENSORS];
+    tsm_tensor inputs[MOST_PORTS];
     size_t input_count;
     tsm_options options;
     const char *loss;
@@ -75,10 +75,10 @@ static tsm_model *parse(const subject *s) {
 static uint64_t run_once(uint64_t hash, tsm_session *session, const subject *s) {
     tsm_error error;
     tsm_status status;
-    tsm_tensor outputs[MOST_TENSORS] = {{0}};
+    tsm_tensor outputs[MOST_PORTS] = {{0}};
     size_t count;
     tsm_session_outputs(session, &count);
-    if (count > MOST_TENSORS) count = MOST_TENSORS;
+    if (count > MOST_PORTS) count = MOST_PORTS;
     PERSIST(status, (tsm_session_set_seed(session, 1),
                      tsm_session_run(session, s->inputs, s->input_count, outputs, count, &error)));
     for (size_t i = 0; i < count && status == TSM_OK; i++) {
@@ -271,29 +271,43 @@ static void try_own_models(void) {
     if (faults.is_thorough) try_model(export, network(NULL, NULL), (subject){"exporting"});
 }
 
-static void try_file(const char *path) {
-    char inputs_path[4096];
-    snprintf(inputs_path, sizeof inputs_path, "%s.inputs", path);
+static int has_run_for_a_second(void *start) {
+    return clock() - *(clock_t *)start > CLOCKS_PER_SEC;
+}
+
+/* Also gives the subject its inputs, which point into `model` and `arena`. */
+static bool ends(tsm_model *model, tsm_arena *arena, subject *s) {
+    clock_t start = clock();
+    tsm_options options = {sizeof options, .watcher = {has_run_for_a_second, &start}};
+    tsm_session *session;
+    if (tsm_session_create(model, &options, &session, NULL) != TSM_OK) return true;
+    s->input_count = list_inputs(arena, session, s->inputs);
+    char *profile;
+    tsm_status status = tsm_session_profile(session, s->inputs, s->input_count, 1, &profile, NULL);
+    tsm_free(profile);
+    tsm_session_close(session);
+    return status != TSM_CANCELLED;
+}
+
+static void try_seed(const char *path) {
     tsm_file *file;
-    tsm_model *inputs;
+    tsm_model *model;
     REQUIRE(tsm_file_open(path, NULL, &file, NULL) == TSM_OK);
-    REQUIRE(tsm_model_load(inputs_path, NULL, &inputs, NULL) == TSM_OK);
     subject s = {path, (void *)file->data, file->size};
-    while (s.input_count < MOST_TENSORS &&
-           !tsm_model_read_initializer(inputs, s.input_count, &s.inputs[s.input_count], NULL)) {
-        s.input_count++;
-    }
-    fail_each_allocation(open_and_run, &s, path);
-    for (size_t i = 0; i < s.input_count; i++) tsm_free(s.inputs[i].data);
-    tsm_model_close(inputs);
+    tsm_arena arena = tsm_arena_make(NULL);
+    tsm_model_load(path, NULL, &model, NULL);
+    if (ends(model, &arena, &s)) fail_each_allocation(open_and_run, &s, path);
+    tsm_model_close(model);
+    tsm_arena_release(&arena);
     tsm_file_close(file);
 }
 
 int main(int count, char **arguments) {
     make_scratch();
     faults.is_thorough = getenv("TENSMITH_THOROUGH") != NULL;
+    faults.calls_compared = count == 1 ? 8 : MOST_CALLS; /* Enough to reach back to a rule. */
     if (count == 1) try_own_models();
-    for (int i = 1; i < count; i++) try_file(arguments[i]);
+    for (int i = 1; i < count; i++) try_seed(arguments[i]);
     fprintf(stderr, "%lld failures in all\n", (long long)faults.failed);
     remove_scratch();
     return finish();

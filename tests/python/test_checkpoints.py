@@ -17,6 +17,7 @@ import safetensors.numpy
 
 import tensmith
 from tensmith import Session, Trainer, nn, optim
+from tiny_models import parse
 from training_models import batch_of, cross_entropy, mlp, snapshot
 
 
@@ -232,3 +233,30 @@ def test_model_hash_is_the_one_that_version_1_files_hold(tmp_path):
     Trainer(model, "y", optim.SGD()).save_checkpoint(tmp_path / "state")
     with safetensors.safe_open(tmp_path / "state", "numpy") as file:
         assert file.metadata()["model"] == "d424897059f13d85"
+
+
+def test_file_that_version_0_1_wrote_resumes(tmp_path):
+    counts = {"@steps": 1, "@batches": 1, "@accumulated": 0, "@steady_steps": 0}
+    tensors = {name: np.array(count, np.int64) for name, count in counts.items()}
+    tensors |= {"@seed": np.array(0, np.uint64), "@loss_scale": np.array(1.0)}
+    tensors |= {"w": np.float32([0, 0]), "w@velocity": np.float32([2, 4])}
+    group = {"lr": 0.5, "momentum": 0.5, "dampening": 0, "weight_decay": 0}
+    group |= {"nesterov": False, "maximize": False}
+    metadata = {
+        "format": "tensmith-checkpoint",
+        "format_version": "1",
+        "model": "a402435936ebb6db",
+        "optimizer": json.dumps({"algorithm": "SGD", "param_groups": [group], "schedulers": []}),
+        "batch": json.dumps({"t": ["float32", 2]}),
+    }
+    safetensors.numpy.save_file(tensors, tmp_path / "old", metadata)
+    graph = "(float[n, 2] x) => (float[n, 2] y) { scaled = Mul(x, w) y = Add(scaled, frozen) }"
+    trainer = Trainer(
+        parse(graph, w=np.float32([1, 2]), frozen=np.float32([3, 4])),
+        lambda outputs, batch: (outputs["y"] * batch["t"]).sum(),
+        optim.SGD(lr=0.001, momentum=0.9),
+        trainable=["w"],
+    )
+    trainer.load_checkpoint(tmp_path / "old")
+    trainer.step({"x": np.float32([[1, 1]]), "t": np.float32([[1, 1]])})
+    assert trainer.weights["w"].tolist() == [-0.5 * (0.5 * 2 + 1), -0.5 * (0.5 * 4 + 1)]
