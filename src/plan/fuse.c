@@ -340,31 +340,17 @@ static void delay_copies(tsm_planner *planner, int count) {
     for (int i = copies; i < count; i++) groups[i] = others[i - copies];
 }
 
-/* Writes the outputs that are `node` right after it has been computed. */
-static void write_eagerly(tsm_planner *planner, tsm_value node) {
-    for (int i = planner->graph->outputs.count - 1; i >= 0; i--) {
-        if (planner->graph->outputs.items[i] == node)
-            write_value(planner, node, planner->outputs[i], NULL);
-    }
-}
-
 void tsm_fuse(tsm_planner *planner) {
     const tsm_graph *graph = planner->graph;
     tsm_study_nodes(planner);
     for (int i = graph->outputs.count - 1; i >= 0; i--) {
-        tsm_value output = graph->outputs.items[i];
-        planner->origin = output->origin;
-        if (planner->options.eager_outputs) {
-            tsm_state_of(planner, output)->is_eager_output = true;
-        } else {
-            write_value(planner, output, planner->outputs[i], NULL);
-        }
+        planner->origin = graph->outputs.items[i]->origin;
+        write_value(planner, graph->outputs.items[i], planner->outputs[i], NULL);
     }
     int output_groups = planner->groups.count;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         tsm_value node = graph->nodes.items[id];
         tsm_node_state *state = &planner->states[id];
-        if (state->is_eager_output) write_eagerly(planner, node);
         if (!state->is_stored && !state->request.group) continue;
         if (tsm_is_left_to_backend(planner, node)) {
             tsm_buffer *buffer = tsm_buffer_of(planner, node);

@@ -36,12 +36,14 @@ static tsm_buffer *copied_buffer(const tsm_step *step) {
     return is_copy ? tsm_merged(accesses[1].buffer) : NULL;
 }
 
-/* A copy of a temporary is not needed if the temporary dies there, or the copy is never changed. */
-static void remove_copy(tsm_step *step, int index) {
+/* A copy of a temporary is not needed if the temporary dies there, or the copy is never changed.
+ * An eager output may be, by whoever is waiting for it. */
+static void remove_copy(const tsm_planner *planner, tsm_step *step, int index) {
     tsm_buffer *source = copied_buffer(step);
     if (!source || source->space != TSM_IN_ARENA) return;
     tsm_buffer *target = step->nest->accesses.items[0].buffer;
-    if (source->last_step > index && target->writers > 1) return;
+    bool is_eager = planner->options.eager_outputs && target->space == TSM_IN_OUTPUT;
+    if (source->last_step > index && (target->writers > 1 || is_eager)) return;
     merge(source, target);
     step->nest = NULL;
 }
@@ -120,7 +122,7 @@ static void share_with_consumer(const tsm_planner *planner, const tsm_step *step
 void tsm_place_buffers(tsm_planner *planner) {
     tsm_plan *plan = planner->plan;
     tsm_find_lifetimes(planner);
-    for (int i = 0; i < plan->steps.count; i++) remove_copy(&plan->steps.items[i], i);
+    for (int i = 0; i < plan->steps.count; i++) remove_copy(planner, &plan->steps.items[i], i);
     if (planner->options.overwrites) place_overwriting_outputs(planner);
     int kept = 0;
     for (int i = 0; i < plan->steps.count; i++) {

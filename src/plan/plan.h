@@ -20,6 +20,7 @@ struct tsm_buffer {
     tsm_buffer *merged_into;
     int first_step, last_step, writers;
     int latest_step; /* That a sweep has noted. */
+    bool is_urgent;  /* An eager output waits for it. */
 };
 
 typedef struct tsm_plan tsm_plan;

@@ -5,7 +5,7 @@
  *   calls.c      states the operands of its kernels
  *   nest.c       writes each group as a nest
  *   merge.c      makes one nest of several, with several stores
- *   order.c      runs reductions as early as it can
+ *   order.c      runs reductions, and what makes eager outputs, as early as it can
  *   place.c      removes copies by giving buffers the same place
  *   borders.c    spares a copy the part that an update is about to overwrite
  *   relays.c     finds pairs of steps that may run together
@@ -62,7 +62,7 @@ typedef struct {
     tsm_value original; /* Of an update: the tensor before this update and all earlier ones. */
     int scattered_at;   /* The id of the last scatter into it, which would rather work in place. */
 
-    bool is_stored, is_eager_output;
+    bool is_stored;
     bool is_packed;      /* A kernel wants it ahead of time. */
     tsm_request request; /* The first of a list, with one for each group. */
     tsm_buffer *buffer;
