@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from numpy.typing import NDArray
 
 from tensmith import _core
+from tensmith._convert import is_float
 from tensmith.errors import ArgumentError, FileError, MissingFileError, UnsupportedError
 
 
@@ -41,6 +42,11 @@ class Initializers(Mapping[str, NDArray[Any]]):
         self._indices = {name: index for index, (name, _, _) in enumerate(infos)}
         self.dtypes = {name: dtype for name, dtype, _ in infos}
         self.shapes = {name: shape for name, _, shape in infos}
+
+    @property
+    def floats(self) -> list[str]:
+        """The names of those that hold floats."""
+        return [name for name, x in self.dtypes.items() if x is not None and is_float(x)]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._handle.read_initializer(self._indices[name])

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import traceback
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def match_one_process(model=None, batches=None, sizes=None, tolerance=1e-5, **op
     for batch in batches or [batch_of(step, 12) for step in range(6)]:
         assert trainer.step(part(batch, sizes)) == pytest.approx(alone.step(batch), abs=tolerance)
     assert_close(trainer, alone, tolerance)
-    assert_identical(snapshot(trainer))
+    assert_identical(zlib.crc32(b"".join(snapshot(trainer).values())))
     return trainer
 
 
@@ -200,14 +201,18 @@ def buckets_are_sent_during_the_backward_pass():
     x = builder.input("x", np.float32, ["batch", 750])
     for _ in range(6):
         weight = builder.initializer(random.standard_normal((750, 750), np.float32) / 30)
-        x = builder.node("Tanh", builder.node("Gemm", x, weight, transB=1))
+        bias = builder.initializer(np.zeros(1, np.float32))
+        x = builder.node("Tanh", builder.node("Gemm", x, weight, bias, transB=1))
     builder.output(builder.node("Identity", x, outputs="logits"))
     batch = {"x": random.standard_normal((12, 750), np.float32), "labels": np.arange(12)}
-    trainer = match_one_process(builder.finish(), [batch], optimizer=partial(optim.SGD, lr=0.1))
-    calls = recorded(trainer, part(batch))
-    buckets = [index for index, size in enumerate(calls) if size == 4 << 20]
-    assert len(buckets) == 3
-    assert None in calls[buckets[0] : buckets[-1]]
+    for steps in 1, 2:
+        options = {"optimizer": partial(optim.SGD, lr=0.1), "accumulation_steps": steps}
+        trainer = match_one_process(builder.finish(), [batch] * steps, **options)
+        *earlier, calls = (recorded(trainer, part(batch)) for _ in range(steps))
+        assert all(sum(filter(None, each)) < 1000 for each in earlier)
+        buckets = [index for index, size in enumerate(calls) if size == 4 << 20]
+        assert len(buckets) == 3
+        assert None in calls[buckets[0] : buckets[-1]]
 
 
 @case
@@ -242,7 +247,9 @@ def the_first_ranks_weights_are_taken_at_the_start():
     np.testing.assert_array_equal(head.weight.numpy(), first)
     goes_on(trainer)
     assert_identical(head.weight.numpy().tobytes())
-    assert_identical(snapshot(make(mlp(np.float16, seed=comm.rank))))
+    narrow = make(mlp(np.float16, seed=comm.rank), trainable="first.*")
+    assert_identical(snapshot(narrow))
+    np.testing.assert_array_equal(narrow.weights["second.w"], mlp_weights(np.float16)["second.w"])
 
 
 @case
@@ -380,13 +387,12 @@ def different_models_are_an_error():
     for others in (
         {"model": mlp(activation="Relu")},
         {"model": embedding()},
-        {"model": mlp(seed=1), "trainable": "first.*"},
+        {"trainable": "first.*"},
         {"clip_norm": 2},
         {"optimizer": partial(optim.Adamax, lr=0.01)},
     ):
-        ours = {key: value for key, value in others.items() if key == "trainable"}
         with pytest.raises(tensmith.ArgumentError, match=f"0 and {comm.size - 1} train different"):
-            make(**{"clip_norm": 1} | (others if is_last() else ours))
+            make(**{"clip_norm": 1} | (others if is_last() else {}))
     with pytest.raises(tensmith.MissingFileError, match="absent"):
         make(folder / "absent.onnx" if is_last() else None)
 
@@ -517,7 +523,9 @@ def end_early():
     trainer, raised = make(), []
 
     def step():
-        raised.append(pytest.raises(tensmith.UnsupportedError, trainer.step, batch_of(0)))
+        with pytest.raises(tensmith.UnsupportedError) as caught:
+            trainer.step(batch_of(0))
+        raised.append(caught)
 
     thread = threading.Thread(target=step)
     thread.start()

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from tensmith import errors
 from tensmith.errors import ArgumentError, RankError, UnsupportedError
+from tensmith.model import Model
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
@@ -54,7 +55,7 @@ def join(comm: "Intracomm | None") -> "Ranks | None":
 
 
 def _leave() -> None:
-    """MPI would have this rank wait for the others to end, while they wait for it to take a step."""
+    """In MPI, this rank would wait for the others to end, and they for it to take a step."""
     leaving = [ranks for ranks in _joined if ranks.process == os.getpid()]
     _joined.clear()
     meetings = [(ranks, ranks.say_goodbye()) for ranks in leaving]
@@ -133,6 +134,7 @@ class Ranks:
                 self._meet()
             except BaseException as error:
                 self._meet(error)
+                outer = outer and ""  # The others know, so a block around this need not tell them.
                 raise
             finally:
                 self._call = outer
@@ -215,6 +217,22 @@ class Ranks:
                 self._requests.append((self._comm.Ibcast(part, root), part))
         self.finish()
 
+    def with_first_weights(self, model: Model) -> Model:
+        """`model` with rank 0's float initializers. The library would only send those it trains.
+
+        If the ranks' are not even of the same names and shapes, it is left for that to report.
+        """
+        stored = model.initializers
+        own = {name: _digest(stored[name]) for name in stored.floats}
+        first = self.from_first(own)
+        if not all(self.gather({x: own[x][0] for x in own} == {x: first[x][0] for x in first})):
+            return model
+        differing = set[str]().union(*self.gather([x for x in own if own[x] != first[x]]))
+        values = {name: stored[name] for name in sorted(differing)}
+        for value in values.values():
+            self.broadcast(value)
+        return model.with_initializers(values) if values and self.rank else model
+
     def start_sum(self, array: NDArray[Any]) -> None:
         with self._collective():
             self._requests.append((self._comm.Iallreduce(self._mpi.IN_PLACE, array), array))
@@ -233,6 +251,10 @@ class Ranks:
                 os.sched_yield()
             self._mpi.Request.Waitall(requests)
             self._requests.clear()
+
+
+def _digest(array: NDArray[Any]) -> tuple[object, int]:
+    return (array.dtype.name, array.shape), zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
 def _code(call: str) -> int:

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith._convert import is_float
 from tensmith._lock import Lock
 from tensmith.errors import ArgumentError, InputError, UnsupportedError
-from tensmith.model import Model, ModelSource
+from tensmith.model import Model, ModelSource, as_model
 from tensmith.optim import Optimizer
 from tensmith.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from tensmith.session import Compile, Device, Session, Statistics, _choice, _count, _device
@@ -133,6 +132,9 @@ class Trainer:
                 "memory_limit": _count("memory_limit", memory_limit, bits=63),
                 "ranks": ranks and (ranks, ranks.rank, ranks.count, ranks.on_cores),
             }
+            if ranks:
+                model = ranks.with_first_weights(as_model(model))
+        with self._together("opens its model"):
             self._plain = Session(
                 model, threads, device, compile=compile, engine=engine, memory_limit=memory_limit
             )
@@ -313,8 +315,7 @@ class Trainer:
                 model = Model._wrap(self._engine.handle.untrained_model(model._handle))
                 live = self._views(Role.WEIGHT, Role.STATISTIC)
             stored = model.initializers
-            floats = [name for name, x in stored.dtypes.items() if x is not None and is_float(x)]
-            names = dict.fromkeys([*floats, *live])
+            names = dict.fromkeys([*stored.floats, *live])
             return {name: live[name].copy() if name in live else stored[name] for name in names}
 
     @property
