@@ -23,13 +23,14 @@ from bench import (
     loops,
     new_shapes,
     programs,
+    ranks,
     startup,
     training,
 )
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, startup, loops, new_shapes, exported, training, programs, eager, gpu]
+SUITES = [inference, startup, loops, new_shapes, exported, training, ranks, programs, eager, gpu]
 
 
 def parse() -> argparse.Namespace:

@@ -52,7 +52,7 @@ WORKLOADS: dict[str, tuple[str, Callable[[np.random.Generator], Batch], float]] 
 }
 
 
-def _export(name: str, python: str | Path, batch: Path, settings: Settings) -> Path:
+def export(name: str, python: str | Path, batch: Path, settings: Settings) -> Path:
     path = (settings.model_folder / f"{name}-training.onnx").resolve()
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +78,7 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
             np.savez(path, allow_pickle=False, **make_batch(random))
         job = {
             "model": model,
-            "file": str(_export(model, pythons[PEER], batches[0], settings)),
+            "file": str(export(model, pythons[PEER], batches[0], settings)),
             "batches": list(map(str, batches)),
             "learning_rate": learning_rate,
             "threads": settings.threads,
