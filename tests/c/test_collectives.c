@@ -24,9 +24,9 @@ typedef struct {
 
 static rank ranks[RANKS];
 static pthread_barrier_t barrier;
+static const void *source; /* Of the present broadcast. */
 
 static int broadcast(void *context, void *data, size_t bytes, int root) {
-    static const void *source;
     const rank *self = context;
     if (self->number == root) source = data;
     pthread_barrier_wait(&barrier);

@@ -1,0 +1,5 @@
+import onnx
+
+from tiny_models import classifier
+
+onnx.save(classifier(), "model.onnx")
