@@ -7,9 +7,6 @@
 
 #define MAX_VECTORS 4
 
-/* For each term: enough to fetch a whole panel while two tiles use the one before. */
-#define PREFETCHES(vectors) ((vectors)*TSM_VECTOR_BYTES > 128 ? 2 : 1)
-
 /* So few rows use `b` as fast as memory gives it. They fetch their own panels, this far ahead. */
 #define STREAMING_ROWS 2
 #define STREAM_DISTANCE 4096
@@ -102,7 +99,10 @@ TSM_SIMD void add_terms(variant kernel, strip *columns, tile sums, const char *c
             prefetch_streams(kernel, columns, b);
         } else if (is_product) {
             tsm_prefetch(ahead += ahead_step);
-            if (PREFETCHES(kernel.vectors) > 1) tsm_prefetch(ahead += ahead_step);
+            /* Short tiles mean few rows, which leave less time to fetch a wide panel. */
+            if (kernel.rows < TSM_TILE_ROWS && kernel.vectors * TSM_VECTOR_BYTES > 128) {
+                tsm_prefetch(ahead += ahead_step);
+            }
         }
         add_term(kernel, columns, sums, a, a_offset, b);
     }
@@ -352,9 +352,9 @@ static tsm_upcoming find_upcoming(const tsm_tiling *tiling, int64_t end, bool is
 }
 
 /* A strip that is too short to fetch all of it fetches the start. */
-static void look_ahead(strip *columns, tsm_upcoming upcoming, int64_t turns) {
-    bool fetches = upcoming.bytes > 0 && turns > 0;
-    int64_t step = fetches ? tsm_divide_up(upcoming.bytes, turns) : 0;
+static void look_ahead(strip *columns, tsm_upcoming upcoming, int64_t terms) {
+    bool fetches = upcoming.bytes > 0 && terms > 0;
+    int64_t step = fetches ? tsm_divide_up(upcoming.bytes, terms) : 0;
     columns->ahead = fetches ? upcoming.address : (uintptr_t)columns->b;
     columns->ahead_step = (uintptr_t)tsm_min(step, TSM_ALIGNMENT);
 }
@@ -386,7 +386,7 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
         columns.last_bytes = TSM_VECTOR_BYTES - tsm_max(next - bytes, 0);
         if (tiling->finish.bias) columns.finish.bias = tiling->finish.bias + done / 4;
         if (tiling->finish.addend) columns.finish.addend = tiling->finish.addend + done / 4;
-        look_ahead(&columns, find_upcoming(tiling, next, next >= bytes), terms * PREFETCHES(width));
+        look_ahead(&columns, find_upcoming(tiling, next, next >= bytes), terms);
         int height = tallest((*shapes)[width]);
         for (int i = 0; i < count; i++) run_patch((*shapes)[width], height, &columns, &patches[i]);
         done = next;
