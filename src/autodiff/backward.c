@@ -162,6 +162,7 @@ static void visit(sweep *run, tsm_value node) {
 
 static void sweep_back(sweep *run, const tsm_graph *source) {
     const tsm_origin *origin = run->graph->origin;
+    run->graph->has_gradient = true;
     int first = run->activity.first, last = run->activity.end - 1;
     for (int id = last; id >= first; id--) count_uses(run, source->nodes.items[id]);
     for (int id = last; id >= first && !tsm_failed(run->graph); id--) {

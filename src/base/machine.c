@@ -54,6 +54,17 @@ bool tsm_has_vnni(tsm_isa isa) {
     return sets >> isa & 1;
 }
 
+bool tsm_widens_slowly(void) {
+#ifdef __x86_64__
+    static atomic_uint vendor; /* Asking is slow in a virtual machine. */
+    unsigned name = vendor;
+    if (!name && __get_cpuid_max(0, &name)) vendor = name;
+    return name != signature_AMD_ebx;
+#else
+    return true;
+#endif
+}
+
 int tsm_isa_available(tsm_isa isa) { return (unsigned)isa <= (unsigned)tsm_best_isa(); }
 
 const char *tsm_isa_name(tsm_isa isa) {

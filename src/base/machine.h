@@ -11,6 +11,9 @@ tsm_isa tsm_best_isa(void);
 /* Whether the CPU has VNNI's integer dot products on the vectors of `isa`, which it can run. */
 bool tsm_has_vnni(tsm_isa isa);
 
+/* Whether widening float16 takes turns with multiplying. AMD's cores have other units for it. */
+bool tsm_widens_slowly(void);
+
 /* Bytes of data cache that one core has at level 1 or 2, or a usual figure if it cannot be found.
  */
 int64_t tsm_cache_bytes(int level);

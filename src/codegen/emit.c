@@ -285,8 +285,21 @@ static void emit_pass(emitter *e, int pass) {
     if (has_helpings) close_loop(e);
 }
 
+/* Whether the statement narrows a row to float16, and the next widens it again. */
+static bool starts_rounding(const emitter *e, int index) {
+    const tsm_statement *narrowed = statement_at(e, index), *next = narrowed + 1;
+    return narrowed->placement == TSM_WHOLE_ROW && narrowed->dtype == TSM_FLOAT16 &&
+           next->placement == TSM_WHOLE_ROW && next->operands[0] == index;
+}
+
 static void emit_row_function(emitter *e, int index) {
     const tsm_statement *statement = statement_at(e, index);
+    if (starts_rounding(e, index)) return;
+    if (starts_rounding(e, index - 1)) {
+        LINE(e, "tsm_row_round_f16(row%d, row%d, %s, count);", index, index - 1,
+             array_of(e, statement[-1].operands[0]).text);
+        return;
+    }
     phrase arrays = array_of(e, index);
     for (int i = 0; i < statement->operand_count; i++) {
         arrays = say("%s, %s", arrays.text, array_of(e, statement->operands[i]).text);

@@ -8,7 +8,7 @@ tsm_cpu tsm_cpu_describe(tsm_isa isa, int threads) {
     tsm_cpu cpu = {isa == TSM_ISA_BEST ? tsm_best_isa() : isa,
                    &tsm_routines_baseline,
                    &tsm_heavy_kernels_baseline,
-                   {threads, tsm_cache_bytes(1), tsm_cache_bytes(2)}};
+                   {threads, tsm_cache_bytes(1), tsm_cache_bytes(2), tsm_widens_slowly()}};
     cpu.has_vnni = tsm_has_vnni(cpu.isa);
 #ifdef __x86_64__
     if (cpu.isa == TSM_ISA_AVX2) {

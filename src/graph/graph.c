@@ -84,6 +84,7 @@ tsm_graph *tsm_graph_create_beside(tsm_graph *graph) {
         return NULL;
     }
     fresh->origin = graph->origin;
+    fresh->has_gradient = graph->has_gradient;
     return fresh;
 }
 

@@ -133,6 +133,7 @@ struct tsm_graph {
     void *stager_context;
     tsm_run_context *run;     /* May be NULL. If it is cancelled, lowering stops. */
     tsm_allowance *allowance; /* May be NULL. Its bodies share it. */
+    bool has_gradient;        /* It holds a backward pass, or was made beside a graph that does. */
     tsm_error error;
 };
 

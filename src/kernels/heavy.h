@@ -20,6 +20,7 @@
 typedef struct {
     int threads;
     int64_t level1_bytes, level2_bytes; /* One core's data caches. */
+    bool widens_slowly;                 /* From 16-bit floats. It changes no result. */
 } tsm_machine;
 
 /* How operand 1 is rearranged for a kernel. The session compares these as bytes to share packed
@@ -101,7 +102,7 @@ typedef struct {
 /* How a matmul is done. Here and below, `plan` is written by `prepare`, for `run` alone. */
 typedef struct {
     int method, batch_rank;
-    bool is_swapped, shares_columns;
+    bool is_swapped, shares_columns, widens;
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     int64_t row_block, depth_block, panel_columns, matrix_bytes, a_scratch_bytes;
     tsm_cut matrices, rows, columns;

@@ -141,6 +141,21 @@ TSM_ROW_FUNCTION void tsm_row_cast_f32_to_f16(tsm_f16 *y, const float *x, int64_
     TSM_EACH_COLUMN(count - done) y[done + c] = tsm_cast_f32_to_f16(x[done + c]);
 }
 
+/* Both in turn, as between two operations on float16. */
+TSM_ROW_FUNCTION void tsm_row_round_f16(float *z, tsm_f16 *y, const float *x, int64_t count) {
+    int64_t done = 0;
+#ifdef TSM_HALF_LANES
+    for (; done + TSM_HALF_LANES <= count; done += TSM_HALF_LANES) {
+        tsm_halves halves = TSM_NARROW(*(const tsm_singles *)(x + done));
+        *(tsm_halves *)(y + done) = halves;
+        *(tsm_singles *)(z + done) = TSM_WIDEN(halves);
+    }
+#endif
+    if (done == count) return;
+    tsm_row_cast_f32_to_f16(y + done, x + done, count - done);
+    tsm_row_cast_f16_to_f32(z + done, y + done, count - done);
+}
+
 /* ---- Transposing ---------------------------------------------------------------------------- */
 
 /* A tile's rows are too short for the processor to see what comes next. */

@@ -53,19 +53,13 @@ static bool repeats_few_rows(tsm_value node) {
            tsm_rank(node) > 1 && node->count >= 2 * node->operands[0]->count;
 }
 
-/* A convolution of one pixel, as scales a tensor by what was pooled from it. It is over at once. */
-static bool is_gate(tsm_value node) {
-    return node->primitive == TSM_OP_CONVOLUTION &&
-           tsm_shape_product(node->shape, 1, tsm_rank(node) - 1) == 1;
-}
-
 void tsm_find_families(tsm_planner *planner, const bool *live) {
     const tsm_values *nodes = &planner->graph->nodes;
     tsm_node_state *states = planner->states;
     for (int id = 0, kernels = 0; id < nodes->count; id++) {
         tsm_value node = nodes->items[id];
         if (!live[id]) continue;
-        states[id].kernels_before = kernels += tsm_is(node, TSM_HEAVY) && !is_gate(node);
+        states[id].kernels_before = kernels += tsm_is(node, TSM_HEAVY);
         for (int i = 0; !tsm_is(node, TSM_MOVEMENT) && i < node->operand_count; i++) {
             states[tsm_unmoved(node->operands[i])->id].uses++;
         }
@@ -94,7 +88,7 @@ bool tsm_is_worth_recomputing(const tsm_planner *planner, tsm_value node) {
         tsm_bytes(node) >= CACHED_BYTES && tsm_bytes(node) >= tsm_bytes(state->root)) {
         return true;
     }
-    if (states[state->root->id].exits < 2) return false;
+    if (!planner->graph->has_gradient || states[state->root->id].exits < 2) return false;
     /* Readers that follow each other closely find it in cache, and soon let it go. */
     int earliest = INT32_MAX, latest = 0;
     for (const tsm_request *request = &state->request; request; request = request->next) {

@@ -249,7 +249,7 @@ static inline bool have_same_bits(tsm_dtype dtype, const char *a, const char *b,
 static inline bool check_trial(const trial *test, uint64_t *seed) {
     const tsm_heavy_kernels *builds[4];
     tsm_machine alone = {1, 32 << 10, 512 << 10};
-    tsm_machine crowd = {(int)PICK(seed, 2, 5, 64), 1 << 10, PICK(seed, 2, 16, 512) << 10};
+    tsm_machine crowd = {(int)PICK(seed, 2, 5, 64), 1 << 10, PICK(seed, 2, 16, 512) << 10, true};
     bool consumes = test->kernel != offsetof(tsm_heavy_kernels, attention) &&
                     test->kernel != offsetof(tsm_heavy_kernels, filter_gradient);
     bool holds = true;

@@ -5,6 +5,7 @@
  * A piece of a panel is widened into scratch, where all of a task's rows use it. With too few rows
  * to pay for that, weights are widened in registers instead. */
 #include "kernels/heavy/entries.h"
+#include "kernels/heavy/finish.h"
 #include "kernels/heavy/packing.h"
 #include "kernels/heavy/tasks.h"
 
@@ -20,6 +21,11 @@ static int64_t words_in_block(const tsm_block_matmul_problem *problem) {
 
 static int64_t words_in_column(const tsm_block_matmul_problem *problem) {
     return problem->k / problem->block * (HEADER_WORDS + words_in_block(problem));
+}
+
+/* About how much of a panel so many terms take. */
+static int64_t bytes_in_piece(const tsm_block_matmul_problem *problem, int64_t terms) {
+    return (terms * problem->bits / 32 + terms / problem->block * HEADER_WORDS) * TSM_PANEL_BYTES;
 }
 
 void TSM_KERNEL(prepare_block_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work) {
@@ -40,6 +46,9 @@ void TSM_KERNEL(prepare_block_matmul)(void *untyped, const tsm_machine *machine,
                                    .rows = {1, 1, 1, words_in_column(problem)},
                                    .row_strides = {0, 0, 0, 1}}};
     TSM_KERNEL(measure_packing)(&work->packing);
+    work->can_finish = m > MAX_ROWS_IN_REGISTERS;
+    work->opening = (tsm_opening){*columns, 1, 4 * words_in_column(problem),
+                                  bytes_in_piece(problem, tsm_min(problem->k, DEPTH_BLOCK))};
 }
 
 typedef tsm_vector panel_row[TSM_PANEL_VECTORS];
@@ -89,8 +98,8 @@ static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_
     const int64_t size = sizeof(float), panel_step = words_in_column(problem) * TSM_PANEL_BYTES;
     const float *a = (const float *)call->operands[0] + rows.first * problem->k + depth.first;
     float *result = (float *)call->results[0] + rows.first * problem->n;
-    int64_t words = depth.count * problem->bits / 32, end = columns.first + columns.count;
-    int64_t piece_bytes = (words + depth.count / problem->block * HEADER_WORDS) * TSM_PANEL_BYTES;
+    int64_t end = columns.first + columns.count, piece_bytes = bytes_in_piece(problem, depth.count);
+    bool is_last = depth.first + depth.count == problem->k;
     int64_t piece_offset = find_block(problem, depth.first) * TSM_PANEL_BYTES +
                            depth.first % problem->block * problem->bits / 32 * TSM_PANEL_BYTES;
     for (int64_t column = columns.first; column < end; column += PANEL) {
@@ -110,6 +119,12 @@ static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_
             .columns = tsm_min(PANEL, end - column),
             .accumulates = depth.first > 0,
             .afterwards = {(uintptr_t)panel + (uintptr_t)(panel_step + piece_offset), piece_bytes}};
+        if (is_last) tiling.finish = tsm_finish_at(call, tiling.result, column);
+        if (column + PANEL >= end) {
+            const char *first = panel - (column - columns.first) / PANEL * panel_step;
+            tiling.afterwards.address = (uintptr_t)(first + piece_offset) + (uintptr_t)piece_bytes;
+            if (is_last) tiling.afterwards = call->afterwards;
+        }
         tsm_product sizes = {rows.count, depth.count, problem->k * size, problem->n * size};
         TSM_KERNEL(multiply)(&tiling, sizes);
     }

@@ -106,7 +106,9 @@ void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int6
 }
 
 bool TSM_KERNEL(convolves_boxes)(const tsm_convolution_problem *problem) {
-    return problem->features > 1 && (is_pointwise(problem) || !problem->plan.windows.is_winograd);
+    if (problem->features == 1) return false; /* The others need no scratch. */
+    return is_pointwise(problem) ? !problem->plan.pointwise.plan.widens
+                                 : !problem->plan.windows.is_winograd;
 }
 
 void TSM_KERNEL(convolve_box)(const tsm_convolution_problem *problem, const tsm_call *call,

@@ -18,6 +18,7 @@ enum {
 };
 
 #define MAX_ROWS_FOR_DOTS 4
+#define LEAST_ROWS_TO_WIDEN 30
 #define SMALL_MATRIX 8192   /* Elements that fit a first-level cache, whatever their stride. */
 #define CACHED_MATRIX 65536 /* And a second-level one. */
 
@@ -171,6 +172,10 @@ void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_w
         int64_t columns = tsm_round_up(tsm_largest_piece(plan->columns), plan->panel_columns);
         work->scratch_bytes += columns * plan->depth_block * tsm_element_bytes(problem->b_dtype);
     }
+    plan->widens = machine->widens_slowly && plan->method == PACKED &&
+                   problem->dtype == TSM_FLOAT32 && problem->b_dtype != TSM_FLOAT32 &&
+                   tsm_largest_piece(plan->rows) >= LEAST_ROWS_TO_WIDEN;
+    if (plan->widens) work->scratch_bytes += plan->depth_block * TSM_PANEL_BYTES;
     if (plan->method == PACKED) {
         describe_packing(problem, &work->packing);
         plan->matrix_bytes = work->packing.matrix_bytes;
@@ -246,6 +251,33 @@ static tsm_upcoming find_next_panel(const product *part, tsm_panels b, tsm_span 
     return (tsm_upcoming){(uintptr_t)b.data + (uintptr_t)bytes, is_packed ? bytes : 0};
 }
 
+TSM_SIMD void widen(tsm_dtype dtype, char *to, const char *from, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += TSM_VECTOR_BYTES / 2) {
+        tsm_vector_store(to + 2 * done, tsm_vector_load_widened(dtype, from + done));
+    }
+}
+
+/* Widens each panel of 16-bit floats once, where the microkernels would for every tile. */
+static void multiply_widened(tsm_tiling whole, tsm_product sizes, char *scratch) {
+    const int64_t width = TSM_PANEL_BYTES / 4, bytes = sizes.depth * whole.b.row_step;
+    tsm_tiling tiling = whole;
+    tiling.b_dtype = TSM_FLOAT32;
+    tiling.b = (tsm_panels){scratch, 2 * whole.b.row_step, .is_padded = true};
+    for (int64_t column = 0; column < whole.columns; column += width) {
+        const char *panel = whole.b.data + column / width * whole.b.panel_step;
+        if (whole.b_dtype == TSM_FLOAT16) {
+            widen(TSM_FLOAT16, scratch, panel, bytes);
+        } else {
+            widen(TSM_BFLOAT16, scratch, panel, bytes);
+        }
+        tsm_upcoming next = {(uintptr_t)panel + (uintptr_t)whole.b.panel_step, bytes};
+        tiling.afterwards = column + width < whole.columns ? next : whole.afterwards;
+        tiling.result = whole.result + 4 * column;
+        tiling.columns = tsm_min(width, whole.columns - column);
+        TSM_KERNEL(multiply)(&tiling, sizes);
+    }
+}
+
 static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm_span depth) {
     const tsm_matmul_problem *problem = part->problem;
     const tsm_matmul_plan *plan = &problem->plan;
@@ -279,6 +311,8 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
     }
     if (plan->method == DOTS) {
         TSM_KERNEL(multiply_by_dots)(&tiling, sizes);
+    } else if (plan->widens) {
+        multiply_widened(tiling, sizes, (char *)part->call->scratch + plan->a_scratch_bytes);
     } else {
         TSM_KERNEL(multiply)(&tiling, sizes);
     }
