@@ -13,6 +13,7 @@ import onnx.backend.base
 import onnx.defs
 import onnx.helper
 
+from tensmith.device import has_device
 from tensmith.errors import InputError, UnsupportedError
 from tensmith.session import Session
 
@@ -49,13 +50,15 @@ class Backend(onnx.backend.base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        """ "CPU", or "CUDA" or "OPENCL" if there is one, each perhaps with an index."""
+        return device.partition(":")[0] == "CPU" or has_device(device.lower())
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
         if not cls.supports_device(device):
-            raise UnsupportedError(f'the backend runs on "CPU", not on "{device}"')
-        return PreparedModel(Session(model, **options))
+            raise UnsupportedError(f'there is no device "{device}"; `tensmith devices` lists them')
+        chosen = "cpu" if device.startswith("CPU") else device.lower()
+        return PreparedModel(Session(model, device=chosen, **options))
 
     @classmethod
     def run_model(

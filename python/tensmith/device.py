@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from tensmith import _core
+from tensmith.builder import Builder
+from tensmith.session import Device, Session
 
 
 class DeviceInfo(NamedTuple):
@@ -29,3 +31,14 @@ def unavailable_drivers() -> dict[str, str]:
     """For "cuda" and "opencl", if it has no device here, the reason."""
     reasons: dict[str, str] = _core.describe_devices()["unavailable"]
     return reasons
+
+
+def check_device(device: Device) -> None:
+    """Raises what a Session would, unless this process can use the device."""
+    if device != "cpu":
+        Session(Builder().finish(), device=device)
+
+
+def has_device(device: Device) -> bool:
+    """Whether devices() lists it. One without an index is the first of its kind."""
+    return any(device in (x.device, x.device.removesuffix(":0")) for x in devices())

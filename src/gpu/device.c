@@ -14,6 +14,7 @@ static const tsm_gpu_driver *const drivers[] = {&tsm_cuda_driver, &tsm_opencl_dr
 static struct {
     _Atomic(pid_t) owner; /* The process that loaded a driver, or 0. */
     pthread_mutex_t lock;
+    bool has_found_any;
     tsm_gpu *first;
 } opened = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -33,7 +34,21 @@ static tsm_status start_looking(tsm_error *error) {
     pid_t nobody = 0;
     atomic_compare_exchange_strong(&opened.owner, &nobody, getpid());
     tsm_status status = tsm_gpu_check_process(error);
-    if (status == TSM_OK) pthread_mutex_lock(&opened.lock);
+    if (status != TSM_OK) return status;
+    pthread_mutex_lock(&opened.lock);
+    atomic_store(&opened.owner, getpid());
+    return TSM_OK;
+}
+
+/* A search that found nothing leaves a child free to search for itself. */
+static void stop_looking(void) {
+    if (!opened.has_found_any) atomic_store(&opened.owner, 0);
+    pthread_mutex_unlock(&opened.lock);
+}
+
+static tsm_status count_devices(const tsm_gpu_driver *driver, int *count, tsm_error *error) {
+    tsm_status status = driver->count(count, error);
+    opened.has_found_any |= status == TSM_OK;
     return status;
 }
 
@@ -41,7 +56,7 @@ static tsm_status open_anew(const tsm_gpu_driver *driver, int index, tsm_gpu *gp
                             tsm_error *error) {
     int count;
     tsm_error cause;
-    tsm_status status = driver->count(&count, &cause);
+    tsm_status status = count_devices(driver, &count, &cause);
     if (status != TSM_OK) {
         return tsm_report(error, status, "the device \"%s\" cannot be used: %s", driver->name,
                           cause.message);
@@ -92,7 +107,7 @@ tsm_status tsm_gpu_open(const char *name, tsm_gpu **gpu, tsm_error *error) {
         tsm_status status = start_looking(error);
         if (status != TSM_OK) return status;
         status = find_or_open(drivers[i], index, gpu, error);
-        pthread_mutex_unlock(&opened.lock);
+        stop_looking();
         return status;
     }
     return tsm_report(error, TSM_INVALID_ARGUMENT,
@@ -104,7 +119,7 @@ tsm_status tsm_gpu_open(const char *name, tsm_gpu **gpu, tsm_error *error) {
 static tsm_status list_devices(const tsm_gpu_driver *driver, tsm_text *list, tsm_error *error) {
     int count = 0;
     tsm_gpu_facts facts;
-    tsm_status status = driver->count(&count, error);
+    tsm_status status = count_devices(driver, &count, error);
     for (int i = 0; status == TSM_OK && i < count; i++) {
         if ((status = driver->describe(i, &facts, error)) != TSM_OK) break;
         tsm_text_print(list, "%s{\"device\": \"%s:%d\", \"name\": ", list->length ? ", " : "",
@@ -135,7 +150,7 @@ tsm_status tsm_devices_describe(char **json, tsm_error *error) {
         tsm_text_json(&text, cause.message);
         separator = ", ";
     }
-    pthread_mutex_unlock(&opened.lock);
+    stop_looking();
     tsm_text_print(&text, "}, \"devices\": [%s]}", list.data ? list.data : "");
     text.failed |= list.failed;
     tsm_free(list.data);

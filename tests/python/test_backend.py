@@ -30,9 +30,9 @@ def test_node_runs_alone_at_any_opset():
 
 def test_other_devices_and_extra_inputs_are_refused():
     assert backend.supports_device("CPU")
-    assert not backend.supports_device("CUDA:1")
+    assert not backend.supports_device("CUDA:99")
     with pytest.raises(tensmith.UnsupportedError, match="CUDA"):
-        backend.prepare(layer(), "CUDA")
+        backend.prepare(layer(), "CUDA:99")
     with pytest.raises(tensmith.InputError, match="2 inputs"):
         backend.prepare(layer()).run([X, X])
 

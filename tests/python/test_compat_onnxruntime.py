@@ -105,14 +105,24 @@ def test_missing_provider_is_passed_over():
     options = ours.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+    providers = [("ROCMExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
+    with pytest.warns(UserWarning, match="ROCMExecutionProvider"):
         session = ours.InferenceSession(layer().SerializeToString(), options, providers)
-    assert session.get_providers() == ours.get_available_providers() == ["CPUExecutionProvider"]
+    assert session.get_providers() == ours.get_available_providers()[-1:] == ["CPUExecutionProvider"]
     entry = session.get_session_options().get_session_config_entry(
         "session.intra_op.allow_spinning"
     )
     assert entry == "0"
+
+
+def test_cuda_provider_is_used_exactly_where_there_is_a_device(recwarn):
+    has_cuda = any(found.device == "cuda:0" for found in tensmith.devices())
+    expected = ["CUDAExecutionProvider"] * has_cuda + ["CPUExecutionProvider"]
+    session = ours.InferenceSession(layer().SerializeToString())
+    session.set_providers(["CUDAExecutionProvider", "CPUExecutionProvider"], [{"device_id": 0}, {}])
+    assert session.get_providers() == ours.get_available_providers() == expected
+    assert ours.get_device() == ("GPU" if has_cuda else "CPU")
+    assert len(recwarn) == (not has_cuda)
 
 
 def test_sessions_draw_differently_until_a_seed_is_set(monkeypatch):

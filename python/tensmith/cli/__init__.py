@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import tensmith
-from tensmith.cli import bench, cache, check, compat, display, export, inspect, run, spelling
+from tensmith.cli import bench, cache, check, compat, devices, display, export, inspect, run, spelling
 
 COMMANDS = {
     "run": run,
@@ -16,6 +16,7 @@ COMMANDS = {
     "bench": bench,
     "check": check,
     "export": export,
+    "devices": devices,
     "cache": cache,
 }
 

@@ -28,11 +28,30 @@ def row(kernel: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def facts(plan: Mapping[str, Any]) -> dict[str, object]:
+def transfers(plan: Mapping[str, Any]) -> list[list[object]]:
+    """A row for each primitive that a device leaves to the host."""
+    return [
+        [index, x["kind"], kernel["node"], display.size(x["to_host"]), display.size(x["to_device"])]
+        for index, kernel in enumerate(plan["kernels"])
+        for x in kernel.get("transfers", ())
+    ]
+
+
+def _where(plan: Mapping[str, Any]) -> dict[str, object]:
+    if plan["device"] != "cpu":
+        return {
+            "Device": f"{plan['device']}: {plan['tier_reason']}",
+            "Transfers": len(transfers(plan)) or "none but inputs and outputs",
+        }
     return {
         "Instruction set": plan["instruction_set"],
         "Threads": plan["threads"],
         "Tier": f"{plan['tier']}: {plan['tier_reason']}",
+    }
+
+
+def facts(plan: Mapping[str, Any]) -> dict[str, object]:
+    return _where(plan) | {
         "Stages": plan["stages"],
         "Kernels": len(plan["kernels"]),
         "Work": display.work(sum(kernel["flops"] for kernel in plan["kernels"])),
@@ -42,3 +61,6 @@ def facts(plan: Mapping[str, Any]) -> dict[str, object]:
 
 def show_plan(plan: Mapping[str, Any]) -> None:
     display.table("Plan", ["", ""], facts(plan).items())
+    if rows := transfers(plan):
+        columns = [">#", "Kernel", "Node", ">To the host", ">To the device"]
+        display.table("Run on the host", columns, rows)

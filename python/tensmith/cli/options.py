@@ -65,6 +65,9 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
     parser.add_argument("--threads", type=positive, help="default: one for each available CPU")
     parser.add_argument(
+        "--device", default="cpu", help="cpu, cuda, opencl or one such as cuda:1 (default: cpu)"
+    )
+    parser.add_argument(
         "--instruction-set", choices=tensmith.instruction_sets(), help="default: the best"
     )
     parser.add_argument(
@@ -99,6 +102,7 @@ def open_session(model: tensmith.Model, arguments: argparse.Namespace) -> tensmi
     return tensmith.Session(
         model,
         arguments.threads,
+        arguments.device,
         compile=arguments.compile,
         instruction_set=arguments.instruction_set,
         memory_limit=arguments.memory_limit,

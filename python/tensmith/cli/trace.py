@@ -22,7 +22,7 @@ def _slice(name: str, category: str, start: int, end: int, details: Mapping[str,
 def _run_slices(plan: Mapping[str, Any], origin: float) -> Iterator[Any]:
     run = plan["last_run"]
     begun = round((run["start"] - origin) * 1e9)
-    facts = {key: plan[key] for key in ("instruction_set", "threads", "tier")}
+    facts = {key: plan[key] for key in ("device", "instruction_set", "threads", "tier")}
     yield _slice("run", "run", begun, begun + round(run["seconds"] * 1e9), facts)
     end = begun
     for index, offset, seconds in run["steps"]:

@@ -267,6 +267,7 @@ static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
 
 static PyMemberDef members[] = {
     {"_function", T_OBJECT_EX, offsetof(jitted, function), READONLY, NULL},
+    {"_locate", T_OBJECT_EX, offsetof(jitted, locate), READONLY, NULL},
     {0},
 };
 

@@ -50,12 +50,13 @@ bool tsm_py_start_session(tsm_py_session *self, tsm_session *session) {
            index_inputs(self, tsm_session_optional_inputs);
 }
 
-static PyObject *take_session(tsm_session *session) {
+static PyObject *take_session(tsm_session *session, const char *device) {
     tsm_py_session *self = PyObject_New(tsm_py_session, &tsm_py_session_type);
     if (!self) {
         tsm_session_close(session);
         return NULL;
     }
+    self->is_on_device = device && strcmp(device, "cpu") != 0;
     if (!tsm_py_start_session(self, session)) Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -111,7 +112,7 @@ static PyObject *open_session(PyTypeObject *Py_UNUSED(type), PyObject *arguments
     tsm_status status = tsm_session_create(model->model, &options, &session, &error);
     PyEval_RestoreThread(thread);
     PyMem_Free(variables);
-    return status == TSM_OK ? take_session(session) : tsm_py_raise(&error);
+    return status == TSM_OK ? take_session(session, options.device) : tsm_py_raise(&error);
 }
 
 /* ---- Questions ------------------------------------------------------------------------------ */

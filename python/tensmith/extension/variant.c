@@ -33,6 +33,7 @@ typedef struct {
     PyObject ob_base;
     PyObject *description, *constants, *verdict;
     tsm_session *session; /* NULL if there is nothing to compute. */
+    bool is_on_device;
     calls conditions, preparations, epilogue;
     port *ports; /* The plan's inputs, and then its outputs. */
     int *overlaps, *results;
@@ -177,6 +178,11 @@ static bool run_plan(frame *f) {
         is_sound = tsm_session_run(self->session, tensors, feeds, tensors + feeds, count - feeds,
                                    &error) == TSM_OK;
         PyEval_RestoreThread(thread);
+        /* A fault of the inputs is for NumPy to report, but it must not stand in for a device. */
+        if (!is_sound && self->is_on_device && error.status != TSM_INVALID_INPUT &&
+            error.status != TSM_INVALID_MODEL) {
+            tsm_py_raise(&error);
+        }
     }
     if (tensors != few_tensors) PyMem_Free(tensors);
     return is_sound;
@@ -298,6 +304,7 @@ static bool read_description(variant *self) {
     if (!results) return true;
     if (Py_IS_TYPE(session, &tsm_py_session_type)) {
         self->session = ((tsm_py_session *)session)->session;
+        self->is_on_device = ((tsm_py_session *)session)->is_on_device;
     }
     return read_calls(self, preparations, &self->preparations) &&
            read_registers(self, overlaps, &self->overlaps, &self->overlap_count) &&

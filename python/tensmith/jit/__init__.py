@@ -16,8 +16,10 @@ from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from tensmith import _core
+from tensmith.device import check_device
 from tensmith.errors import ArgumentError
 from tensmith.jit.errors import FallbackError, InnerError, JitError
+from tensmith.session import Device
 
 if TYPE_CHECKING:
     from tensmith.jit.cache import Cache
@@ -46,18 +48,18 @@ def is_available() -> bool:
 
 
 @functools.cache
-def _cache(strict: bool) -> "Cache":
+def _cache(strict: bool, device: Device) -> "Cache":
     from tensmith.jit.cache import Cache
     from tensmith.jit.policy import Settings
 
-    return Cache(functools.partial(Settings, strict=strict))
+    return Cache(functools.partial(Settings, strict=strict, device=device))
 
 
 @overload
-def jit(target: F, /, *, strict: bool = False) -> F: ...
+def jit(target: F, /, *, strict: bool = False, device: Device = "cpu") -> F: ...
 @overload
-def jit(*, strict: bool = False) -> Callable[[F], F]: ...
-def jit(target: Any = None, /, *, strict: bool = False) -> Any:
+def jit(*, strict: bool = False, device: Device = "cpu") -> Callable[[F], F]: ...
+def jit(target: Any = None, /, *, strict: bool = False, device: Device = "cpu") -> Any:
     """A function that behaves as `target` does, with its array operations compiled.
 
     Args:
@@ -65,10 +67,12 @@ def jit(target: Any = None, /, *, strict: bool = False) -> Any:
             is itself returned.
         strict: Raise FallbackError or InnerError where the original code would have been run for
             want of a translation. Graph breaks are still allowed.
+        device: Where its graphs run, as for a Session. Arguments and results stay on the host.
     """
     if target is None:
-        return functools.partial(jit, strict=strict)
-    return decorate(target, _cache(bool(strict))) if is_available() else target
+        return functools.partial(jit, strict=strict, device=device)
+    check_device(device)
+    return decorate(target, _cache(bool(strict), device)) if is_available() else target
 
 
 def decorate(target: F, cache: "Cache") -> F:

@@ -41,6 +41,7 @@ class Settings(NamedTuple):
     as_paddle: bool = False
     fewest_operations: int = 0
     sizes_may_vary: bool = True
+    device: str = "cpu"
     log: Callable[[str], None] | None = None  # Told of each miss and each break.
 
     def note(self, location: object, message: str) -> None:

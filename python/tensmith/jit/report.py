@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
+from tensmith import _core
 from tensmith.errors import Error
 from tensmith.jit import as_function, decorate, is_available
 from tensmith.jit.cache import Cache
@@ -127,12 +128,21 @@ class _Reporter(Observer):
         _add(self._report.notes, location, reason)
 
 
+def _device_of(function: Callable[..., Any]) -> str:
+    """As it was decorated: a function, a method, or a Layer's forward()."""
+    inner = getattr(function, "forward", function)
+    inner = getattr(inner, "__func__", inner)
+    cache = getattr(inner._locate, "__self__", None) if isinstance(inner, _core.Jitted) else None
+    return cache.settings().device if isinstance(cache, Cache) else "cpu"
+
+
 def explain(
     function: Callable[..., Any], arguments: Sequence[object], keywords: Mapping[str, object]
 ) -> Report:
     report = Report()
     if is_available():
-        function = decorate(as_function(function), Cache(Settings, _Reporter(report)))
+        settings = Settings(device=_device_of(function))
+        function = decorate(as_function(function), Cache(lambda: settings, _Reporter(report)))
     else:
         report.fallbacks.append(Cause("<unknown>", 0, repr(function), "this Python is not known"))
     report.result = function(*arguments, **keywords)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensmith import _core
 from tensmith._lock import Lock
+from tensmith.device import check_device
+from tensmith.errors import Error
 from tensmith.jit import policy
 from tensmith.jit.errors import FallbackError, InnerError
 from tensmith.jit.exits import Exit, State, Then, applies, describe_miss
@@ -56,6 +58,8 @@ class Store:
 
     def recover(self, function: FunctionType, pc: int, state: State, failure: Any) -> Outcome:
         """After a miss, translate and run. No translation means that the original code must run."""
+        device = self.cache.settings().device
+        check_device(device)
         if failure is None and (translation := self._translate(function, pc, state)):
             hit, failure = _core.Translation.run_first([translation], function, state)
             if hit:
@@ -63,6 +67,8 @@ class Store:
             if failure is None:  # Another thread may have changed what it read.
                 why = describe_miss(translation, function, state)
                 failure = RuntimeError(f"a new translation does not apply: {why}")
+        if device != "cpu" and isinstance(failure, Error):
+            raise failure  # Running the original code would be a silent move to the CPU.
         if failure is not None:
             location = routines[function.__code__].location(pc)
             is_expected = isinstance(failure, NotImplementedError | MemoryError)

@@ -32,7 +32,8 @@ class Translator:
     ) -> None:
         self._function, self._pc, self._adopt = function, pc, adopt
         self._routine = routines[function.__code__]
-        self._context = Context(function.__code__.co_filename, settings, history, Trace())
+        trace = Trace(device=settings.device)
+        self._context = Context(function.__code__.co_filename, settings, history, trace)
         self._checkpoints: list[Checkpoint] = []
 
     def translate(self, state: tuple[object, ...]) -> Exit:

@@ -14,7 +14,7 @@ from tensmith._convert import is_float
 from tensmith.builder import Builder
 from tensmith.model import Model
 from tensmith.recording import Recording
-from tensmith.session import Compile
+from tensmith.session import Compile, Device
 from tensmith.tensor import autograd
 from tensmith.tensor.operation import is_tensor
 
@@ -51,8 +51,9 @@ class Program(_core.Program):
         compile: Compile = "auto",
         outputs: tuple[str, ...] | None = None,
         packing: type | None = tuple,
+        device: Device = "cpu",
     ) -> None:
-        self.model, self.is_random, self.compile = model, is_random, compile
+        self.model, self.is_random, self.compile, self.device = model, is_random, compile, device
         self.session = _core.Session(
             model._handle,
             threads=0,
@@ -62,6 +63,7 @@ class Program(_core.Program):
             engine=0,
             variables=(),
             kept_workspace_bytes=KEPT_WORKSPACE_BYTES if compile == "never" else 0,
+            device=device,
         )
         super().__init__(self.session, outputs, packing, _draw_seed if is_random else None)
         self.outputs = outputs or tuple(info[0] for info in self.session.outputs())
@@ -91,7 +93,7 @@ class Program(_core.Program):
             dxs = builder.node(
                 "Gradient", *operands, outputs=len(inputs), domain="ai.tensmith", count=len(ys)
             )
-            program = Program(builder.finish(), None, self.is_random, self.compile, dxs)
+            program = Program(builder.finish(), None, self.is_random, self.compile, dxs, device=self.device)
             self._gradients[outputs, inputs] = program
         return self._gradients[outputs, inputs]
 

@@ -14,6 +14,7 @@ from tensmith.compat.onnxruntime._options import (
     SessionOptions,
 )
 from tensmith.compat.onnxruntime._session import (
+    CUDA_PROVIDER,
     PROVIDER,
     InferenceSession,
     ModelMetadata,
@@ -21,6 +22,7 @@ from tensmith.compat.onnxruntime._session import (
     set_seed,
 )
 from tensmith.compat.onnxruntime._values import OrtValue
+from tensmith.device import has_device
 
 # Libraries compare this with the least release that they need. It is the one that the tests follow.
 __version__ = "1.32.0"
@@ -51,12 +53,16 @@ __all__ = [
 ]
 
 
+def get_all_providers() -> list[str]:
+    return [CUDA_PROVIDER, PROVIDER]
+
+
 def get_available_providers() -> list[str]:
-    return [PROVIDER]
+    return get_all_providers() if has_device("cuda") else [PROVIDER]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if has_device("cuda") else "CPU"
 
 
 def get_version_string() -> str:
@@ -68,10 +74,9 @@ def get_build_info() -> str:
 
 
 def _ignore(*_: object, **__: object) -> None:
-    """tensmith logs nothing, reports to no one, and loads no other library."""
+    """tensmith logs nothing, reports to no one, and finds its libraries itself."""
 
 
-get_all_providers = get_available_providers
 disable_telemetry_events = enable_telemetry_events = _ignore
 set_default_logger_severity = set_default_logger_verbosity = _ignore
 preload_dlls = _ignore

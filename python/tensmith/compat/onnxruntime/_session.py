@@ -12,10 +12,11 @@ from tensmith.compat.onnxruntime._binding import IOBinding
 from tensmith.compat.onnxruntime._options import RunOptions, SessionOptions
 from tensmith.compat.onnxruntime._values import MisuseError, OrtValue, element_name, unwrap
 from tensmith.compat.onnxruntime.capi import onnxruntime_pybind11_state as exceptions
+from tensmith.device import has_device
 from tensmith.model import Model, ModelSource
 from tensmith.session import ContainerInfo, Session, TensorInfo
 
-PROVIDER = "CPUExecutionProvider"
+PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -85,6 +86,19 @@ def _load(source: ModelSource) -> Model:
         raise _translated(error) from None
 
 
+def _choose_device(providers: Providers, all_options: Sequence[Mapping[str, Any]]) -> str:
+    """As in ONNX Runtime, a provider that is not available is passed over with a warning."""
+    for index, provider in enumerate(providers):
+        name, options = (provider, {}) if isinstance(provider, str) else provider
+        options = all_options[index] if index < len(all_options) else options
+        if name == PROVIDER:
+            break
+        if name == CUDA_PROVIDER and has_device("cuda"):
+            return f"cuda:{options.get('device_id', 0)}"
+        warnings.warn(f"{name!r} is not available, and is passed over", stacklevel=4)
+    return "cpu"
+
+
 class InferenceSession:
     """A tensmith.Session, whose results are a list."""
 
@@ -97,16 +111,21 @@ class InferenceSession:
         **_: object,
     ) -> None:
         self._options = sess_options or SessionOptions()
-        self.set_providers(providers, provider_options)
         if self._options.optimized_model_filepath or self._options.enable_profiling:
             warnings.warn("tensmith writes neither an optimised model nor a profile", stacklevel=2)
-        model, threads = _load(path_or_bytes), self._options.intra_op_num_threads
+        self._open(_load(path_or_bytes), providers, provider_options)
+        self._output_names = [info.name for info in self._session.outputs]
+
+    def _open(
+        self, model: Model, providers: Providers | None, options: Sequence[Mapping[str, Any]] | None
+    ) -> None:
+        device = _choose_device(providers or (), options or ())
+        threads = self._options.intra_op_num_threads
         try:
-            self._session = Session(model, threads if threads > 0 else None)
+            self._session = Session(model, threads if threads > 0 else None, device)
         except errors.Error as error:
             raise _translated(error) from None
         self._seed()
-        self._output_names = [info.name for info in self._session.outputs]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -225,23 +244,20 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        kind, _, index = self._session.device.partition(":")
+        return ({CUDA_PROVIDER: {"device_id": index}} if kind == "cuda" else {}) | {PROVIDER: {}}
 
     def set_providers(
         self,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """As in ONNX Runtime, one that is not available is passed over with a warning."""
-        for provider in providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if name != PROVIDER:
-                warnings.warn(f"{name!r} is not available; using {PROVIDER!r}", stacklevel=2)
+        self._open(self._session.model, providers, provider_options)
 
     def disable_fallback(self) -> None:
-        """There is only one provider, so nothing to fall back to."""
+        """A run never falls back to another provider."""
 
     enable_fallback = disable_fallback

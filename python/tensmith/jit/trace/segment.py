@@ -35,9 +35,10 @@ def _has_model(listing: Listing) -> bool:
     return any(node.operator == "model" for node in listing.nodes)
 
 
-def _open(model: Model, listing: Listing) -> _core.Session:
+def _open(model: Model, listing: Listing, device: str) -> _core.Session:
     """Each variant has a plan, which is small unless a whole model has been inlined."""
-    return Session(model, plan_cache_capacity=None if _has_model(listing) else _MOST_KEYS)._handle
+    capacity = None if _has_model(listing) else _MOST_KEYS
+    return Session(model, device=device, plan_cache_capacity=capacity)._handle
 
 
 def evaluate(program: Program, values: Sequence[object], state: State) -> list[object]:
@@ -62,7 +63,7 @@ class Segment(_core.Segment):
         is_required: As for Trace.
     """
 
-    def __init__(self, program: Program, examples: Sequence[object]) -> None:
+    def __init__(self, program: Program, examples: Sequence[object], device: str) -> None:
         read = {*proxies_read(program.steps), *program.outputs}
         self._program, self._lock = program, Lock()
         self._used = [i for i, declared in enumerate(program.inputs) if declared.proxy in read]
@@ -100,9 +101,9 @@ class Segment(_core.Segment):
             try:
                 model = assembly.listing.build()
                 engine = (
-                    stages.taped_program(model, assembly.listing, taped)
+                    stages.taped_program(model, assembly.listing, taped, self._device)
                     if any(taped)
-                    else _open(model, assembly.listing)
+                    else _open(model, assembly.listing, self._device)
                 )
             except InputError:
                 raise

@@ -56,22 +56,22 @@ class _Staged(Program):
             program.tape([values[i] for i in sources], [outputs[i] for i in positions])
 
 
-def taped_program(model: Model, listing: Listing, differentiable: Sequence[bool]) -> Program:
+def taped_program(model: Model, listing: Listing, differentiable: Sequence[bool], device: str) -> Program:
     """`model` is the listing's."""
     taped = {i: node for i, node in enumerate(listing.outputs) if differentiable[i]}
     # A Gradient node needs the whole way from its x to its y.
     may_cut = len(taped) > 1 and all(x.operator != "ai.tensmith:Gradient" for x in listing.nodes)
     groups = _groups(listing, taped) if may_cut else []
     if not 1 < len(groups) <= _MOST_STAGES:
-        return Program(model, differentiable)
-    staged = _Staged(model, differentiable)
+        return Program(model, differentiable, device=device)
+    staged = _Staged(model, differentiable, device=device)
     staged.stages = []
     places = {node: i for i, node in enumerate(listing.feeds)}
     for _, positions, _ in groups:
         outputs = [taped[i] for i in positions]
         part = Listing(outputs, listing.is_dynamic, cuts=places.keys())
         sources = [places[node] for node in part.feeds]
-        staged.stages.append(_Stage(Program(part.build()), sources, positions))
+        staged.stages.append(_Stage(Program(part.build(), device=device), sources, positions))
         for i in positions:
             places.setdefault(taped[i], len(listing.feeds) + i)
     return staged

@@ -41,6 +41,7 @@ class Trace:
 
     Args:
         is_whole: The function must not break, so nothing is left to NumPy merely for speed.
+        device: Where the segment runs.
 
     Attributes:
         inputs: Their proxies, in the order in which the segment takes them.
@@ -48,7 +49,8 @@ class Trace:
         grad_mode: Set it inside `with no_grad():` and the like. None is the caller's mode.
     """
 
-    def __init__(self, *, is_whole: bool = False) -> None:
+    def __init__(self, *, is_whole: bool = False, device: str = "cpu") -> None:
+        self._device = device
         self.inputs: list[Proxy] = []
         self.examples: list[Any] = []
         self.grad_mode: bool | None = None
@@ -195,7 +197,7 @@ class Trace:
 
         The segment keeps no input alive. The trace does, so drop it.
         """
-        return Segment(self.program(outputs), self.examples)
+        return Segment(self.program(outputs), self.examples, self._device)
 
     def program(self, outputs: Sequence[Proxy]) -> Program:
         """The calls so far."""
