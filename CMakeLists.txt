@@ -140,6 +140,11 @@ if(TENSMITH_TESTS)
 
   include(cmake/cuda_test.cmake)
 
+  # PoCL's compiler keeps memory until the process ends. The test counts the library's own.
+  set_property(TEST test_device test_opencl_api PROPERTY SKIP_RETURN_CODE 77)
+  set_property(TEST test_device APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0
+               POCL_CACHE_DIR=${PROJECT_BINARY_DIR}/cache/pocl)
+
   # Its own build of the arenas takes the place of the library's.
   target_sources(test_faults PRIVATE src/base/memory.c)
   target_compile_definitions(test_faults PRIVATE TSM_SEPARATE_ALLOCATIONS)

@@ -3,6 +3,7 @@
 #   make demo      embed sentences with all-MiniLM-L6-v2; MODEL=path runs your own model instead
 #   make test      test-c, test-sanitized (the C tests under ASan and UBSan) and test-python
 #   make test-models  compare real models with ONNX Runtime; MODELS=small leaves out the large ones
+#   make test-gpu  the device tests at length, with all of onnx's node cases; DEVICE=cuda picks one
 #   make test-pythons  the JIT's tests on each CPython in PYTHONS, fetched with micromamba
 #   make test-threads  the C tests of threads, under ThreadSanitizer
 #   make test-faults   fail every allocation, for every operator, and watch memory over long runs
@@ -54,7 +55,7 @@ c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 .PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
         test-pythons lint format bench install clean
 .PHONY: test-threads test-faults test-clang test-aarch64 dist test-dist test-browser tidy lint-quickly
-.PHONY: configure-sanitized fuzz
+.PHONY: test-gpu configure-sanitized fuzz
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -178,6 +179,10 @@ test-dist: dist
 
 test-browser: build $(call extra,browser)
 	@$(python) -m pytest tests/browser -o pythonpath=tests/python
+
+test-gpu: build $(call extra,test)
+	@$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --sweep \
+	    $(addprefix --device=,$(DEVICE)) tests/python/test_device_*.py
 
 test-models: build $(call extra,models)
 	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")

@@ -453,7 +453,11 @@ TSM_API tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tens
  * "kernels": a list, in running order, of objects with "kind", "operations", "tier", "node",
  * "nodes", "source", "dtype", "shape", "flops", "bytes" and "seconds" (the mean of the runs). A
  * tier is "compiled", "interpreted", "built-in" if there is nothing to compile or, for the whole,
- * "mixed". docs/cli.md explains the rest. */
+ * "mixed". docs/cli.md explains the rest. 
+ *
+ * "device" names where it ran. On a GPU a tier is "device", "library" or "host", and a kernel also
+ * has "launches" and "transfers": the "kind" of each primitive that runs on the host, with the bytes
+ * that it copies "to_host" and "to_device". */
 TSM_API tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs,
                                        size_t input_count, int runs, char **json, tsm_error *error);
 
@@ -472,6 +476,7 @@ typedef struct {
     uint64_t loops_compiled; /* Distinct ones: plans share them. */
     uint64_t compiler_starts;
     uint64_t disk_cache_hits; /* Compiles that the disk cache saved. */
+    uint64_t host_fallbacks;  /* Steps of the plans built that a GPU leaves to the host. */
 } tsm_statistics;
 
 TSM_API void tsm_session_statistics(tsm_session *session, tsm_statistics *statistics);
@@ -665,7 +670,8 @@ typedef enum {
 
 /* Lists all that steps change, from `index` 0 until it returns NULL. Setting each of these in a
  * trainer that was made alike resumes the training bit for bit. The tensor is the trainer's own
- * memory, which stays where it is: read it between steps. `role` may be NULL. */
+ * memory, which stays where it is: read it between steps. `role` may be NULL. On a GPU, this call
+ * is what brings that memory up to date, and it gives NULL if the device has failed. */
 TSM_API const tsm_tensor *tsm_trainer_state_at(const tsm_trainer *trainer, size_t index,
                                                tsm_state_role *role);
 

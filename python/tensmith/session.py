@@ -72,6 +72,7 @@ class Statistics(NamedTuple):
     loops_compiled: int
     compiler_starts: int
     disk_cache_hits: int
+    host_fallbacks: int = 0
 
 
 def operators() -> dict[str, int]:

@@ -117,6 +117,7 @@ struct tsm_gpu_executable {
     TSM_LIST(tsm_gpu_check) checks;
     TSM_LIST(tsm_gpu_batch *) batches; /* Those of bodies too. */
     tsm_gpu_account *accounts;
+    int fallback_count;
 };
 
 /* Where a plan's buffers are. The outermost has no lists, since its ports are placed on first use.

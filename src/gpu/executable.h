@@ -52,6 +52,8 @@ tsm_status tsm_gpu_executable_run(tsm_gpu_executable *executable, void *const *i
                                   void *const *outputs, tsm_run_context *context, double *seconds,
                                   tsm_error *error);
 
+int tsm_gpu_executable_count_fallbacks(const tsm_gpu_executable *executable);
+
 /* Appends the members of a step's JSON object that tell how it runs. */
 void tsm_gpu_executable_report(const tsm_gpu_executable *executable, int index, tsm_text *json);
 

@@ -247,6 +247,7 @@ static void add_screen(tsm_gpu_preparer *preparer, const tsm_step *step) {
 static void add_fallback(tsm_gpu_preparer *preparer, const tsm_step *step) {
     const tsm_gpu_fallback *fallback = tsm_gpu_prepare_fallback(preparer, step);
     add_action(preparer, (tsm_gpu_action){TSM_DO_FALLBACK, .fallback = fallback});
+    preparer->executable->fallback_count++;
     tsm_gpu_detour detour = {tsm_primitives[step->kernel->primitive].name};
     for (int i = 0; i < fallback->result_count; i++) detour.to_device += fallback->results[i].bytes;
     detour.to_host = fallback->reads_results ? detour.to_device : 0;

@@ -300,6 +300,10 @@ void tsm_gpu_executable_release(tsm_gpu_executable *executable) {
     tsm_gpu_leave(gpu);
 }
 
+int tsm_gpu_executable_count_fallbacks(const tsm_gpu_executable *executable) {
+    return executable->fallback_count;
+}
+
 void tsm_gpu_executable_report(const tsm_gpu_executable *executable, int index, tsm_text *json) {
     const tsm_gpu_account *account = &executable->accounts[index];
     tsm_text_print(json, "\"tier\": \"%s\", \"launches\": %d, \"transfers\": [",

@@ -4,10 +4,11 @@
 #include "plan/planner.h"
 
 /* `x` in memory, through any strides or else dense. */
-static tsm_access ask_stored(tsm_planner *planner, tsm_value x, bool is_strided) {
+static tsm_access ask_stored(tsm_planner *planner, tsm_value x, bool is_strided, bool is_aligned) {
     tsm_view view;
     tsm_view_of(planner, x, &view);
-    if (!is_strided && !tsm_is_dense_view(&view, x->shape)) tsm_dense_view(&view, x);
+    bool is_astray = is_aligned && view.offset * (int64_t)tsm_dtype_size(x->dtype) % TSM_ALIGNMENT;
+    if (is_astray || (!is_strided && !tsm_is_dense_view(&view, x->shape))) tsm_dense_view(&view, x);
     tsm_state_of(planner, view.base)->is_stored = true;
     size_t bytes = (size_t)tsm_rank(x) * sizeof(int64_t);
     return (tsm_access){tsm_buffer_of(planner, view.base), x->dtype, view.offset,
@@ -73,7 +74,7 @@ void tsm_add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
     set_results(planner, step, node);
     for (int i = 0; i < node->operand_count; i++) {
         if (!kernel_reads(node, i)) continue;
-        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides(node, i));
+        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides(node, i), planner->options.aligns_captures && tsm_body_count(node));
     }
     if (tsm_is_product(node) && node->operands[1]->is_constant) {
         tsm_view weights;

@@ -27,6 +27,7 @@ struct tsm_backend {
     void (*report)(const tsm_stage *stage, int step, tsm_text *json);
 
     bool compiles_loops; /* By the compiled tier. */
+    bool aligns_captures; /* As in tsm_plan_options. */
 };
 
 extern const tsm_backend tsm_cpu_backend, tsm_device_backend;

@@ -47,6 +47,7 @@ static tsm_status prepare(tsm_stage_source *source, tsm_graph *graph, tsm_plan_o
         stage->graph = graph;
         return TSM_OK;
     }
+    options.aligns_captures = stage->backend->aligns_captures;
     source->plan = tsm_stage_plan(session, graph, options);
     return source->plan ? stage->backend->prepare(source, error)
                         : tsm_pass_on(error, &graph->error);

@@ -9,7 +9,35 @@ import pytest
 
 import tensmith
 from tensmith.cli import main
+from tensmith.device import check_device
 from tiny_models import X, layer, lookup
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="also run the tests marked `sweep`")
+    parser.addoption("--device", action="append", help="for `gpu`; by default cuda and opencl")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("sweep"):
+        items[:] = [item for item in items if not item.get_closest_marker("sweep")]
+
+
+def pytest_generate_tests(metafunc):
+    if "gpu" in metafunc.fixturenames:
+        names = metafunc.config.getoption("device") or ["opencl", "cuda"]
+        metafunc.parametrize("gpu", names, indirect=True)
+
+
+@pytest.fixture
+def gpu(request):
+    """Each kind of device in turn. One that was asked for must be there, as must OpenCL in CI."""
+    try:
+        check_device(request.param)
+    except tensmith.UnsupportedError as error:
+        is_required = request.param == "opencl" and os.environ.get("CI")
+        (pytest.fail if is_required or request.config.getoption("device") else pytest.skip)(str(error))
+    return request.param
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,6 +45,8 @@ def _private_disk_cache(tmp_path_factory):
     """No test reads or fills the user's own cache of compiled loops."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSMITH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        if "POCL_CACHE_DIR" not in os.environ:
+            patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
         yield
 
 

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime as real
 import pytest
 
+import tensmith
 import tensmith.compat.onnxruntime as ours
 from tiny_models import WEIGHTS, identity, layer, parse
 

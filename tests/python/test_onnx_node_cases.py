@@ -1,5 +1,6 @@
 """onnx's own cases for each operator: every one passes, but for a short list with reasons."""
 
+import functools
 import re
 import warnings
 
@@ -74,10 +75,10 @@ def assert_matches(result, expected, case):
     )
 
 
-def run_case(case):
+def run_case(case, device="CPU"):
     """Whether it gave its stored results, and not a dispute's."""
     judge = next((by for name, (by, _) in DISPUTED.items() if re.fullmatch(name, case.name)), None)
-    prepared = tensmith.backend.prepare(case.model)
+    prepared = tensmith.backend.prepare(case.model, device)
     names = [info.name for info in case.model.graph.input]
     for inputs, stored in case.data_sets:
         feeds = dict(zip(names, map(as_array, inputs), strict=True))
@@ -87,14 +88,19 @@ def run_case(case):
     return judge is None and not re.fullmatch(RANDOM, case.name)
 
 
-def test_each_case_passes_or_is_listed():
+@functools.cache
+def load_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Building the cases overflows and divides by 0 on purpose.
-        cases = load_model_tests(kind="node")
+        return load_model_tests(kind="node")
+
+
+def check_cases(cases, device="CPU"):
+    """Gives the names of those that are left."""
     left, faults = [], []
     for case in cases:
         try:
-            if not run_case(case):
+            if not run_case(case, device):
                 left.append(case.name)
         except tensmith.UnsupportedError:
             left.append(case.name)
@@ -102,4 +108,8 @@ def test_each_case_passes_or_is_listed():
             faults.append(f"{case.name}: {error}")
     assert not faults, "\n".join(faults)
     assert left == [case.name for case in cases if re.fullmatch("|".join(LEFT), case.name)]
-    assert len(left) <= 0.03 * len(cases)
+    return left
+
+
+def test_each_case_passes_or_is_listed():
+    assert len(check_cases(load_cases())) <= 0.03 * len(load_cases())

@@ -44,6 +44,7 @@ static PyObject *name_of(const tsm_tensor_info *info) { return tsm_py_from_name(
 
 bool tsm_py_start_session(tsm_py_session *self, tsm_session *session) {
     self->session = session;
+    self->is_on_device = false;
     self->output_names = map_infos(self, tsm_session_outputs, name_of);
     self->input_infos = self->output_names ? PyDict_New() : NULL;
     return self->input_infos && index_inputs(self, tsm_session_inputs) &&
@@ -56,8 +57,9 @@ static PyObject *take_session(tsm_session *session, const char *device) {
         tsm_session_close(session);
         return NULL;
     }
+    bool is_started = tsm_py_start_session(self, session);
     self->is_on_device = device && strcmp(device, "cpu") != 0;
-    if (!tsm_py_start_session(self, session)) Py_CLEAR(self);
+    if (!is_started) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -135,10 +137,10 @@ static PyObject *statistics(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) 
     tsm_session_statistics(self->session, &counters);
     PyEval_RestoreThread(thread);
     typedef unsigned long long count;
-    return Py_BuildValue("KKKKdKKK", (count)counters.plans_built, (count)counters.plans_cached,
+    return Py_BuildValue("KKKKdKKKK", (count)counters.plans_built, (count)counters.plans_cached,
                          (count)counters.weights_packed, (count)counters.constant_bytes,
                          counters.planning_seconds, (count)counters.loops_compiled,
-                         (count)counters.compiler_starts, (count)counters.disk_cache_hits);
+                         (count)counters.compiler_starts, (count)counters.disk_cache_hits, (count)counters.host_fallbacks);
 }
 
 static PyObject *compile(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {

@@ -68,6 +68,8 @@ class Callee:
 
 
 def _obstacle(session: Session) -> str | None:
+    if session.device != "cpu":
+        return "the session runs on a device of its own"
     if session.variables:
         return "the session has variables"
     if any(isinstance(info, ContainerInfo) for info in (*session.inputs, *session.outputs)):

@@ -65,7 +65,7 @@ class Segment(_core.Segment):
 
     def __init__(self, program: Program, examples: Sequence[object], device: str) -> None:
         read = {*proxies_read(program.steps), *program.outputs}
-        self._program, self._lock = program, Lock()
+        self._program, self._device, self._lock = program, device, Lock()
         self._used = [i for i, declared in enumerate(program.inputs) if declared.proxy in read]
         self._variants: dict[bytes, tuple[_core.Variant, ...]] = {}
         self._engines: dict[Hashable, Any] = {}
