@@ -453,11 +453,11 @@ TSM_API tsm_status tsm_session_set_variable(tsm_session *session, const tsm_tens
  * "kernels": a list, in running order, of objects with "kind", "operations", "tier", "node",
  * "nodes", "source", "dtype", "shape", "flops", "bytes" and "seconds" (the mean of the runs). A
  * tier is "compiled", "interpreted", "built-in" if there is nothing to compile or, for the whole,
- * "mixed". docs/cli.md explains the rest. 
+ * "mixed". docs/cli.md explains the rest.
  *
  * "device" names where it ran. On a GPU a tier is "device", "library" or "host", and a kernel also
- * has "launches" and "transfers": the "kind" of each primitive that runs on the host, with the bytes
- * that it copies "to_host" and "to_device". */
+ * has "launches" and "transfers": the "kind" of each primitive that runs on the host, with the
+ * bytes that it copies "to_host" and "to_device". */
 TSM_API tsm_status tsm_session_profile(tsm_session *session, const tsm_tensor *inputs,
                                        size_t input_count, int runs, char **json, tsm_error *error);
 

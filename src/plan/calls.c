@@ -74,7 +74,8 @@ void tsm_add_kernel(tsm_planner *planner, tsm_group *group, tsm_value node) {
     set_results(planner, step, node);
     for (int i = 0; i < node->operand_count; i++) {
         if (!kernel_reads(node, i)) continue;
-        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides(node, i), planner->options.aligns_captures && tsm_body_count(node));
+        step->operands[i] = ask_stored(planner, node->operands[i], takes_strides(node, i),
+                                       planner->options.aligns_captures && tsm_body_count(node));
     }
     if (tsm_is_product(node) && node->operands[1]->is_constant) {
         tsm_view weights;

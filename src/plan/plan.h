@@ -70,7 +70,8 @@ typedef struct {
     bool fuse;
     bool hoist_constants; /* Whether a constant that is worth keeping is left to the backend. */
     bool eager_outputs;   /* Each is written as soon as it can be, and not at the end. */
-    bool aligns_captures; /* Whether a body's inputs start on TSM_ALIGNMENT, at the cost of copies. */
+    bool aligns_captures; /* Whether a body's inputs start on TSM_ALIGNMENT, at the cost of copies.
+                           */
 } tsm_plan_options;
 
 /* NULL if memory ran out, which is the only way to fail. */

@@ -26,7 +26,7 @@ struct tsm_backend {
     /* Appends the members of a step's JSON object that tell how it runs. */
     void (*report)(const tsm_stage *stage, int step, tsm_text *json);
 
-    bool compiles_loops; /* By the compiled tier. */
+    bool compiles_loops;  /* By the compiled tier. */
     bool aligns_captures; /* As in tsm_plan_options. */
 };
 

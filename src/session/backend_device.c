@@ -41,7 +41,8 @@ static tsm_status prepare(tsm_stage_source *source, tsm_error *error) {
     tsm_status status =
         tsm_gpu_executable_create(&stage->arena, &request, &stage->on_device, error);
     if (status != TSM_OK) return status;
-    session->statistics.host_fallbacks += (uint64_t)tsm_gpu_executable_count_fallbacks(stage->on_device);
+    session->statistics.host_fallbacks +=
+        (uint64_t)tsm_gpu_executable_count_fallbacks(stage->on_device);
     return tsm_executable_create(&stage->arena, &session->cpu, source->plan,
                                  (tsm_constant_source){fetch_nothing}, &stage->executable, error);
 }

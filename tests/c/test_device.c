@@ -18,9 +18,8 @@ static tsm_model *make_model(tsm_dtype dtype) {
                                 NULL);
     tsm_builder_add_initializer(builder, &(tsm_tensor){"c", dtype, 1, {COUNT}, (void *)zeros}, NULL,
                                 NULL);
-    static const char *const nodes[][4] = {{"Gather", "x", "at", "picked"},
-                                           {"Sub", "w", "picked", "less"},
-                                           {"Add", "less", "c", "y"}};
+    static const char *const nodes[][4] = {
+        {"Gather", "x", "at", "picked"}, {"Sub", "w", "picked", "less"}, {"Add", "less", "c", "y"}};
     for (int i = 0; i < TSM_COUNT_OF(nodes); i++) {
         tsm_node_info node = {nodes[i][0], nodes[i] + 1, 2, .outputs = nodes[i] + 3};
         REQUIRE(tsm_builder_add_node(builder, &node, NULL, NULL) == TSM_OK);
@@ -83,6 +82,7 @@ int main(void) {
         return 77;
     }
     RUN(a_missing_float64_is_an_error_that_names_the_node);
-    if (gpu->facts.has_float64) RUN(each_failed_allocation_leaves_nothing_on_the_host_or_the_device);
+    if (gpu->facts.has_float64)
+        RUN(each_failed_allocation_leaves_nothing_on_the_host_or_the_device);
     return finish();
 }

@@ -36,7 +36,9 @@ def gpu(request):
         check_device(request.param)
     except tensmith.UnsupportedError as error:
         is_required = request.param == "opencl" and os.environ.get("CI")
-        (pytest.fail if is_required or request.config.getoption("device") else pytest.skip)(str(error))
+        (pytest.fail if is_required or request.config.getoption("device") else pytest.skip)(
+            str(error)
+        )
     return request.param
 
 

@@ -109,7 +109,9 @@ def test_missing_provider_is_passed_over():
     providers = [("ROCMExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
     with pytest.warns(UserWarning, match="ROCMExecutionProvider"):
         session = ours.InferenceSession(layer().SerializeToString(), options, providers)
-    assert session.get_providers() == ours.get_available_providers()[-1:] == ["CPUExecutionProvider"]
+    assert (
+        session.get_providers() == ours.get_available_providers()[-1:] == ["CPUExecutionProvider"]
+    )
     entry = session.get_session_options().get_session_config_entry(
         "session.intra_op.allow_spinning"
     )

@@ -10,7 +10,10 @@ def test_devices_are_listed_under_the_names_that_choose_them(tensmith, gpu):
     found = tensmith("devices --json").json
     names = [device["device"] for device in found["devices"]]
     assert any(name.startswith(gpu) for name in names)
-    assert {name.partition(":")[0] for name in names} ^ {*found["unavailable"]} == {"cuda", "opencl"}
+    assert {name.partition(":")[0] for name in names} ^ {*found["unavailable"]} == {
+        "cuda",
+        "opencl",
+    }
     assert all(name in tensmith("devices").out for name in ["cpu", *names])
 
 
@@ -22,13 +25,17 @@ def test_run_and_check_on_a_device(tensmith, gpu):
 
 def test_inspect_shows_each_transfer(tensmith, gpu):
     assert "none but inputs and outputs" in tensmith(f"inspect layer.onnx --device {gpu}").out
-    onnx.save(parse("(float[1, 64, 1] x) => (spectrum) { spectrum = DFT<axis = 1>(x) }"), "dft.onnx")
+    onnx.save(
+        parse("(float[1, 64, 1] x) => (spectrum) { spectrum = DFT<axis = 1>(x) }"), "dft.onnx"
+    )
     shown = tensmith(f"inspect dft.onnx --device {gpu}").out
-    [row] = [line for line in shown.partition("Run on the host")[2].splitlines() if "fourier" in line]
+    [row] = [
+        line for line in shown.partition("Run on the host")[2].splitlines() if "fourier" in line
+    ]
     assert "spectrum" in row
 
 
 def test_a_device_that_is_not_there_is_one_line_of_error(tensmith):
     result = tensmith("run layer.onnx --device cuda:99")
     assert (result.status, result.out) == (1, "")
-    assert result.err.startswith("error: ") and "cuda" in result.err
+    assert result.err.count("\n") == 1 and "cuda" in result.err

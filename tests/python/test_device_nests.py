@@ -80,7 +80,18 @@ def test_float_primitives_at_their_edges(gpu, dtype):
 def test_integer_primitives_at_their_edges(gpu, dtype):
     builder = Builder()
     feeds = pairs(builder, dtype)
-    binary = "Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "BitwiseAnd", "BitwiseOr", "BitwiseXor"
+    binary = (
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Max",
+        "Min",
+        "Pow",
+        "BitwiseAnd",
+        "BitwiseOr",
+        "BitwiseXor",
+    )
     names = [builder.node(x, "a", "b") for x in binary]
     names += [builder.node("BitShift", "a", "b", direction=x) for x in ("LEFT", "RIGHT")]
     names += [builder.node("Mod", "a", "b", fmod=1), builder.node("Abs", "a")]

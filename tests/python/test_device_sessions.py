@@ -105,7 +105,9 @@ def test_strings_go_through_the_host_and_the_profile_says_so(gpu):
 
 
 def test_a_heavy_primitive_without_a_kernel_runs_on_the_host(gpu):
-    graph = "(float[2, 12, 1] x) => (y) { part = Slice(x, a, b) z = DFT<axis = 1>(part) y = Neg(z) }"
+    graph = (
+        "(float[2, 12, 1] x) => (y) { part = Slice(x, a, b) z = DFT<axis = 1>(part) y = Neg(z) }"
+    )
     session = Session(parse(graph, a=np.array([1]), b=np.array([2])), device=gpu)
     x = np.random.default_rng(0).normal(size=(2, 12, 1)).astype(np.float32)
     expected = -np.fft.fft(x[1:, :, 0])
@@ -215,7 +217,9 @@ def test_an_exhausted_device_is_an_error_and_the_session_goes_on(gpu):
     side = int(memory_of(gpu) ** 0.5)
     with pytest.raises(tensmith.OutOfMemoryError, match=f'device "{gpu}.*no room.*working memory'):
         session.run({"a": np.ones((side, 1), np.float32), "b": np.ones((1, side), np.float32)})
-    assert session.run({"a": np.ones((5, 1), np.float32), "b": np.ones((1, 3), np.float32)})["y"] == 10
+    assert (
+        session.run({"a": np.ones((5, 1), np.float32), "b": np.ones((1, 3), np.float32)})["y"] == 10
+    )
 
 
 FORK = """
@@ -254,7 +258,9 @@ def test_a_forked_child_gets_errors_and_can_use_the_cpu(gpu):
         text=True,
         timeout=120,
     )
-    assert ran.stdout.splitlines() == [*["True"] * 4, "(2, 3)", "0 (2, 3)", "interrupted"], ran.stderr
+    assert ran.stdout.splitlines() == [*["True"] * 4, "(2, 3)", "0 (2, 3)", "interrupted"], (
+        ran.stderr
+    )
 
 
 # ---- The JIT ----
@@ -287,7 +293,7 @@ def test_a_jitted_function_writes_to_its_argument_and_leaves_bad_indices_to_nump
 
 
 def test_the_tape_passes_through_a_jitted_function(gpu):
-    x = Tensor(X, requires_grad=True)
+    x = Tensor(X, stop_gradient=False)
     tensmith.jit(lambda x: (x * x * x).sum(), device=gpu, strict=True)(x).backward()
     np.testing.assert_array_equal(np.asarray(x.grad), 3 * X * X)
 

@@ -130,5 +130,7 @@ def test_minilm_trains_without_leaving_the_device(gpu, minilm):
     def loss(outputs, batch):
         return tensmith.nn.cross_entropy(outputs["last_hidden_state"][:, 0], batch["labels"])
 
-    batches = [padded_batch([9, length]) | {"labels": np.array([3, length])} for length in (4, 6, 9)]
+    batches = [
+        padded_batch([9, length]) | {"labels": np.array([3, length])} for length in (4, 6, 9)
+    ]
     check_steps_as_on_the_cpu(gpu, minilm, loss, batches)

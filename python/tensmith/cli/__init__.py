@@ -8,7 +8,18 @@ import sys
 from collections.abc import Sequence
 
 import tensmith
-from tensmith.cli import bench, cache, check, compat, devices, display, export, inspect, run, spelling
+from tensmith.cli import (
+    bench,
+    cache,
+    check,
+    compat,
+    devices,
+    display,
+    export,
+    inspect,
+    run,
+    spelling,
+)
 
 COMMANDS = {
     "run": run,

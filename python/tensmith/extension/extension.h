@@ -138,7 +138,7 @@ typedef struct {
     tsm_session *session;
     PyObject *input_infos;  /* Each input's name, optional ones too -> its tsm_tensor_info *. */
     PyObject *output_names; /* A tuple, in the model's order. */
-    bool is_on_device; /* For the JIT, so never set for a trainer. */
+    bool is_on_device;      /* For the JIT, so never set for a trainer. */
 } tsm_py_session;
 
 extern PyTypeObject tsm_py_session_type;

@@ -140,7 +140,8 @@ static PyObject *statistics(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) 
     return Py_BuildValue("KKKKdKKKK", (count)counters.plans_built, (count)counters.plans_cached,
                          (count)counters.weights_packed, (count)counters.constant_bytes,
                          counters.planning_seconds, (count)counters.loops_compiled,
-                         (count)counters.compiler_starts, (count)counters.disk_cache_hits, (count)counters.host_fallbacks);
+                         (count)counters.compiler_starts, (count)counters.disk_cache_hits,
+                         (count)counters.host_fallbacks);
 }
 
 static PyObject *compile(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {

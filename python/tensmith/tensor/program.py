@@ -93,7 +93,9 @@ class Program(_core.Program):
             dxs = builder.node(
                 "Gradient", *operands, outputs=len(inputs), domain="ai.tensmith", count=len(ys)
             )
-            program = Program(builder.finish(), None, self.is_random, self.compile, dxs, device=self.device)
+            program = Program(
+                builder.finish(), None, self.is_random, self.compile, dxs, device=self.device
+            )
             self._gradients[outputs, inputs] = program
         return self._gradients[outputs, inputs]
 

@@ -56,7 +56,9 @@ class _Staged(Program):
             program.tape([values[i] for i in sources], [outputs[i] for i in positions])
 
 
-def taped_program(model: Model, listing: Listing, differentiable: Sequence[bool], device: str) -> Program:
+def taped_program(
+    model: Model, listing: Listing, differentiable: Sequence[bool], device: str
+) -> Program:
     """`model` is the listing's."""
     taped = {i: node for i, node in enumerate(listing.outputs) if differentiable[i]}
     # A Gradient node needs the whole way from its x to its y.
