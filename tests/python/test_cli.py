@@ -99,6 +99,21 @@ def test_awkward_names(tensmith):
         np.testing.assert_array_equal(saved["file"], X)
 
 
+def test_names_that_a_zip_file_cannot_hold(tensmith):
+    onnx.save(identity(np.float32, names=("x", "y" * 70_000)), "long.onnx")
+    assert "too long" in tensmith("run long.onnx x.npy -o out.npz").err
+    model = identity(np.float32, names=("x", "caf?")).SerializeToString()
+    Path("latin.onnx").write_bytes(model.replace(b"caf?", b"caf\xe9"))
+    assert tensmith("run latin.onnx x.npy -o out.npz").status == 0
+    with np.load("out.npz") as saved:
+        np.testing.assert_array_equal(*saved.values(), X)
+
+
+def test_help_is_a_command_too(tensmith):
+    assert tensmith("help bench") == tensmith("bench --help")
+    assert "--trace" in tensmith("help bench").out
+
+
 def test_random_inputs_are_announced_and_seeded(tensmith):
     first, again, other = (tensmith(f"run lookup.onnx --json --seed {seed}") for seed in (1, 1, 2))
     assert "random inputs (seed 1): ids [1, 128], offsets [1, 128]" in first.err

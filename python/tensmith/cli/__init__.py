@@ -35,6 +35,8 @@ COMMANDS = {
 def main(words: Sequence[str] | None = None) -> int:
     """Give the exit status: 0, 1 for a failure, 2 for bad usage, or 128 plus a signal's number."""
     words = sys.argv[1:] if words is None else words
+    if words and words[0] == "help":
+        words = [*words[1:2], "--help"]
     if words and words[0] == "compat":  # The script's options and exceptions are its own.
         return compat.main(words[1:])
     if sys.stdout is None:  # It was closed, as by `>&-`.

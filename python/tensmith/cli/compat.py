@@ -30,6 +30,9 @@ def main(words: Sequence[str]) -> int:
         hint = "" if is_module else spelling.similar_file(name)
         display.note(f'error: there is no {"module" if is_module else "file"} "{name}"{hint}')
         return 1
+    if not is_module and Path(name).is_dir() and not Path(name, "__main__.py").exists():
+        display.note(f'error: "{name}" is a folder, and has no __main__.py')
+        return 1
     if is_module:
         runpy.run_module(name, run_name="__main__", alter_sys=True)
     else:
@@ -39,7 +42,7 @@ def main(words: Sequence[str]) -> int:
 
 def _has_module(name: str) -> bool:
     try:
-        return importlib.util.find_spec(name) is not None
+        return not name.startswith(".") and importlib.util.find_spec(name) is not None
     except ModuleNotFoundError as error:
         if not name.startswith(f"{error.name}."):  # Something that its package needs is missing.
             raise

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from tensmith.cli import spelling, values
 from tensmith.errors import ArgumentError, FileError
 
+_LONGEST_ENTRY = 0xFFFF  # Of a name in a zip file, in bytes.
+
 
 def _replace(path: Path, write: Callable[[BinaryIO], object]) -> None:
     partial = path.with_name(f".tensmith-{os.urandom(6).hex()}.partial")
@@ -42,7 +44,10 @@ def _write_archive(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
     # np.savez() would take an output named "file" for its own parameter.
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            entry = f"{name}.npy".encode(errors="backslashreplace")  # It may not be UTF-8.
+            if len(entry) > _LONGEST_ENTRY:
+                raise ArgumentError(f'the name "{name:.40}..." is too long for a .npz file')
+            with archive.open(entry.decode(), "w", force_zip64=True) as member:
                 np.save(member, values.portable(array))
 
 

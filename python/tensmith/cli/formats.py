@@ -21,7 +21,7 @@ from tensmith.session import ContainerInfo, TensorInfo
 
 _NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK")
 # zipfile raises a RuntimeError for a password, as json does for deep nesting.
-_DAMAGE = (EOFError, RuntimeError, SyntaxError, TokenError, ValueError)
+_DAMAGE = (EOFError, MemoryError, RuntimeError, SyntaxError, TokenError, ValueError)
 _DAMAGE_TO_ARCHIVES = (zipfile.BadZipFile, zlib.error)
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
@@ -58,7 +58,7 @@ def read(path: str, info: TensorInfo | None) -> Single | dict[str, Any]:
         hint = spelling.similar_file(path) if isinstance(error, FileNotFoundError) else ""
         raise FileError(f'cannot read "{path}": {error.strerror or error}{hint}') from error
     except (*_DAMAGE, *_DAMAGE_TO_ARCHIVES) as error:
-        raise FileError(f'cannot read "{path}": {error}') from error
+        raise FileError(f'cannot read "{path}": {str(error) or "out of memory"}') from error
 
 
 def _typed(array: object) -> NDArray[Any]:

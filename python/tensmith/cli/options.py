@@ -24,7 +24,7 @@ def _seed(text: str) -> int:
 
 
 def _size(text: str) -> int:
-    """As in `ulimit` and Docker, 2G is 2 GiB."""
+    """As in Docker, 2G is 2 GiB."""
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) *(?:([kmgt])i?)?b?", text.lower())
     count = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
     if not count:
