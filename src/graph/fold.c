@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "graph/build.h"
 #include "graph/evaluate.h"
+#include "graph/evaluate_window.h"
 
 /* A broadcast is never folded, so that the planner sees it; it is expanded where it is read. */
 static bool is_at_hand(tsm_value x) {
@@ -64,6 +65,12 @@ static tsm_value fold_empty_operand(tsm_graph *graph, const tsm_node *draft) {
     }
 }
 
+/* The evaluator visits all of a window, and a pool's may be huge if it is nearly all padding. */
+static bool is_small(const tsm_node *draft) {
+    bool is_pool = draft->primitive == TSM_OP_POOL || draft->primitive == TSM_OP_UNPOOL;
+    return draft->count <= TSM_FOLD_LIMIT && (!is_pool || tsm_tap_count(draft) <= TSM_FOLD_LIMIT);
+}
+
 tsm_value tsm_fold(tsm_graph *graph, const tsm_node *draft) {
     if (tsm_is(draft, TSM_TUPLE) || draft->primitive == TSM_OP_LITERAL) return NULL;
     if (draft->primitive == TSM_OP_INPUT) return NULL; /* It has to keep its index. */
@@ -75,7 +82,7 @@ tsm_value tsm_fold(tsm_graph *graph, const tsm_node *draft) {
         if (draft->operands[i]->count == 0) return fold_empty_operand(graph, draft);
         all_at_hand = all_at_hand && is_at_hand(draft->operands[i]);
     }
-    if (!all_at_hand || draft->count > TSM_FOLD_LIMIT) return NULL;
+    if (!all_at_hand || !is_small(draft)) return NULL;
     if (draft->primitive == TSM_OP_BROADCAST || draft->primitive == TSM_OP_WEIGHT) return NULL;
     if (draft->primitive != TSM_OP_RESHAPE) return evaluate_draft(graph, draft);
     const void *elements = elements_at_hand(graph, draft->operands[0]);

@@ -275,6 +275,12 @@ static bool infer_window(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
                  "%s takes 1 to %d spatial axes, not %d", name_of(draft), TSM_MAX_SPATIAL, spatial);
         return false;
     }
+    int64_t sizes[TSM_MAX_SPATIAL];
+    for (int i = 0; i < spatial; i++) sizes[i] = draft->window->axes[i].size;
+    if (tsm_checked_count(spatial, sizes) < 0) {
+        return REJECT(graph, "the window is %s; the limit is 2^46 elements",
+                      tsm_format_extents(spatial, sizes).text);
+    }
     *shape = *x->shape;
     draft->shape = shape;
     for (int i = 0; i < spatial; i++) {

@@ -23,6 +23,7 @@ import tensmith
 TESTS = Path(__file__).parents[1] / "python"
 FILES = [
     "control_flow",
+    "fuzz_findings",
     "gradients_control",
     "model_files",
     "onnx_node_cases",

@@ -1,0 +1,5 @@
+import onnx
+
+from tiny_models import layer
+
+onnx.save(layer(), "model.onnx")
