@@ -1,7 +1,7 @@
 """The page of `tensmith inspect --html`: one file, which asks for nothing from outside.
 
 A model's names reach it in two ways only: as text that ElementTree or html.escape() has escaped,
-and as JSON that page.js puts in text nodes. Its policy lets no other script run.
+and as JSON that details.js puts in text nodes. Its policy lets no other script run.
 """
 
 import base64
@@ -120,7 +120,7 @@ def render(
         for heading, rows in facts.items()
     ]
     data = _describe_graph(graph, types) | {"kernels": described, "sources": sources}
-    script = _part("page.js")
+    script = "\n".join(map(_part, ["camera.js", "details.js", "page.js"]))
     return Template(_part("page.html")).substitute(
         title=html.escape(display.plain(title)),
         style=_part("page.css"),
