@@ -1,6 +1,8 @@
 /* The inside of an executable. Each kind of step has a file that both prepares and runs it:
  *   nests.c      fused loops
  *   kernels.c    matmul, convolution, pooling, attention and argsort
+ *   links.c      what passes from one of those to the next
+ *   finish.c     consumers that a kernel does itself
  *   fourier.c    Fourier transforms
  *   forest.c     decision trees
  *   slices.c     scatter and scan

@@ -315,9 +315,9 @@ static void multiply_queries(const head *task, tsm_span span, tsm_panels keys, i
         tiling.a = copy;
     }
     if (takes_dots(problem)) {
-        TSM_KERNEL(multiply_by_dots)(&tiling, sizes);
+        TSM_KERNEL(multiply_by_dots)(&tiling, &sizes);
     } else {
-        TSM_KERNEL(multiply)(&tiling, sizes);
+        TSM_KERNEL(multiply)(&tiling, &sizes);
     }
 }
 
@@ -335,7 +335,7 @@ static void attend_to_block(const head *task, tsm_span keys) {
         tiling.accumulates = keys.first > 0;
         tsm_product sizes = {queries.count, keys.count, 4 * SCORE_STRIDE,
                              4 * problem->heads * problem->width};
-        TSM_KERNEL(multiply)(&tiling, sizes);
+        TSM_KERNEL(multiply)(&tiling, &sizes);
     }
 }
 

@@ -111,7 +111,7 @@ static void compare(const head *task, float *result, tsm_panels rows, tsm_panels
                          (char *)result,
                          tsm_round_up(task->at.keys.count, TSM_LANES)};
     tsm_product sizes = {task->at.queries.count, depth, rows.row_step, 4 * TSM_SCORE_STRIDE};
-    TSM_KERNEL(multiply)(&tiling, sizes);
+    TSM_KERNEL(multiply)(&tiling, &sizes);
 }
 
 /* Adds the block's `scores` times `b` to the gradient of `operand`. The query's sums over the keys,
@@ -135,7 +135,7 @@ static void add_to_gradient(const head *task, int operand, const float *scores, 
                          .accumulates = terms.first > 0};
     tsm_product sizes = {rows.count, terms.count, is_query ? 4 * TSM_SCORE_STRIDE : 4, 4 * stride,
                          is_query ? 4 : 4 * TSM_SCORE_STRIDE};
-    TSM_KERNEL(multiply)(&tiling, sizes);
+    TSM_KERNEL(multiply)(&tiling, &sizes);
 }
 
 static int64_t count_blocks(const head *task) {

@@ -126,7 +126,7 @@ static void multiply_widened(const tsm_block_matmul_problem *problem, const tsm_
             if (is_last) tiling.afterwards = call->afterwards;
         }
         tsm_product sizes = {rows.count, depth.count, problem->k * size, problem->n * size};
-        TSM_KERNEL(multiply)(&tiling, sizes);
+        TSM_KERNEL(multiply)(&tiling, &sizes);
     }
 }
 

@@ -7,10 +7,11 @@
 
 /* The call's finish, for the part of its result that starts at `result`, which is in `column`. */
 static inline tsm_finish tsm_finish_at(const tsm_call *call, const void *result, int64_t column) {
-    tsm_finish finish = call->finish;
-    if (finish.bias) finish.bias += column;
-    if (finish.addend) finish.addend += (const float *)result - (const float *)call->results[0];
-    return finish;
+    const tsm_finish *whole = &call->finish;
+    if (!whole->bias) return (tsm_finish){0};
+    int64_t offset = (const float *)result - (const float *)call->results[0];
+    return (tsm_finish){whole->bias + column, whole->addend ? whole->addend + offset : NULL,
+                        whole->low, whole->high};
 }
 
 /* A NaN stays one. */

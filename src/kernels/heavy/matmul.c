@@ -274,7 +274,7 @@ static void multiply_widened(tsm_tiling whole, tsm_product sizes, char *scratch)
         tiling.afterwards = column + width < whole.columns ? next : whole.afterwards;
         tiling.result = whole.result + 4 * column;
         tiling.columns = tsm_min(width, whole.columns - column);
-        TSM_KERNEL(multiply)(&tiling, sizes);
+        TSM_KERNEL(multiply)(&tiling, &sizes);
     }
 }
 
@@ -310,11 +310,11 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
         TSM_KERNEL(copy_matrix)(part->call->scratch, sizes.a_row_step, block);
     }
     if (plan->method == DOTS) {
-        TSM_KERNEL(multiply_by_dots)(&tiling, sizes);
+        TSM_KERNEL(multiply_by_dots)(&tiling, &sizes);
     } else if (plan->widens) {
         multiply_widened(tiling, sizes, (char *)part->call->scratch + plan->a_scratch_bytes);
     } else {
-        TSM_KERNEL(multiply)(&tiling, sizes);
+        TSM_KERNEL(multiply)(&tiling, &sizes);
     }
 }
 

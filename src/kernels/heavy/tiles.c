@@ -18,7 +18,8 @@ typedef struct {
     int64_t panel_step;
     int64_t last_bytes; /* Of the result's row, in the strip's last vector. */
     bool accumulates;
-    tsm_finish finish;
+    const tsm_finish *finish; /* NULL if there is none. */
+    int64_t column;
     uintptr_t ahead, ahead_step; /* What to prefetch, and how far that moves each time. */
 } strip;
 
@@ -153,12 +154,12 @@ TSM_SIMD void add_tile(variant kernel, const strip *columns, tile sums, const vo
 }
 
 TSM_SIMD void finish_tile(variant kernel, const strip *columns, tile sums, const int64_t *offsets) {
-    const tsm_finish *finish = &columns->finish;
+    const tsm_finish *finish = columns->finish;
     TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
-        tsm_vector bias = load_like_result(kernel, columns, finish->bias, v);
+        tsm_vector bias = load_like_result(kernel, columns, finish->bias + columns->column, v);
         TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) sums[r][v] += bias;
     }
-    if (finish->addend) add_tile(kernel, columns, sums, finish->addend, offsets);
+    if (finish->addend) add_tile(kernel, columns, sums, finish->addend + columns->column, offsets);
     TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
         TSM_UNROLLED for (int v = 0; v < kernel.vectors; v++) {
             sums[r][v] = tsm_vector_clamp(sums[r][v], finish->low, finish->high);
@@ -170,7 +171,7 @@ TSM_SIMD void store_tile(variant kernel, const strip *columns, tile sums, const 
     char *result = columns->result;
     int64_t last_bytes = columns->last_bytes;
     if (has_b(kernel) && columns->accumulates) add_tile(kernel, columns, sums, result, offsets);
-    if (tsm_tiles_finish(kernel.operation, kernel.b_dtype) && columns->finish.bias) {
+    if (tsm_tiles_finish(kernel.operation, kernel.b_dtype) && columns->finish) {
         finish_tile(kernel, columns, sums, offsets);
     }
     TSM_UNROLLED for (int r = 0; r < kernel.rows; r++) {
@@ -222,8 +223,8 @@ typedef microkernel *const family[MAX_VECTORS + 1][TSM_TILE_ROWS + 1];
 #else
 #define FEW_SHAPES(X, kind) X(0, 6, kind) X(4, 2, kind) X(4, 6, kind)
 #define MORE_SHAPES(X, kind) FEW_SHAPES(X, kind) X(2, 6, kind) X(4, 1, kind) X(4, 4, kind)
-#define ALL_SHAPES(X, kind) MORE_SHAPES(X, kind) X(0, 1, kind) X(1, 6, kind) X(2, 2, kind) \
-    X(3, 2, kind) X(3, 6, kind) X(4, 3, kind) X(4, 5, kind)
+#define ALL_SHAPES(X, kind) MORE_SHAPES(X, kind) X(0, 1, kind) X(1, 1, kind) X(1, 6, kind) \
+    X(2, 2, kind) X(3, 2, kind) X(3, 6, kind) X(4, 3, kind) X(4, 5, kind)
 #endif
 /* clang-format on */
 
@@ -368,9 +369,8 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
         terms += tsm_divide_up(patch->rows, TSM_TILE_ROWS) * sweeps[0].count * sweeps[1].count *
                  sweeps[2].count * sweeps[3].count;
     }
-    strip columns = {.panel_step = tiling->b.panel_step,
-                     .accumulates = tiling->accumulates,
-                     .finish = tiling->finish};
+    strip columns = {.panel_step = tiling->b.panel_step, .accumulates = tiling->accumulates};
+    if (tiling->finish.bias) columns.finish = &tiling->finish;
     int64_t bytes = tiling->columns * tsm_element_bytes(tiling->dtype), covered = bytes;
     if (TSM_HAS_MASKS && tiling->operation == TSM_TILE_PRODUCT && tiling->b.is_padded) {
         covered = tsm_round_up(bytes, TSM_VECTOR_BYTES);
@@ -384,8 +384,7 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
                     (done % TSM_PANEL_BYTES >> narrowing);
         columns.result = tiling->result + done;
         columns.last_bytes = TSM_VECTOR_BYTES - tsm_max(next - bytes, 0);
-        if (tiling->finish.bias) columns.finish.bias = tiling->finish.bias + done / 4;
-        if (tiling->finish.addend) columns.finish.addend = tiling->finish.addend + done / 4;
+        columns.column = done / 4;
         look_ahead(&columns, find_upcoming(tiling, next, next >= bytes), terms);
         int height = tallest((*shapes)[width]);
         for (int i = 0; i < count; i++) run_patch((*shapes)[width], height, &columns, &patches[i]);
@@ -393,16 +392,17 @@ void TSM_KERNEL(run_patches)(const tsm_tiling *tiling, const tsm_patch *patches,
     }
 }
 
-void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product) {
+void TSM_KERNEL(multiply)(const tsm_tiling *tiling, const tsm_product *product) {
     int64_t a_offsets[TSM_MAX_ROWS], result_offsets[TSM_MAX_ROWS];
-    if (!product.a_column_step) product.a_column_step = tsm_element_bytes(tiling->dtype);
-    tsm_sweep terms = {product.depth, product.a_column_step, tiling->b.row_step};
+    int64_t a_step =
+        product->a_column_step ? product->a_column_step : tsm_element_bytes(tiling->dtype);
+    tsm_sweep terms = {product->depth, a_step, tiling->b.row_step};
     tsm_patch patch = {0, a_offsets, result_offsets, 0, {terms, {1}, {1}, {1}}};
-    for (int64_t first = 0; first < product.rows; first += TSM_MAX_ROWS) {
-        patch.rows = tsm_min(product.rows - first, TSM_MAX_ROWS);
+    for (int64_t first = 0; first < product->rows; first += TSM_MAX_ROWS) {
+        patch.rows = tsm_min(product->rows - first, TSM_MAX_ROWS);
         for (int64_t r = 0; r < patch.rows; r++) {
-            a_offsets[r] = (first + r) * product.a_row_step;
-            result_offsets[r] = (first + r) * product.result_row_step;
+            a_offsets[r] = (first + r) * product->a_row_step;
+            result_offsets[r] = (first + r) * product->result_row_step;
         }
         TSM_KERNEL(run_patches)(tiling, &patch, 1);
     }
@@ -439,26 +439,27 @@ TSM_SIMD void run_dots(tsm_dtype dtype, int count, const char *a, const char *b,
     }
 }
 
-TSM_SIMD void run_all_dots(tsm_dtype dtype, const tsm_tiling *tiling, tsm_product product) {
+TSM_SIMD void run_all_dots(tsm_dtype dtype, const tsm_tiling *tiling, const tsm_product *product) {
     int64_t size = tsm_element_bytes(dtype), b_step = tiling->b.row_step;
     for (int64_t column = 0; column < tiling->columns;) {
         bool is_whole = tiling->columns - column >= DOTS;
         const char *b = tiling->b.data + column * b_step;
-        for (int64_t row = 0; row < product.rows; row++) {
-            const char *a = tiling->a + row * product.a_row_step;
-            char *result = tiling->result + row * product.result_row_step + column * size;
+        for (int64_t row = 0; row < product->rows; row++) {
+            const char *a = tiling->a + row * product->a_row_step;
+            char *result = tiling->result + row * product->result_row_step + column * size;
             if (is_whole) {
-                run_dots(dtype, DOTS, a, b, b_step, product.depth * size, result,
+                run_dots(dtype, DOTS, a, b, b_step, product->depth * size, result,
                          tiling->accumulates);
             } else {
-                run_dots(dtype, 1, a, b, b_step, product.depth * size, result, tiling->accumulates);
+                run_dots(dtype, 1, a, b, b_step, product->depth * size, result,
+                         tiling->accumulates);
             }
         }
         column += is_whole ? DOTS : 1;
     }
 }
 
-void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, tsm_product product) {
+void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, const tsm_product *product) {
     if (tiling->dtype == TSM_FLOAT32) {
         run_all_dots(TSM_FLOAT32, tiling, product);
     } else {

@@ -91,11 +91,11 @@ typedef struct {
     int64_t a_column_step; /* 0 stands for contiguous rows. */
 } tsm_product;
 
-void TSM_KERNEL(multiply)(const tsm_tiling *tiling, tsm_product product);
+void TSM_KERNEL(multiply)(const tsm_tiling *tiling, const tsm_product *product);
 
 /* The same for floats where each row of `a` and each column of `b` is contiguous, and `b.row_step`
  * leads from one column to the next. It needs no packing, so it suits few rows. It sums in an order
  * of its own, which depends on the depth alone. */
-void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, tsm_product product);
+void TSM_KERNEL(multiply_by_dots)(const tsm_tiling *tiling, const tsm_product *product);
 
 #endif
