@@ -70,6 +70,22 @@ static tsm_status train_by(const void *optimizer, tsm_error *error) {
     return train(&options, error);
 }
 
+/* A rank that is alone has everything already. */
+static int broadcast(void *context, void *data, size_t bytes, int root) {
+    (void)context, (void)data, (void)bytes;
+    return root;
+}
+
+static int start_sum(void *context, void *data, size_t count, tsm_dtype dtype) {
+    (void)context, (void)data, (void)count, (void)dtype;
+    return 0;
+}
+
+static tsm_status train_among(const void *ranks, tsm_error *error) {
+    tsm_trainer_options options = {sizeof options, "loss", &sgd, 1, .collectives = ranks};
+    return train(&options, error);
+}
+
 static tsm_status export(const void *options, tsm_error *error) {
     tsm_builder *builder;
     tsm_model *tiny;
@@ -90,6 +106,8 @@ static void options_of_any_version_are_read(void) {
     check_versions(train_by, &sgd, offsetof(tsm_optimizer, learning_rate));
     tsm_trainer_options options = {sizeof options, "loss", &sgd, 1};
     check_versions(train, &options, offsetof(tsm_trainer_options, trainable));
+    tsm_collectives alone = {sizeof alone, 0, 1, .broadcast = broadcast, .start_sum = start_sum};
+    check_versions(train_among, &alone, offsetof(tsm_collectives, advance));
 }
 
 static void a_field_counts_only_if_the_caller_has_it(void) {
@@ -136,6 +154,7 @@ static void fields_are_only_appended(void) {
     CHECK(END_OF(tsm_statistics, disk_cache_hits) == 72);
     CHECK(END_OF(tsm_optimizer, initial_squares) == 112);
     CHECK(END_OF(tsm_trainer_options, session) == 136);
+    CHECK(END_OF(tsm_collectives, finish) == 64);
     CHECK(END_OF(tsm_export_options, allocator) == 56);
     /* These are passed in arrays, and have no size, so they cannot grow at all. */
     CHECK(sizeof(tsm_tensor) == 168 && sizeof(tsm_tensor_info) == 48 && sizeof(tsm_error) == 2048);
@@ -162,6 +181,7 @@ static void no_struct_ends_in_padding(void) {
     CHECK_ENDS_IN_A_FIELD(tsm_optimizer);
     CHECK_ENDS_IN_A_FIELD(tsm_collectives);
     CHECK_ENDS_IN_A_FIELD(tsm_trainer_options);
+    CHECK_ENDS_IN_A_FIELD(tsm_collectives);
     CHECK_ENDS_IN_A_FIELD(tsm_export_options);
 }
 
