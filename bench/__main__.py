@@ -24,13 +24,26 @@ from bench import (
     new_shapes,
     programs,
     ranks,
+    scaling,
     startup,
     training,
 )
 from bench.settings import BenchmarkError, Settings
 from tensmith.cli import display, options
 
-SUITES = [inference, startup, loops, new_shapes, exported, training, ranks, programs, eager, gpu]
+SUITES = [
+    inference,
+    startup,
+    loops,
+    new_shapes,
+    scaling,
+    exported,
+    training,
+    ranks,
+    programs,
+    eager,
+    gpu,
+]
 
 
 def parse() -> argparse.Namespace:

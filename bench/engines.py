@@ -34,7 +34,9 @@ def open_onnxruntime(model: Path, settings: Settings, _: Inputs | None = None) -
     return lambda inputs: session.run(None, inputs)
 
 
-def open_openvino(model: Path, settings: Settings, fixed: Inputs | None = None) -> Call:
+def open_openvino(
+    model: Path, settings: Settings, fixed: Inputs | None = None, quantises: bool = True
+) -> Call:
     """It is faster if it is told the shapes, so it is, where `fixed` has those of every call."""
     sys.modules["openvino_telemetry"] = None  # It reports as it is imported, if it finds this.
     import openvino
@@ -48,6 +50,8 @@ def open_openvino(model: Path, settings: Settings, fixed: Inputs | None = None) 
         "INFERENCE_NUM_THREADS": settings.threads,
         "INFERENCE_PRECISION_HINT": "f32",  # It would otherwise choose bfloat16 where it can.
     }
+    if not quantises:  # By default it rounds to int8 whatever it multiplies by 4-bit weights.
+        options["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     request = core.compile_model(network, "CPU", options).create_infer_request()
     # A shared output would be overwritten while it served as the next call's input.
     return lambda inputs: request.infer(

@@ -1,4 +1,4 @@
-"""Exports timm's vision models to ONNX, with a symbolic batch.
+"""Exports timm's vision models and BERT to ONNX, with a symbolic batch.
 
     python bench/export.py FOLDER NAME...
 
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import timm
 import torch
+import transformers
 
 ARCHITECTURES = {
     "resnet18": "resnet18.a1_in1k",
@@ -49,30 +50,58 @@ def create(architecture: str) -> torch.nn.Module:
         return seeded(architecture)
 
 
-def export(name: str, path: Path) -> None:
-    partial = path.with_suffix(".partial")
+def export_vision(name: str, path: Path) -> None:
     torch.onnx.export(
         create(ARCHITECTURES[name]).eval(),
         (torch.zeros(2, *IMAGE),),
-        partial,
+        path,
         input_names=["images"],
         output_names=["logits"],
         dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
         opset_version=17,
         dynamo=False,
     )
-    partial.replace(path)
+
+
+class Bert(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased")
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
+        return self.model(ids, attention_mask=mask, token_type_ids=types).last_hidden_state
+
+
+def export_bert(path: Path) -> None:
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    mask = torch.ones(2, 9, dtype=torch.int64)
+    mask[1, 5:] = 0
+    torch.onnx.export(
+        Bert().eval(),
+        (mask * 1000, mask, mask * 0),
+        path,
+        input_names=names,
+        output_names=["hidden"],
+        dynamic_axes={name: {0: "batch", 1: "sequence"} for name in names},
+        opset_version=17,
+        dynamo=False,
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Export timm's vision models to ONNX.")
+    parser = argparse.ArgumentParser(description="Export the benchmark's models to ONNX.")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="+", choices=ARCHITECTURES)
+    parser.add_argument("names", nargs="+", choices=[*ARCHITECTURES, "bert_base"])
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad():
         for name in arguments.names:
-            export(name, arguments.folder / f"{name}.onnx")
+            partial = arguments.folder / f"{name}.partial"
+            if name in ARCHITECTURES:
+                export_vision(name, partial)
+            else:
+                export_bert(partial)
+            partial.replace(partial.with_suffix(".onnx"))
 
 
 if __name__ == "__main__":

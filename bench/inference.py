@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from bench import published, timing
-from bench.engines import ENGINES, OURS, REFERENCE, Run
+import tensmith
+from bench import peak, published, timing
+from bench.engines import ENGINES, OURS, REFERENCE, Run, open_openvino
 from bench.settings import BenchmarkError, Settings
 from bench.workloads import WORKLOADS, Workload
 from tensmith.cli import display
 
 TOLERANCE = 1e-4  # Of the largest value in the output.
 PEERS = [engine for engine in ENGINES if engine != OURS]
-ORIGINAL = "own float32"
+ORIGINAL, EXACT_PEER, PEAK = "own float32", "OpenVINO, unquantised inputs", "peak"
 
 
 def _error(engine: str, run: Run, expected: list[np.ndarray]) -> float:
@@ -71,20 +72,32 @@ def measure(name: str, settings: Settings) -> dict[str, Any]:
             runs[peer] = run
         except RuntimeError as error:
             print(f"{peer} cannot run {name}: {str(error).strip()[-200:]}", file=sys.stderr)
+    model, inputs = published.find(workload.model, settings), workload.inputs()
+    if workload.model.endswith("-q4") and not workload.drive:
+        runs[EXACT_PEER] = partial(open_openvino(model, settings, inputs, quantises=False), inputs)
+    if has_share := not (workload.drive or workload.original):
+        runs[PEAK], operations = peak.loop(settings.threads)
     seconds = timing.take_turns(runs, settings.rounds)
     ratios = {x: timing.speed_ratio(seconds[OURS], seconds[x]) for x in runs if x != OURS}
+    share = None
+    if has_share:
+        kernels = tensmith.Session(model).profile(inputs)["kernels"]
+        share = ratios.pop(PEAK) * sum(kernel["flops"] for kernel in kernels) / operations
     return {
         "errors": errors,
         "round_seconds": seconds,
         "median_seconds": {engine: median(rounds) for engine, rounds in seconds.items()},
         "speed_ratios": ratios,
+        "share_of_peak": share,
         "ratio_to_faster_peer": min(ratios[peer] for peer in PEERS if peer in ratios),
     }
 
 
 def show(records: dict[str, dict[str, Any]]) -> None:
-    others = [*PEERS, ORIGINAL]
-    columns = ["Workload", *(f">{e}" for e in ENGINES), *(f">vs {x}" for x in others), ">Error"]
+    compared = {other for record in records.values() for other in record["speed_ratios"]}
+    others = [x for x in (*PEERS, ORIGINAL, EXACT_PEER) if x in compared]
+    columns = ["Workload", *(f">{e}" for e in ENGINES), *(f">vs {x}" for x in others)]
+    columns += [">Of peak", ">Error"]
     rows = []
     for name, record in records.items():
         seconds, ratios = record["median_seconds"], record["speed_ratios"]
@@ -93,6 +106,7 @@ def show(records: dict[str, dict[str, Any]]) -> None:
                 name,
                 *(display.duration(seconds[x]) if x in seconds else "" for x in ENGINES),
                 *(f"{ratios[x]:.2f}x" if x in ratios else "" for x in others),
+                f"{record['share_of_peak']:.0%}" if record["share_of_peak"] else "",
                 f"{record['errors'][OURS]:.0e}",
             ]
         )
