@@ -11,7 +11,7 @@
 
 #define PANEL (TSM_PANEL_BYTES / 4)
 #define HEADER_WORDS (TSM_BLOCK_HEADER_BYTES / 4)
-#define DEPTH_BLOCK 256
+#define DEPTH_BLOCK (TSM_PANEL_BYTES > 128 ? 128 : 256) /* Widened, it fits the first cache. */
 #define MAX_ROWS_IN_REGISTERS 2
 #define PREFETCH_BYTES 4096
 
@@ -59,10 +59,15 @@ TSM_SIMD void load_row(panel_row row, const char *panel, int64_t word) {
     }
 }
 
-/* Code `index` of each word, less its zero point. */
+/* Code `index` of each word, less its zero point. A code is converted where it lies in half a word,
+ * since the subtraction can scale it down at no cost, and exactly. */
 TSM_SIMD tsm_vector center(int bits, tsm_vector words, int index, tsm_vector zeros) {
-    tsm_vector_u32 codes = (tsm_vector_u32)words >> (index * bits) & ((1U << bits) - 1);
-    return __builtin_convertvector((tsm_vector_i32)codes, tsm_vector) - zeros;
+    int place = index * bits % 16;
+    tsm_vector_u32 half = (tsm_vector_u32)words >> (index * bits - place);
+    tsm_vector_u32 codes = half & ((1U << bits) - 1) << place;
+    tsm_vector x = __builtin_convertvector((tsm_vector_i32)codes, tsm_vector);
+    return tsm_vector_multiply_add(TSM_FLOAT32, x, tsm_vector_splat(1 / (float)(1 << place)),
+                                   -zeros);
 }
 
 /* ---- Through scratch ---- */
