@@ -214,6 +214,19 @@ def test_a_chain_of_100000_nodes_opens_runs_and_is_differentiated():
     np.testing.assert_allclose(list(found.values()), [x * w**links, w**links], rtol=1e-9)
 
 
+def test_each_computed_constant_costs_only_its_own_size():
+    """A copy of the whole graph's size for each would take gigabytes."""
+    links = 4000
+    model = parse("(float[65] v0) => (v0)", "")
+    for i in range(links):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(65, i, "f"), f"w{i}"))
+        model.graph.node.add(op_type="Neg", input=[f"w{i}"], output=[f"n{i}"])
+        model.graph.node.add(op_type="Add", input=[f"v{i}", f"n{i}"], output=[f"v{i + 1}"])
+    session = Session(model, compile="never", memory_limit=200 * MIB)
+    (y,) = session.run({"v0": np.zeros(65, "f")}, [f"v{links}"]).values()
+    assert (y == -sum(range(links))).all()
+
+
 def test_the_deepest_nesting_runs():
     """Functions and their loops take turns, since onnx's parser cannot nest that deep."""
     functions = [
