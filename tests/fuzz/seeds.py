@@ -80,6 +80,8 @@ OTHERS = [
     "y = ai.tensmith.Normal (end, half, half)",
     "y = ai.tensmith.Uniform (end, half, half)",
     "y = ai.tensmith.Objective (half)",
+    "y, z = ai.tensmith.PackRows (x)",
+    "y = ai.tensmith.UnpackRows (x, end)",
     "y = ai.tensmith.PopCount (codes)",
     'y = ai.tensmith.Put <axis = 0, reduction = "add"> (x, first, row)',
     "y = ai.tensmith.PutSlice (x, row, start, end)",
