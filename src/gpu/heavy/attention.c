@@ -50,20 +50,44 @@ static attention attention_of(tsm_heavy *heavy) {
     return made;
 }
 
-/* One pass of attention.cl or, if that is NULL, decoding.cl, over results of this size in each
- * head. */
+/* Cuts each head's results into tiles, and returns how many there are in all. */
+static int64_t cut_tiles(const tsm_heavy *heavy, tsm_attention_arguments *arguments,
+                         int64_t row_tiles, int64_t column_tiles) {
+    arguments->row_tiles = tsm_divisor_of(row_tiles);
+    arguments->column_tiles = tsm_divisor_of(column_tiles);
+    return tsm_extent(heavy->node->operands[TSM_QUERY], 0) * arguments->heads.value * row_tiles * column_tiles;
+}
+
+/* One pass of attention.cl, over results of this size in each head. */
 static void launch_pass(tsm_heavy *heavy, attention *work, const char *pass, int64_t rows,
                         int64_t columns) {
+    int64_t slabs = columns > TSM_SLAB ? 2 : 1;
+    work->launch.groups = cut_tiles(heavy, &work->arguments, tsm_divide_up(rows, TSM_SLAB),
+                                    tsm_divide_up(columns, slabs * TSM_SLAB));
+    work->launch.definitions =
+        tsm_gpu_format(heavy->setup, "#define COLUMN_SLABS %d\n#define PASS %s\n", (int)slabs, pass);
+    tsm_launch_heavy(heavy, &work->launch, &work->arguments, sizeof work->arguments);
+}
+
+static void attend_singly(tsm_heavy *heavy, attention *work) {
     tsm_attention_arguments *arguments = &work->arguments;
-    int slabs = pass && columns > TSM_SLAB ? 2 : 1;
-    arguments->row_tiles = tsm_divisor_of(tsm_divide_up(rows, pass ? TSM_SLAB : 1));
-    arguments->column_tiles = tsm_divisor_of(tsm_divide_up(columns, (int64_t)slabs * TSM_SLAB));
-    work->launch.groups = tsm_extent(heavy->node->operands[TSM_QUERY], 0) * arguments->heads.value *
-                          arguments->row_tiles.value * arguments->column_tiles.value;
-    work->launch.definitions = tsm_gpu_format(
-        heavy->setup, "#define A f32\n#define B f32\n#define COLUMN_SLABS %d\n#define PASS %s\n",
-        slabs, pass ? pass : "");
+    tsm_gpu_place *places = work->launch.places;
+    int64_t queries = arguments->query.positions.extent, width = arguments->value.elements;
+    int64_t slabs = tsm_divide_up(width, TSM_SLAB), tiles = cut_tiles(heavy, arguments, queries, slabs);
+    int64_t blocks = tsm_groups_for(arguments->key.positions.extent);
+    int64_t splits = tsm_clamp(TSM_ENOUGH_GROUPS / tiles, 1, blocks), vectors = tiles / slabs * splits;
+    tsm_heavy_launch join = {"decoding", "join_splits", TSM_FLOAT32, NULL, tiles, 4,
+                             {[2] = places[RESULT], places[SECOND_RESULT]}};
+    if (splits > 1) {
+        join.places[0] = places[RESULT] = tsm_heavy_scratch(heavy, vectors * width, TSM_FLOAT32);
+        join.places[1] = places[SUMMARIES] = tsm_heavy_scratch(heavy, 4 * vectors, TSM_FLOAT32);
+    }
+    arguments->splits = tsm_divisor_of(splits);
+    work->launch.file = "decoding";
+    work->launch.entry = "attend_singly";
+    work->launch.groups = cut_tiles(heavy, arguments, queries * splits, slabs);
     tsm_launch_heavy(heavy, &work->launch, arguments, sizeof *arguments);
+    if (splits > 1) tsm_launch_heavy(heavy, &join, arguments, sizeof *arguments);
 }
 
 void tsm_set_up_attention(tsm_heavy *heavy) {
@@ -73,11 +97,10 @@ void tsm_set_up_attention(tsm_heavy *heavy) {
     work.arguments.wants_log_totals = heavy->step->results[1] != NULL;
     work.launch.places[SECOND_RESULT] = tsm_heavy_result(heavy, 1);
     if (queries <= FEW_QUERIES) {
-        work.launch.file = "decoding";
-        work.launch.entry = "attend_singly";
+        attend_singly(heavy, &work);
+    } else {
+        launch_pass(heavy, &work, "ATTEND", queries, work.arguments.value.elements);
     }
-    launch_pass(heavy, &work, queries <= FEW_QUERIES ? NULL : "ATTEND", queries,
-                work.arguments.value.elements);
 }
 
 void tsm_set_up_attention_gradient(tsm_heavy *heavy) {

@@ -19,11 +19,9 @@ static int64_t measure_reach(const tsm_step *step) {
 }
 
 bool tsm_gpu_set_up_heavy(tsm_gpu_setup *setup, const tsm_step *step) {
-    /* Every desktop GPU has these. The last keeps each launch below 2^31 groups. */
-    enum { LOCAL_BYTES = 28 << 10, REACH_BITS = 36 };
+    enum { LOCAL_BYTES = 26 << 10 }; /* For attention. OpenCL's full profile promises more. */
     tsm_heavy heavy = {setup, step, step->kernel, measure_reach(step)};
-    if (setup->facts->largest_group < TSM_GROUP_SIZE || setup->facts->local_bytes < LOCAL_BYTES ||
-        heavy.reach >> REACH_BITS) {
+    if (setup->facts->largest_group < TSM_GROUP_SIZE || setup->facts->local_bytes < LOCAL_BYTES) {
         return false;
     }
     switch (step->kernel->primitive) {

@@ -97,7 +97,7 @@ typedef struct {
 typedef struct {
     tsm_vectors query, key, value, dy;
     tsm_cells bias, keep, fill;
-    tsm_divisor column_tiles, row_tiles, heads;
+    tsm_divisor column_tiles, row_tiles, heads, splits;
     tsm_index scale_bits, has_bias, has_mask, zero_undefined_rows, wants_log_totals;
 } tsm_attention_arguments;
 

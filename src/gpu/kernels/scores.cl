@@ -2,6 +2,8 @@
  *
  * A query keeps the peak of its scores so far, and sums that are weighted by e^(score - peak). A
  * higher peak scales the sums down, and the end divides them by the total of the weights. */
+#define A f32
+#define B f32
 #include "gpu/kernels/tile.cl"
 
 #define ATTENTION_PARAMETERS                                                                   \
