@@ -55,7 +55,8 @@ static int64_t cut_tiles(const tsm_heavy *heavy, tsm_attention_arguments *argume
                          int64_t row_tiles, int64_t column_tiles) {
     arguments->row_tiles = tsm_divisor_of(row_tiles);
     arguments->column_tiles = tsm_divisor_of(column_tiles);
-    return tsm_extent(heavy->node->operands[TSM_QUERY], 0) * arguments->heads.value * row_tiles * column_tiles;
+    return tsm_extent(heavy->node->operands[TSM_QUERY], 0) * arguments->heads.value * row_tiles *
+           column_tiles;
 }
 
 /* One pass of attention.cl, over results of this size in each head. */
@@ -64,8 +65,8 @@ static void launch_pass(tsm_heavy *heavy, attention *work, const char *pass, int
     int64_t slabs = columns > TSM_SLAB ? 2 : 1;
     work->launch.groups = cut_tiles(heavy, &work->arguments, tsm_divide_up(rows, TSM_SLAB),
                                     tsm_divide_up(columns, slabs * TSM_SLAB));
-    work->launch.definitions =
-        tsm_gpu_format(heavy->setup, "#define COLUMN_SLABS %d\n#define PASS %s\n", (int)slabs, pass);
+    work->launch.definitions = tsm_gpu_format(
+        heavy->setup, "#define COLUMN_SLABS %d\n#define PASS %s\n", (int)slabs, pass);
     tsm_launch_heavy(heavy, &work->launch, &work->arguments, sizeof work->arguments);
 }
 
@@ -73,10 +74,17 @@ static void attend_singly(tsm_heavy *heavy, attention *work) {
     tsm_attention_arguments *arguments = &work->arguments;
     tsm_gpu_place *places = work->launch.places;
     int64_t queries = arguments->query.positions.extent, width = arguments->value.elements;
-    int64_t slabs = tsm_divide_up(width, TSM_SLAB), tiles = cut_tiles(heavy, arguments, queries, slabs);
+    int64_t slabs = tsm_divide_up(width, TSM_SLAB),
+            tiles = cut_tiles(heavy, arguments, queries, slabs);
     int64_t blocks = tsm_groups_for(arguments->key.positions.extent);
-    int64_t splits = tsm_clamp(TSM_ENOUGH_GROUPS / tiles, 1, blocks), vectors = tiles / slabs * splits;
-    tsm_heavy_launch join = {"decoding", "join_splits", TSM_FLOAT32, NULL, tiles, 4,
+    int64_t splits = tsm_clamp(TSM_ENOUGH_GROUPS / tiles, 1, blocks),
+            vectors = tiles / slabs * splits;
+    tsm_heavy_launch join = {"decoding",
+                             "join_splits",
+                             TSM_FLOAT32,
+                             NULL,
+                             tiles,
+                             4,
                              {[2] = places[RESULT], places[SECOND_RESULT]}};
     if (splits > 1) {
         join.places[0] = places[RESULT] = tsm_heavy_scratch(heavy, vectors * width, TSM_FLOAT32);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "codegen/emit.h"
+#include "gpu/action.h"
 
 /* Below this, an index leaves room for a tile's overhang, and for the sum of two, in 32 bits. */
 #define NARROW_LIMIT ((int64_t)1 << 29)
@@ -14,6 +15,10 @@ tsm_dtype tsm_word_dtype(tsm_dtype dtype) {
 
 void tsm_launch_heavy(tsm_heavy *heavy, const tsm_heavy_launch *launch, const void *arguments,
                       size_t bytes) {
+    if (launch->groups > INT32_MAX) {
+        tsm_gpu_refuse((tsm_gpu_preparer *)heavy->setup, heavy->node,
+                       "cannot make so many results");
+    }
     int32_t narrowed[TSM_GPU_MAX_PARAMETER_BYTES / sizeof(int32_t)];
     bool is_narrow = heavy->reach < NARROW_LIMIT;
     for (size_t i = 0; is_narrow && i < bytes / sizeof(tsm_index); i++) {
