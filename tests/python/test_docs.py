@@ -111,6 +111,9 @@ def environment(tmp_path_factory):
         "PATH": f"{commands}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "MAKEFLAGS": "",
+        # Starting Python is most of what a command costs, and these two shorten that.
+        "PYTHONDONTWRITEBYTECODE": "",
+        "OPENBLAS_NUM_THREADS": "1",
     }
 
 
