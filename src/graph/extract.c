@@ -55,7 +55,7 @@ static void copy_constant(tsm_graph *part, tsm_value constant) {
             entry = note(part, &copies, &needed, node->operands[i]);
         }
     }
-    if (!entry) return;
+    if (!entry || !needed.items) return;
     qsort((void *)needed.items, (size_t)needed.count, sizeof(tsm_value), by_id);
     tsm_value copy = TSM_POISON;
     for (int next = 0; next < needed.count; next++) {
