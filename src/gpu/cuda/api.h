@@ -10,6 +10,7 @@
 #define TSM_CUDA_CONSTANTS(X)                              \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                         \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)                       \
+    X(CUDA_ERROR_STUB_LIBRARY, 34)                         \
     X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)        \
     X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)  \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)        \

@@ -9,6 +9,7 @@
 enum { ARGUMENT_BYTES = 4096, MOST_ARGUMENTS = ARGUMENT_BYTES / 4 };
 
 static const char *explain(const tsm_cuda_api *api, tsm_cuda_result result) {
+    if (result == TSM_CUDA_ERROR_STUB_LIBRARY) return "libcuda is the toolkit's stub, not a driver";
     const char *reason = NULL;
     return api->cuGetErrorString(result, &reason) || !reason ? "an unknown failure" : reason;
 }

@@ -30,7 +30,7 @@ typedef struct {
     const tsm_nvrtc_api *api;
     tsm_arena *arena;
     char target[40];
-    const char *options[7];
+    const char *options[8];
     tsm_nvrtc_program program;
     char *output;
     size_t bytes;
@@ -103,7 +103,8 @@ tsm_status tsm_nvrtc_compile(const tsm_nvrtc *nvrtc, const char *source, tsm_are
     job j = {.api = &nvrtc->api,
              .arena = arena,
              .options = {j.target, "--std=c++17", "--device-as-default-execution-space",
-                         "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"}};
+                         "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true",
+                         "--disable-warnings"}};
     snprintf(j.target, sizeof j.target, "--gpu-architecture=%s_%d",
              nvrtc->gives_ptx ? "compute" : "sm", nvrtc->architecture);
     tsm_digest key;
