@@ -76,7 +76,7 @@ TSM_INLINE uint64_t tsm_count_bits(uint64_t x) {
     TSM_BINARY(divide, t, b == 0 ? 0 : a / b)                                                  \
     TSM_BINARY(remainder, t, b == 0 ? 0 : a % b)                                               \
     TSM_BINARY(shift_right, t, b < (bits) ? a >> b : 0)                                        \
-    TSM_BINARY(philox, t, tsm_philox_encrypt((tsm_philox_block){a, 0}, b).low)                 \
+    TSM_BINARY(philox, t, tsm_philox_low(a, b))                                                \
     TSM_INLINE tsm_##t tsm_power_##t(tsm_##t a, tsm_##t b) {                                   \
         wide result = 1;                                                                       \
         for (wide square = a; b != 0; b >>= 1, square *= square) result *= b & 1 ? square : 1; \

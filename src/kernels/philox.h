@@ -23,7 +23,14 @@ TSM_INLINE tsm_philox_block tsm_philox_encrypt(tsm_philox_block counter, uint64_
         k0 += 0x9E3779B9U;
         k1 += 0xBB67AE85U;
     }
-    return (tsm_philox_block){(uint64_t)x1 << 32 | x0, (uint64_t)x3 << 32 | x2};
+    tsm_philox_block bits = {(uint64_t)x1 << 32 | x0, (uint64_t)x3 << 32 | x2};
+    return bits;
+}
+
+/* The low half of what a 64-bit counter gives. CUDA C++ has no compound literals. */
+TSM_INLINE uint64_t tsm_philox_low(uint64_t counter, uint64_t key) {
+    tsm_philox_block block = {counter, 0};
+    return tsm_philox_encrypt(block, key).low;
 }
 
 #endif
