@@ -4,6 +4,7 @@
 #   make test      test-c, test-sanitized (the C tests under ASan and UBSan) and test-python
 #   make test-models  compare real models with ONNX Runtime; MODELS=small leaves out the large ones
 #   make test-gpu  the device tests at length, with all of onnx's node cases; DEVICE=cuda picks one
+#   make test-nvrtc  compile for CUDA each device kernel that the last test or test-gpu ran
 #   make test-pythons  the JIT's tests on each CPython in PYTHONS, fetched with micromamba
 #   make test-threads  the C tests of threads, under ThreadSanitizer
 #   make test-faults   fail every allocation, for every operator, and watch memory over long runs
@@ -55,7 +56,7 @@ c_files = $(shell find include src python tests examples -name '*.[ch]' | sort)
 .PHONY: build configure demo demo-python demo-c test test-c test-sanitized test-python test-models \
         test-pythons lint format bench install clean
 .PHONY: test-threads test-faults test-clang test-aarch64 dist test-dist test-browser tidy lint-quickly
-.PHONY: test-gpu configure-sanitized fuzz
+.PHONY: test-gpu test-nvrtc configure-sanitized fuzz
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -146,8 +147,12 @@ test-sanitized: configure-sanitized
 	@$(ninja) build/sanitized
 	@$(ctest) build/sanitized
 
+# Starts a command whose device kernels are kept for test-nvrtc.
+kernels := $(CURDIR)/build/kernels
+keep_kernels := rm -rf "$(kernels)" && mkdir "$(kernels)" && TENSMITH_GPU_DUMP="$(kernels)"
+
 test-python: build $(call extra,test)
-	@$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
+	@$(keep_kernels) $(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
 thread_tests := test_pool test_threads
 
@@ -180,8 +185,14 @@ test-dist: dist
 test-browser: build $(call extra,browser)
 	@$(python) -m pytest tests/browser -o pythonpath=tests/python
 
+test-nvrtc: configure
+	@$(ninja) build/dev test_cuda_toolkit
+	@ls build/kernels/*.cl >/dev/null || { echo "Run make test or make test-gpu first."; exit 1; }
+	@ls build/kernels/*.cl | TENSMITH_CACHE_DIR="$(kernels)/cache" \
+	    xargs -n 32 -P $(JOBS) build/dev/test_cuda_toolkit
+
 test-gpu: build $(call extra,test)
-	@$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --sweep \
+	@$(keep_kernels) $(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --sweep \
 	    $(addprefix --device=,$(DEVICE)) tests/python/test_device_*.py
 
 test-models: build $(call extra,models)

@@ -2,6 +2,7 @@
 # build uses them.
 set_property(TEST test_cuda_toolkit PROPERTY SKIP_RETURN_CODE 77)
 if(TENSMITH_SANITIZE OR CMAKE_CROSSCOMPILING)
+  target_compile_definitions(test_cuda_mapping PRIVATE WITHOUT_DEVICES)
   return()
 endif()
 

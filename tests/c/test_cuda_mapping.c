@@ -3,6 +3,7 @@
  * integers, so every sum is exact. */
 #include "check.h"
 #include "gpu/cuda/mapping.h"
+#include "gpu/routine.h"
 #include "graph/build.h"
 #include "graph/evaluate.h"
 
@@ -284,10 +285,59 @@ static void other_types_sizes_and_alignments_are_declined(void) {
     CHECK(!takes_convolution(TSM_FLOAT32, 1 << 25, 0));
 }
 
+/* ---- The kernel that repacks, on each kind of device that is here ---- */
+
+#ifndef WITHOUT_DEVICES /* The vendors' libraries do not pass the sanitizers. */
+static void check_repacking(tsm_gpu *gpu) {
+    enum { STORED = 1000, COUNT = 2 * 3 * 4 * 5 * 3, SPARE = 200, SKIPPED = 64 };
+    tsm_repack r = {3 * 40 + 4 * 7, {2, 3, 4, 5, 3}, {500, 1, -40, -7, 100}};
+    float *from = floats(STORED), *expected = floats(COUNT + SPARE),
+          *actual = floats(COUNT + SPARE);
+    for (int i = 0; i < STORED; i++) from[i] = (float)i + 1;
+    int64_t to_offset = 0, from_offset = SKIPPED * sizeof(float);
+    int64_t bytes = (COUNT + SPARE) * sizeof(float);
+    repack(expected, from + SKIPPED, &r);
+    tsm_gpu_block source, target;
+    tsm_gpu_routine *routine;
+    REQUIRE(!tsm_gpu_store(gpu, from, STORED * sizeof(float), "", &source, NULL) &&
+            !tsm_gpu_store(gpu, actual, bytes, "", &target, NULL));
+    tsm_gpu_source kernel = {"gpu/kernels/repack.cl", "repack"};
+    REQUIRE(!tsm_gpu_intern(gpu, kernel, &routine, NULL) &&
+            !tsm_gpu_compile(gpu, &routine, 1, NULL));
+    tsm_gpu_argument arguments[] = {{target.buffer},
+                                    {NULL, &to_offset, 8},
+                                    {source.buffer},
+                                    {NULL, &from_offset, 8},
+                                    {NULL, &r, sizeof r}};
+    tsm_gpu_grid grid = {tsm_divide_up(COUNT, TSM_REPACK_GROUP), TSM_REPACK_GROUP};
+    CHECK(!gpu->driver->launch(gpu->context, routine->kernel, grid, arguments, 5, NULL));
+    CHECK(!tsm_gpu_download(gpu, actual, (tsm_gpu_address){target.buffer}, bytes, NULL));
+    CHECK(memcmp(actual, expected, (size_t)bytes) == 0);
+    tsm_gpu_release(gpu, &source);
+    tsm_gpu_release(gpu, &target);
+}
+
+static void the_kernel_repacks_likewise(void) {
+    const char *names[] = {"opencl", "cuda"};
+    for (int i = 0; i < TSM_COUNT_OF(names); i++) {
+        tsm_gpu *gpu;
+        tsm_error error;
+        if (tsm_gpu_open(names[i], &gpu, &error) == TSM_OK) {
+            check_repacking(gpu);
+        } else {
+            fprintf(stderr, "Skipped: %s\n", error.message);
+        }
+    }
+}
+#endif
+
 int main(void) {
     RUN(products_of_views_are_gemms);
     RUN(windows_are_correlations);
     RUN(other_types_sizes_and_alignments_are_declined);
+#ifndef WITHOUT_DEVICES
+    RUN(the_kernel_repacks_likewise);
+#endif
     tsm_arena_release(&arena);
     return finish();
 }
