@@ -142,6 +142,7 @@ def test_a_write_to_a_part_goes_through_to_the_whole():
     x, expected = Tensor(X), X.copy()
     for array in x, expected:
         array[0][1][2:] = -1
+        array[np.int64(1)][np.uint8(2)][3] = -2
         row, overlapping = array[2], array[1:, 0]
         row[0] = 5
         overlapping[:, 1] = 6

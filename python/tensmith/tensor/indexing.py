@@ -70,10 +70,10 @@ def parse(x: Tensor, index: Any) -> tuple[list[Any], list[Any]]:
     numbers: list[tuple[int, int]] = []  # Each int with its axis; from the end, after an ellipsis.
     used, ellipsis = 0, None
     for item in index if isinstance(index, tuple) else (index,):
-        if type(item) is int:
+        if type(item) is int or isinstance(item, np.integer):
             pattern.append(_POSITIONS)
-            operands.append(item)
-            numbers.append((item, used))
+            operands.append(int(item))
+            numbers.append((int(item), used))
         elif type(item) is slice:
             if item.start is item.stop is item.step is None:
                 pattern.append(_WHOLE)

@@ -47,8 +47,9 @@ def require(condition: object, message: str) -> None:
         raise ArgumentError(message)
 
 
-def choice(parameter: str, value: object, choices: Sequence[str]) -> None:
+def choice(parameter: str, value: str, choices: Sequence[str]) -> str:
     require(value in choices, f"{parameter} is {value!r}; it must be one of {', '.join(choices)}")
+    return value
 
 
 class Definition:

@@ -116,8 +116,9 @@ def nansum(
 
 @operation("x")
 def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False) -> Tensor:
-    total = as_float(nansum(x, axis, keepdim=keepdim))
-    return total / sum(~isnan(x), axis, total.dtype, keepdim)
+    total = nansum(widened(x), axis, keepdim=keepdim)
+    count = count_nonzero(~isnan(x), axis, keepdim)
+    return cast(total / cast(count, total.dtype), as_float(x).dtype)
 
 
 @operation("x")

@@ -152,8 +152,8 @@ def repeat_interleave(x: Tensor, repeats: int | Tensor, axis: int | None = None)
     """Repeats each slice along `axis`; a vector `repeats` has a count for each."""
     x, axis = (flatten(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
     if is_tensor(repeats):
-        ends = broadcast_to(repeats, [x.shape[axis]]).cumsum()
-        sources = (unsqueeze(iota(repeats.sum() if repeats.ndim else ends[-1]), 1) >= ends).sum(1)
+        counts = broadcast_to(repeats, [x.shape[axis]])
+        sources = (unsqueeze(iota(counts.sum()), 1) >= counts.cumsum()).sum(1)
         return apply("Gather", x, sources, axis=axis)
     shape = [*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :]]
     return flatten(broadcast_to(unsqueeze(x, axis + 1), shape), axis, axis + 1)
