@@ -176,6 +176,8 @@ CASES = [
          lambda x: F.adaptive_max_pool2d(x, 2), lambda x: adaptive(x, (2, 2), np.max), [IMAGES]),
     Case("pad", lambda x: F.pad(x, [1, 2, 0, 1], "reflect"),
          lambda x: np.pad(x, [(0, 0), (0, 0), (0, 1), (1, 2)], "reflect"), [IMAGES]),
+    Case("cosine_of_broadcast", F.cosine_similarity,
+         lambda a, b: a.sum(1) * np.sign(b[:, 0]) / (2 * np.linalg.norm(a, axis=1)), [M, (3, 1)]),
     Case("upsample", lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x, [10, 12])),
          lambda x: [x.repeat(2, 2).repeat(2, 3)] * 2, [IMAGES]),
 ]
@@ -212,6 +214,11 @@ def test_a_label_out_of_range_is_named(label, smoothing):
         (lambda: F.embedding([-1], np.zeros(M)), "out of range"),
         (lambda: F.layer_norm(np.zeros(M), 3), r"does not end in \[3\]"),
         (lambda: F.conv2d(np.zeros(M), np.zeros((1, 1, 1, 1))), "must have 4 axes"),
+        (lambda: F.pad(np.zeros(IMAGES), [1, 1], data_format="nchw"), "data_format is 'nchw'"),
+        (lambda: F.prelu(np.zeros(M), np.ones(4), "channels_first"), "data_format is"),
+        (lambda: F.dropout2d(np.zeros(IMAGES), data_format="CHW"), "data_format is"),
+        (lambda: F.attention(*[np.zeros(M)] * 3, np.array([1, 1, 0])), "the mask is int64"),
+        (lambda: F.margin_ranking_loss(*[np.zeros((3, 1))] * 2, np.ones(3)), "does not fit"),
         (lambda: F.dropout(np.zeros(M), 1.5), "between 0 and 1"),
     ],
 )

@@ -163,3 +163,27 @@ def test_an_embeddings_padding_row_is_zeros_and_stays_so():
     layer(Tensor([0, 2, 2])).sum().backward()
     assert not layer.weight[0].any()
     assert layer.weight.grad.tolist() == [[0, 0], [0, 0], [2, 2]]
+
+
+def test_assigned_weight_may_be_flat_but_not_transposed():
+    weight = np.arange(6, dtype=np.float32).reshape(2, 3)
+    for value in weight, weight.ravel():
+        layer = nn.Linear(2, 3, nn.initializer.Assign(value))
+        np.testing.assert_array_equal(layer.weight.numpy(), weight)
+    with pytest.raises(tensmith.ArgumentError, match=r"shape \[3, 2\], not \[2, 3\]"):
+        nn.Linear(2, 3, nn.initializer.Assign(weight.T))
+
+
+def test_sequential_runs_exactly_the_layers_that_it_lists():
+    layers, x = nn.Sequential(("last", nn.Linear(2, 3))), Tensor([1.0, 2.0])
+    layers.last = None
+    assert layers(x) is x and not layers.parameters()
+    layers.last = nn.Linear(2, 4)
+    assert layers(x).shape == [4] and len(layers.parameters()) == 2
+
+
+def test_setting_a_state_that_lacks_a_weight_warns():
+    layer = nn.Linear(1, 1)
+    with pytest.warns(UserWarning, match=r"lacks \['weight'\]"):
+        assert layer.set_state_dict({"fc.weight": [[2.0]], "bias": [3.0]})[1] == ["fc.weight"]
+    assert layer.bias.item() == 3

@@ -92,8 +92,12 @@ class _Dict(Layer):
     def __setattr__(self, name: str, value: object) -> None:
         if isinstance(value, Layer):
             self._layers[name] = value
-        else:
-            super().__setattr__(name, value)
+            vars(self).pop(name, None)  # It would hide the Layer.
+            return
+        if name in vars(self).get("_layers", ()):
+            require(value is None, f'"{name}" must be a Layer or None')
+            del self._layers[name]
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("_layers", ()):

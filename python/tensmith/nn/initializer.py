@@ -45,7 +45,10 @@ class Assign(Initializer):
 
     def make(self, shape: list[int], dtype: DTypeLike | None) -> Tensor:
         tensor = Tensor(self.value, dtype)
-        require(tensor.size == math.prod(shape), f"the value has shape {tensor.shape}, not {shape}")
+        # Reshaping a matrix, such as a transposed weight, would scramble it. A flat value is fine.
+        found, wanted = ([n for n in extents if n != 1] for extents in (tensor.shape, shape))
+        fits = found == wanted or (tensor.ndim == 1 and tensor.size == math.prod(shape))
+        require(fits, f"the value has shape {tensor.shape}, not {shape}")
         return tensor.reshape(shape)
 
 

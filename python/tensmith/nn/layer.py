@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
@@ -239,8 +240,11 @@ class Layer:
         return missing, unexpected
 
     def set_state_dict(self, state_dict: Mapping[str, Operand]) -> tuple[list[str], list[str]]:
-        """load_state_dict(), not strictly."""
-        return self.load_state_dict(state_dict, strict=False)
+        """load_state_dict(), not strictly. It warns of the names that are missing."""
+        missing, unexpected = self.load_state_dict(state_dict, strict=False)
+        if missing:
+            warnings.warn(f"the state lacks {missing}, which keep their values", stacklevel=2)
+        return missing, unexpected
 
     def train(self, mode: bool = True) -> Self:
         for layer in self.sublayers(include_self=True):

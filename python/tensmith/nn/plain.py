@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from tensmith import tensor
 from tensmith.nn import functional
+from tensmith.nn.functional.layouts import is_channels_first
 from tensmith.nn.layer import Layer
 from tensmith.tensor import Tensor
 
@@ -76,7 +77,7 @@ class Dropout(Layer):
 
 class Dropout2D(Dropout):
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(p, [0, 1 if data_format.startswith("NC") else -1], name=name)
+        super().__init__(p, [0, 1 if is_channels_first(data_format) else -1], name=name)
 
 
 class CELU(Applied):

@@ -88,6 +88,8 @@ class PReLU(Layer):
 class _Convolution(Layer):
     _rank: int
     _function: Any
+    in_channels: int
+    out_channels: int
 
     def _add_weights(
         self, channels: tuple[int, int], size: Sizes, groups: int, weight_attr: Any, bias_attr: Any
@@ -102,9 +104,6 @@ class _Convolution(Layer):
         draws = Normal(0, math.sqrt(2 / (self.in_channels * math.prod(window))))
         self.weight = self.create_parameter(shape, weight_attr, default_initializer=draws)
         self.bias = self.create_parameter([self.out_channels], bias_attr, is_bias=True)
-
-    in_channels: int
-    out_channels: int
 
 
 class _Forward(_Convolution):
@@ -134,7 +133,8 @@ class _Forward(_Convolution):
             require(
                 not isinstance(padding, str), f"{padding_mode} padding must be given in numbers"
             )
-            self._border = [n for n in per_axis("padding", padding, self._rank)[::-1] for _ in "<>"]
+            for amount in reversed(per_axis("padding", padding, self._rank)):
+                self._border += [amount, amount]
         channels = out_channels, in_channels
         self._add_weights(channels, kernel_size, groups, weight_attr, bias and bias_attr)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensmith.nn.functional.layouts import is_channels_first
 from tensmith.tensor import Tensor, apply, clip, sigmoid, tanh, where
 from tensmith.tensor.elementwise import as_float, cast
 from tensmith.tensor.operation import operation, require
@@ -32,7 +33,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW") -> Tensor:
     """`weight` is the slope below 0: one for all, or one for each channel."""
     require(weight.ndim <= 1, f"the weight has {weight.ndim} axes, but must be a vector")
-    later = x.ndim - 2 if data_format.startswith("NC") else 0
+    later = x.ndim - 2 if is_channels_first(data_format) else 0
     return where(x > 0, x, x * weight.reshape([-1] + [1] * later if x.ndim else []))
 
 

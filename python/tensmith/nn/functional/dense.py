@@ -7,6 +7,7 @@ from typing import Any
 from tensmith import random
 from tensmith._convert import is_float
 from tensmith.errors import InputError
+from tensmith.nn.functional.layouts import is_channels_first
 from tensmith.recording import is_inferring
 from tensmith.tensor import Tensor, matmul, softmax, where
 from tensmith.tensor.elementwise import cast, widened
@@ -67,7 +68,7 @@ def dropout2d(
     x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW"
 ) -> Tensor:
     """Zeroes whole channels."""
-    return dropout(x, p, [0, 1 if data_format.startswith("NC") else -1], training)
+    return dropout(x, p, [0, 1 if is_channels_first(data_format) else -1], training)
 
 
 @operation("query", "key", "value", "attn_mask")
@@ -89,6 +90,8 @@ def attention(
     if attn_mask is not None and attn_mask.dtype == BOOL:
         scores = where(attn_mask, scores, -math.inf)
     elif attn_mask is not None:
+        fault = f"the mask is {attn_mask.dtype}, but must be bools, or floats that are to be added"
+        require(is_float(attn_mask.dtype), fault)
         scores += cast(attn_mask, scores.dtype)
     weights = dropout(softmax(scores), dropout_p, training=training)
     return cast(matmul(weights, widened(value)), query.dtype)

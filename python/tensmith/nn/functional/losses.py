@@ -262,4 +262,5 @@ def margin_ranking_loss(
 ) -> Tensor:
     """A label of 1 wants `input` above `other`, and -1 below."""
     x, y = map(widened, promote(input, other))
-    return _reduced(clip(margin - cast(label, x.dtype) * (x - y), min=0), reduction, input)
+    lead, sign = _paired(x - y, label)
+    return _reduced(clip(margin - sign * lead, min=0), reduction, input)

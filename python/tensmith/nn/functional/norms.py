@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from tensmith.nn.functional.windows import channels_first, laid_out
+from tensmith.nn.functional.layouts import channels_first, laid_out
 from tensmith.recording import is_inferring
-from tensmith.tensor import Tensor, clip, norm, rsqrt
+from tensmith.tensor import Tensor, broadcast_tensors, clip, norm, rsqrt
 from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.operation import is_tensor, operation, require
 from tensmith.tensor.shapes import reshape_exactly
@@ -173,7 +173,9 @@ def batch_norm(
     As in ONNX, `momentum` is the share of the old value that is kept, and the variance is biased.
     """
     operands = running_mean, running_var, weight, bias
-    if not training if use_global_stats is None else use_global_stats:
+    if use_global_stats is None:
+        use_global_stats = not training
+    if use_global_stats:
         return _batch_norm_by(x, *operands, epsilon, data_format)
     # In a compiled network a convolution leaves its channels last. Moving them in steps of their
     # own has the sums over the batch run in the same order here, and give the same bits.
@@ -193,6 +195,6 @@ def normalize(x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12) ->
 
 @operation("x1", "x2")
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    a, b = widened(x1), widened(x2)
+    a, b = broadcast_tensors([widened(x1), widened(x2)])
     squares = a.square().sum(axis) * b.square().sum(axis)
     return cast((a * b).sum(axis) * rsqrt(clip(squares, min=math.pow(eps, 2))), x1.dtype)

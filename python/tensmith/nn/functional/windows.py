@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from tensmith.tensor import Tensor, apply, apply_several, moveaxis, where
+from tensmith.nn.functional.layouts import channels_first, is_channels_first, laid_out
+from tensmith.tensor import Tensor, apply, apply_several, where
 from tensmith.tensor.elementwise import cast, widened
 from tensmith.tensor.operation import choice, constant, integers, is_tensor, operation, require
 from tensmith.tensor.shapes import iota, reshape_exactly
@@ -17,16 +18,6 @@ Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Sizes | Sequence[Sequence[int]] | str
 
 _LARGEST_WINDOW = 256
-_FORMATS = ["NC", "NCL", "NCW", "NCHW", "NCDHW", "NLC", "NWC", "NHWC", "NDHWC"]
-
-
-def channels_first(x: Tensor, data_format: str) -> Tensor:
-    choice("data_format", data_format, _FORMATS)
-    return x if data_format.startswith("NC") else moveaxis(x, -1, 1)
-
-
-def laid_out(y: Tensor, data_format: str) -> Tensor:
-    return y if data_format.startswith("NC") else moveaxis(y, 1, -1)
 
 
 def per_axis(name: str, sizes: Any, rank: int) -> list[Any]:
@@ -48,7 +39,7 @@ def _pads(padding: Any, rank: int, data_format: str) -> dict[str, Any]:
         return {"auto_pad": "SAME_UPPER" if padding.lower() == "same" else "VALID"}
     if isinstance(padding, list) and padding and isinstance(padding[0], list):
         if len(padding) == rank + 2:  # With pairs for the batch and the channels.
-            spatial = padding[2:] if data_format.startswith("NC") else padding[1:-1]
+            spatial = padding[2:] if is_channels_first(data_format) else padding[1:-1]
             require(sum(map(sum, spatial)) == sum(map(sum, padding)), "only space can be padded")
             padding = spatial
         padding = [amount for pair in padding for amount in pair]
@@ -237,7 +228,7 @@ def pad(
     require(len(pad) % 2 == 0 and len(pad) <= 2 * x.ndim, f"pad is {pad}, for {x.ndim} axes")
     before, after = list(pad[::2]), list(pad[1::2])
     if len(before) < x.ndim:
-        last = [] if data_format.startswith("NC") else [0]
+        last = [] if is_channels_first(data_format) else [0]
         first = [0] * (x.ndim - len(before) - len(last))
         before, after = first + before[::-1] + last, first + after[::-1] + last
     return apply("Pad", x, integers(before + after), cast(value, x.dtype), mode=modes[mode])

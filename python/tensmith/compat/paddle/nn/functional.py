@@ -7,7 +7,7 @@ from typing import Any
 from tensmith.nn import functional as _own
 from tensmith.nn.functional import *
 from tensmith.tensor import Tensor
-from tensmith.tensor.operation import operation, require
+from tensmith.tensor.operation import choice, operation, require
 
 swish, upsample = _own.silu, _own.interpolate
 
@@ -37,7 +37,9 @@ def cross_entropy(
     if is_soft and weight is not None:  # A sample's whole loss is scaled by its classes' weight.
         shares = (label.moveaxis(axis, -1) * weight).sum(-1)
         loss = _own.cross_entropy(input, label, reduction="none", **options) * shares
-        loss = loss if reduction == "none" else loss.sum() / (reduction == "sum" or shares.sum())
+        choice("reduction", reduction, ["mean", "sum", "none"])
+        if reduction != "none":
+            loss = loss.sum() / shares.sum() if reduction == "mean" else loss.sum()
     else:
         loss = _own.cross_entropy(input, label, weight, ignore_index, reduction, **options)
     return loss.unsqueeze(axis) if reduction == "none" and label.ndim == input.ndim else loss
