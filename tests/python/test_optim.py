@@ -245,3 +245,33 @@ def test_plateau_reduces_the_rate_after_its_patience():
         plateau.step(metric)
         rates.append(optimizer.lr)
     assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.3]
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+def test_plateau_sees_progress_after_an_infinite_first_metric(mode, sign):
+    optimizer = optim.SGD(lr=1)
+    plateau = lr_scheduler.ReduceLROnPlateau(optimizer, mode, patience=1)
+    for metric in [math.inf, 5, 4, 3, 2]:
+        plateau.step(sign * metric)
+    assert optimizer.lr == 1
+
+
+def test_one_cycle_moves_the_momentum_as_a_phase_too():
+    optimizer = optim.SGD(lr=1, momentum=0.5)
+    phases = [lr_scheduler.ConstantLR(optimizer), lr_scheduler.OneCycleLR(optimizer, 1, 10)]
+    schedule, momenta = lr_scheduler.SequentialLR(optimizer, phases, [2]), []
+    for _ in range(4):
+        schedule.step()
+        momenta.append(optimizer.param_groups[0]["momentum"])
+    np.testing.assert_allclose(momenta, [0.95, 0.95, 0.9, 0.85])
+    with pytest.raises(tensmith.ArgumentError, match="needs a metric"):
+        lr_scheduler.SequentialLR(optimizer, [lr_scheduler.ReduceLROnPlateau(optimizer)], [])
+
+
+def test_schedule_that_is_made_after_the_optimizer_is_loaded_resumes_at_its_rate():
+    old, new = optim.SGD(lr=1), optim.SGD(lr=1)
+    schedule = lr_scheduler.ExponentialLR(old, 0.5)
+    schedule.step()
+    new.load_state_dict(old.state_dict())
+    lr_scheduler.ExponentialLR(new, 0.5).load_state_dict(schedule.state_dict())
+    assert new.lr == 0.5

@@ -12,11 +12,7 @@ from typing import Any, Literal
 
 from tensmith.errors import ArgumentError
 from tensmith.optim.optimizer import Optimizer
-
-
-def _require(condition: bool, message: str) -> None:
-    if not condition:
-        raise ArgumentError(message)
+from tensmith.tensor.operation import require
 
 
 def _cosine(start: float, end: float, progress: float) -> float:
@@ -30,7 +26,7 @@ def _linear(start: float, end: float, progress: float) -> float:
 def _for_each_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
     count = len(optimizer.param_groups)
     values = list(value) if isinstance(value, Sequence) else [value] * count
-    _require(len(values) == count, f"{name} has {len(values)} entries, for {count} groups")
+    require(len(values) == count, f"{name} has {len(values)} entries, for {count} groups")
     return values
 
 
@@ -66,8 +62,13 @@ class LRScheduler:
         return {name: getattr(self, name) for name in self._saved}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Go on from what state_dict() gave. The optimizer's own state has the present rates."""
+        """Go on from what state_dict() gave, and set the optimizer's rates."""
         vars(self).update({name: saved[name] for name in self._saved})
+        self._apply()
+
+    def _momentum(self, step: int) -> float | None:
+        """The momentum after `step` steps, if the schedule sets one."""
+        return None
 
     def _apply(self) -> None:
         for index, group in enumerate(self.optimizer.param_groups):
@@ -76,6 +77,13 @@ class LRScheduler:
             for scheduler in self.optimizer.schedulers:
                 rate = scheduler.rate(rate, scheduler.last_epoch, index)
             group["lr"] = rate
+        if (momentum := self._momentum(self.last_epoch)) is None:
+            return
+        for group in self.optimizer.param_groups:
+            if "betas" in group:
+                group["betas"] = momentum, group["betas"][1]
+            else:
+                group["momentum"] = momentum
 
 
 class LambdaLR(LRScheduler):
@@ -97,7 +105,7 @@ class StepLR(LambdaLR):
     """Multiplies by `gamma` after every `step_size` steps."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        _require(step_size > 0, f"step_size is {step_size}; it must be at least 1")
+        require(step_size > 0, f"step_size is {step_size}; it must be at least 1")
         super().__init__(optimizer, lambda step: gamma ** (step // step_size))
 
 
@@ -133,7 +141,7 @@ class LinearLR(LambdaLR):
         end_factor: float = 1,
         total_iters: int = 5,
     ) -> None:
-        _require(total_iters > 0, f"total_iters is {total_iters}; it must be at least 1")
+        require(total_iters > 0, f"total_iters is {total_iters}; it must be at least 1")
         super().__init__(
             optimizer, lambda step: _linear(start_factor, end_factor, min(step / total_iters, 1))
         )
@@ -143,7 +151,7 @@ class PolynomialLR(LambdaLR):
     """Falls to 0 over `total_iters` steps."""
 
     def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1) -> None:
-        _require(total_iters > 0, f"total_iters is {total_iters}; it must be at least 1")
+        require(total_iters > 0, f"total_iters is {total_iters}; it must be at least 1")
         super().__init__(optimizer, lambda step: (1 - min(step / total_iters, 1)) ** power)
 
 
@@ -151,7 +159,7 @@ class CosineAnnealingLR(LRScheduler):
     """Follows a cosine down to `eta_min`, which it reaches after `T_max` steps."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0) -> None:
-        _require(T_max > 0, f"T_max is {T_max}; it must be at least 1")
+        require(T_max > 0, f"T_max is {T_max}; it must be at least 1")
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer)
 
@@ -163,7 +171,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     """Falls along a cosine again and again: first over `T_0` steps, then `T_mult` times as many."""
 
     def __init__(self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0) -> None:
-        _require(T_0 > 0 and T_mult > 0, "T_0 and T_mult must be at least 1")
+        require(T_0 > 0 and T_mult > 0, "T_0 and T_mult must be at least 1")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
         super().__init__(optimizer)
 
@@ -193,10 +201,10 @@ class OneCycleLR(LRScheduler):
         final_div_factor: float = 1e4,
     ) -> None:
         self.total_steps = total_steps or (epochs or 0) * (steps_per_epoch or 0)
-        _require(self.total_steps > 0, "give total_steps, or both epochs and steps_per_epoch")
-        _require(0 <= pct_start <= 1, f"pct_start is {pct_start}; it must be between 0 and 1")
-        _require(anneal_strategy in ("cos", "linear"), 'anneal_strategy must be "cos" or "linear"')
-        _require(
+        require(self.total_steps > 0, "give total_steps, or both epochs and steps_per_epoch")
+        require(0 <= pct_start <= 1, f"pct_start is {pct_start}; it must be between 0 and 1")
+        require(anneal_strategy in ("cos", "linear"), 'anneal_strategy must be "cos" or "linear"')
+        require(
             not cycle_momentum or bool(optimizer.defaults.keys() & {"betas", "momentum"}),
             f"{type(optimizer).__name__} has no momentum to cycle; pass cycle_momentum=False",
         )
@@ -219,16 +227,8 @@ class OneCycleLR(LRScheduler):
     def rate(self, base: float, step: int, group: int) -> float:
         return float(self._peaks[group]) * self._follow(self._factors, step)
 
-    def _apply(self) -> None:
-        super()._apply()
-        if self._momenta is None:
-            return
-        momentum = self._follow(self._momenta, self.last_epoch)
-        for group in self.optimizer.param_groups:
-            if "betas" in group:
-                group["betas"] = momentum, group["betas"][1]
-            else:
-                group["momentum"] = momentum
+    def _momentum(self, step: int) -> float | None:
+        return None if self._momenta is None else self._follow(self._momenta, step)
 
 
 class SequentialLR(LRScheduler):
@@ -237,13 +237,17 @@ class SequentialLR(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
     ) -> None:
-        _require(
+        require(
             len(schedulers) == len(milestones) + 1,
             f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones between them",
         )
-        _require(
+        require(
             all(scheduler.optimizer is optimizer for scheduler in schedulers),
             "the schedulers belong to another optimizer",
+        )
+        require(
+            not any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in schedulers),
+            "ReduceLROnPlateau needs a metric, so it cannot be one of the schedulers",
         )
         self.schedulers, self._starts = list(schedulers), [0, *milestones]
         optimizer.schedulers[:] = [
@@ -251,9 +255,18 @@ class SequentialLR(LRScheduler):
         ]
         super().__init__(optimizer)
 
+    def _phase(self, step: int) -> tuple[LRScheduler, int]:
+        """The schedule that is followed after `step` steps, and how many of them were its own."""
+        index = bisect.bisect_right(self._starts, step) - 1
+        return self.schedulers[index], step - self._starts[index]
+
     def rate(self, base: float, step: int, group: int) -> float:
-        phase = bisect.bisect_right(self._starts, step) - 1
-        return self.schedulers[phase].rate(base, step - self._starts[phase], group)
+        scheduler, own_step = self._phase(step)
+        return scheduler.rate(base, own_step, group)
+
+    def _momentum(self, step: int) -> float | None:
+        scheduler, own_step = self._phase(step)
+        return scheduler._momentum(own_step)
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -272,9 +285,9 @@ class ReduceLROnPlateau(LRScheduler):
         cooldown: int = 0,
         min_lr: float = 0,
     ) -> None:
-        _require(mode in ("min", "max"), 'mode must be "min" or "max"')
-        _require(threshold_mode in ("rel", "abs"), 'threshold_mode must be "rel" or "abs"')
-        _require(0 < factor < 1, f"factor is {factor}; it must be between 0 and 1")
+        require(mode in ("min", "max"), 'mode must be "min" or "max"')
+        require(threshold_mode in ("rel", "abs"), 'threshold_mode must be "rel" or "abs"')
+        require(0 < factor < 1, f"factor is {factor}; it must be between 0 and 1")
         self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
         self.threshold, self.threshold_mode, self.min_lr = threshold, threshold_mode, min_lr
         self.best: float | None = None
@@ -301,6 +314,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def _is_better(self, value: float) -> bool:
         if self.best is None:
-            return not math.isnan(value)
+            return value < math.inf if self.mode == "min" else value > -math.inf
         margin = self.threshold * (self.best if self.threshold_mode == "rel" else 1)
         return value < self.best - margin if self.mode == "min" else value > self.best + margin

@@ -244,9 +244,9 @@ def _load_settings(optimizer: Optimizer, saved: Checkpoint) -> None:
             # A plateau's best is None until it has seen a metric.
             if isinstance(ours[key], Real) and not isinstance(theirs[key], Real) and key != "best":
                 raise TypeError(f"{key} is {theirs[key]!r:.80}, which is no number")
-    optimizer.load_state_dict({**saved.optimizer, "state": {}})
     for scheduler, position in zip(optimizer.schedulers, positions, strict=True):
         scheduler.load_state_dict(position)
+    optimizer.load_state_dict({**saved.optimizer, "state": {}})  # Last: a rate may be set by hand.
 
 
 def _copied(groups: list[Group]) -> list[Group]:
