@@ -1,6 +1,7 @@
 """Random Tensors. Those that are computed at once share one generator; recorded ones draw from the
 session that runs them."""
 
+import os
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -12,10 +13,14 @@ from tensmith.tensor.operation import Operand, apply, integers, operation, requi
 from tensmith.tensor.shapes import Shape
 from tensmith.tensor.types import FLOAT64, INT64, or_default
 
+_is_seeded = False
+
 
 def seed(seed: int) -> None:
     """Make the draws that follow reproducible. Until then they differ in each process."""
+    global _is_seeded
     program.seeds.seed(int(seed))
+    _is_seeded = True
 
 
 def get_state() -> tuple[Any, ...]:
@@ -24,7 +29,17 @@ def get_state() -> tuple[Any, ...]:
 
 
 def set_state(state: tuple[Any, ...]) -> None:
+    global _is_seeded
     program.seeds.setstate(state)
+    _is_seeded = True
+
+
+def _part_from_parent() -> None:
+    if not _is_seeded:
+        program.seeds.seed()
+
+
+os.register_at_fork(after_in_child=_part_from_parent)
 
 
 def normal(

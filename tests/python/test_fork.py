@@ -110,3 +110,16 @@ def test_a_trainer_serves_a_child_unless_it_was_in_a_step():
     with thread_held_in(trainer, "_on", learns):
         assert passes_in_a_child(refuses)
     learns()
+
+
+@pytest.mark.parametrize("is_seeded", [False, True])
+def test_child_repeats_its_parents_draws_only_after_a_seed(is_seeded, monkeypatch):
+    monkeypatch.setattr(tensmith.random, "_is_seeded", False)
+    state = tensmith.random.get_state()
+    if is_seeded:
+        tensmith.random.set_state(state)
+
+    def check():
+        assert (tensmith.random.get_state() == state) == is_seeded
+
+    assert passes_in_a_child(check)
