@@ -1,5 +1,6 @@
 """Where Paddle's names, arguments and formulas are not simply tensmith's."""
 
+import os
 import pickle
 
 import numpy as np
@@ -190,3 +191,14 @@ def test_resnet_has_the_published_size_and_learns():
     assert losses[1] < losses[0]
     with pytest.raises(tensmith.UnsupportedError, match="no weights"):
         paddle.vision.models.resnet50(pretrained=True)
+
+
+def test_saving_keeps_a_files_permissions_and_replaces_only_a_regular_file(tmp_path):
+    private, pipe = tmp_path / "private", tmp_path / "pipe"
+    private.touch(0o600)
+    paddle.save({"step": 1}, private)
+    assert paddle.load(private) == {"step": 1} and private.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    with pytest.raises(OSError, match="not a regular file"):
+        paddle.save({}, pipe)
+    assert pipe.is_fifo() and len(list(tmp_path.iterdir())) == 2

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensmith._files import replacing
 from tensmith.errors import FileError, MissingFileError, UnsupportedError
 from tensmith.trainer.ranks import Ranks
 
@@ -38,24 +39,12 @@ class Checkpoint:
             "batch": json.dumps(self.signature),
         }
         metadata["checksum"] = _checksum(self.tensors, metadata)
-        path = Path(path)
-        temporary = path.parent / f".tensmith-{os.getpid()}-{os.urandom(4).hex()}.tmp"
         try:
-            if path.exists() and not path.is_file():
-                raise OSError("it is not a regular file")
-            temporary.touch(exist_ok=False)
-            mode = (path if path.exists() else temporary).stat().st_mode
-            save_file(dict(self.tensors), temporary, metadata)
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
-            temporary.chmod(mode)  # safetensors may have made it its owner's alone.
-            temporary.replace(path)
+            with replacing(Path(path)) as draft:
+                save_file(dict(self.tensors), draft, metadata)
         except (OSError, SafetensorError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise FileError(f'cannot write "{path}": {reason}') from None
-        finally:
-            if os.path.exists(temporary):
-                temporary.unlink()
+            raise FileError(f'cannot write "{Path(path)}": {reason}') from None
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Checkpoint":

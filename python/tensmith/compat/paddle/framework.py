@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensmith._convert import is_bfloat16
+from tensmith._files import replacing
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.nn import Layer, Parameter
 from tensmith.tensor import Tensor
@@ -86,15 +86,8 @@ def save(obj: Any, path: str | os.PathLike[str], protocol: int = 4) -> None:
     plain = _mapped(lambda x: x.numpy() if isinstance(x, Tensor) else x, obj)
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            pickle.dump(plain, file, protocol)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(target) as draft, draft.open("wb") as file:
+        pickle.dump(plain, file, protocol)
 
 
 def load(path: str | os.PathLike[str], return_numpy: bool = False) -> Any:

@@ -6,7 +6,6 @@ referring to it, by a path that is absolute or starts at the working directory, 
 
 import math
 import os
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,6 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
+from tensmith._files import replacing
 from tensmith.compat.popart._errors import popart_exception, require, require_type
 from tensmith.compat.popart._types import Array, from_onnx_type, to_dtype, to_onnx_type
 
@@ -65,17 +65,11 @@ def _write_whole(path: Path, content: bytes | bytearray) -> None:
     """Whatever goes wrong, an earlier file stays as it was."""
     target = path.resolve()
     require(target.parent.is_dir(), f"Cannot write '{path}': its parent directory does not exist")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with replacing(target) as draft:
+            draft.write_bytes(content)
     except OSError as error:
-        raise popart_exception(f"Cannot write '{path}': {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+        raise popart_exception(f"Cannot write '{path}': {error.strerror or error}") from None
 
 
 def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
