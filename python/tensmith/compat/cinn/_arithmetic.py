@@ -18,12 +18,12 @@ from tensmith.compat.cinn._formulas import (
     axis_of,
     by_name,
     integers,
-    require,
     require_one_type,
     reshape_exactly,
     widened,
 )
 from tensmith.tensor import Tensor, apply, apply_several
+from tensmith.tensor.operation import require
 
 Function: TypeAlias = Callable[..., Tensor]
 

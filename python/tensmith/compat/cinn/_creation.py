@@ -14,12 +14,12 @@ from tensmith.compat.cinn._formulas import (
     by_name,
     integers,
     iota,
-    require,
     reshape_exactly,
     where,
 )
 from tensmith.errors import ArgumentError
 from tensmith.tensor import Tensor, apply, as_dtype
+from tensmith.tensor.operation import require
 
 
 def _record(builder: Builder, value: ArrayLike, dtype: DTypeLike) -> Tensor:

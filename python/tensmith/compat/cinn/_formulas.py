@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith._convert import is_float
-from tensmith.errors import ArgumentError
 from tensmith.tensor import Tensor, apply, apply_several
+from tensmith.tensor.operation import require
 
 Operations: TypeAlias = dict[str, Callable[..., Any]]
 Integers: TypeAlias = int | Sequence[int]
@@ -19,19 +19,9 @@ def by_name(*operations: Callable[..., Any]) -> Operations:
     return {operation.__name__.rstrip("_"): operation for operation in operations}
 
 
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise ArgumentError(message)
-
-
 def require_one_type(*xs: Tensor) -> None:
     names = list(dict.fromkeys(x.dtype.name for x in xs))
     require(len(names) == 1, f"the operands are {' and '.join(names)}; they must have one type")
-
-
-def choice(parameter: str, value: str, choices: Sequence[str]) -> str:
-    require(value in choices, f"{parameter} is {value!r}; it must be one of {', '.join(choices)}")
-    return value
 
 
 def integers(values: Integers | NDArray[Any]) -> NDArray[np.int64]:
@@ -51,12 +41,6 @@ def at_least_1d(x: Tensor) -> Tensor:
 def reshape_exactly(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Here an extent of 0 is just that."""
     return apply("Reshape", x, integers(shape), allowzero=1)
-
-
-def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
-    order = [axis for axis in range(x.ndim) if axis != source]
-    order.insert(destination, source)
-    return x.transpose(order)
 
 
 def iota(like: Tensor, count: int) -> Tensor:

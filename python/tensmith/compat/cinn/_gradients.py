@@ -3,8 +3,9 @@
 from typing import Any
 
 from tensmith.compat.cinn import _arithmetic, _layers
-from tensmith.compat.cinn._formulas import by_name, gradients, integers, require, reshape_exactly
+from tensmith.compat.cinn._formulas import by_name, gradients, integers, reshape_exactly
 from tensmith.tensor import Tensor, apply
+from tensmith.tensor.operation import require
 
 
 def relu_grad(dout: Tensor, x: Tensor) -> Tensor:

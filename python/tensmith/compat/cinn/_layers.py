@@ -10,15 +10,13 @@ from tensmith.compat.cinn._formulas import (
     as_real,
     at_least_1d,
     by_name,
-    choice,
     gradients,
     integers,
-    move_axis,
-    require,
     reshape_exactly,
     where,
 )
 from tensmith.tensor import Attribute, Tensor, apply
+from tensmith.tensor.operation import choice, require
 
 
 def _is_channels_last(layout: str) -> bool:
@@ -27,11 +25,11 @@ def _is_channels_last(layout: str) -> bool:
 
 def _channels_first(x: Tensor, layout: str) -> Tensor:
     require(x.ndim == 4, f"the images are {x.shape}, but they must have 4 axes")
-    return move_axis(x, 3, 1) if _is_channels_last(layout) else x
+    return x.moveaxis(3, 1) if _is_channels_last(layout) else x
 
 
 def _laid_out(y: Tensor, layout: str) -> Tensor:
-    return move_axis(y, 1, 3) if _is_channels_last(layout) else y
+    return y.moveaxis(1, 3) if _is_channels_last(layout) else y
 
 
 def _pair(values: Integers) -> list[int]:

@@ -12,12 +12,11 @@ from tensmith.compat.cinn._formulas import (
     by_name,
     integers,
     iota,
-    move_axis,
-    require,
     reshape_exactly,
     where,
 )
 from tensmith.tensor import Tensor, apply, apply_several, type_number
+from tensmith.tensor.operation import require
 
 _BEFORE_THE_START = np.iinfo(np.int64).min
 
@@ -142,9 +141,9 @@ def gather_nd(x: Tensor, index: Tensor) -> Tensor:
 def _scatter(x: Tensor, updates: Tensor, index: Tensor, axis: int, reduction: str) -> Tensor:
     require(updates.ndim == x.ndim, f"x is {x.shape}, but updates is {updates.shape}")
     axis = axis_of(axis, x.ndim)
-    table, slices = move_axis(x, axis, 0), move_axis(updates, axis, 0)
+    table, slices = x.moveaxis(axis, 0), updates.moveaxis(axis, 0)
     y = apply("ScatterND", table, index.reshape([-1, 1]), slices, reduction=reduction)
-    return move_axis(y, 0, axis)
+    return y.moveaxis(0, axis)
 
 
 def scatter_assign(x: Tensor, updates: Tensor, index: Tensor, axis: int = 0) -> Tensor:
