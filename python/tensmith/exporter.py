@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 
-from tensmith.model import Model, ModelSource
+from tensmith.model import Model, ModelSource, as_model
 
 Target: TypeAlias = Literal["baseline", "avx2", "avx512", "aarch64"]
 
@@ -35,5 +35,4 @@ def export(
         (name, tuple(shape) if isinstance(shape, Iterable) else (shape,))
         for name, shape in (shapes or {}).items()
     )
-    parsed = model if isinstance(model, Model) else Model(model)
-    parsed._handle.export(folder, pairs, target, prefix, embed_weights)
+    as_model(model)._handle.export(folder, pairs, target, prefix, embed_weights)

@@ -55,6 +55,14 @@ def is_inferring() -> bool:
     return recording is not None and recording.infers
 
 
+def has_tensor(builder: Builder, name: str) -> bool:
+    try:
+        builder.info(name)
+    except Error:
+        return False
+    return True
+
+
 class Recorded:
     """The value of a recorded Tensor. `number` is that of one made from a Python number."""
 
@@ -216,13 +224,7 @@ class Recording:
         return id(tensor) in self._stand_ins and self._stand_ins[id(tensor)][0] in self.updates
 
     def _is_free(self, name: str) -> bool:
-        if name in self.captured:
-            return False
-        try:
-            self.builder.info(name)
-        except Error:
-            return True
-        return False
+        return name not in self.captured and not has_tensor(self.builder, name)
 
     @staticmethod
     def _value_of(tensor: Tensor) -> Recorded:

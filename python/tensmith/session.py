@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tensmith import _core
 from tensmith.errors import ArgumentError
-from tensmith.model import Model, ModelSource
+from tensmith.model import Model, ModelSource, as_model
 
 Device: TypeAlias = str  # "cpu", "cuda" or "opencl"; or one of several GPUs, such as "cuda:1".
 # These three are in the order of their enumerations in tensmith.h.
@@ -154,7 +154,7 @@ class Session:
     ) -> None:
         known_sets = [None, *(name for name, _ in _core.instruction_sets())]
         updates = dict(variables or {})
-        self.model = model if isinstance(model, Model) else Model(model)
+        self.model = as_model(model)
         self._handle = _core.Session(
             self.model._handle,
             threads=_count("threads", threads),
@@ -223,9 +223,7 @@ class Session:
         """Start the random nodes' draws again. Each run after this draws afresh, and the same seed
         gives the same series of runs. A node's own seed attribute takes the place of this one.
         """
-        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
-            raise ArgumentError(f"seed is {seed!r}; it must be an integer from 0 to 2**64 - 1")
-        self._handle.set_seed(int(seed))
+        self._handle.set_seed(_seed(seed))
         self._options["seed"] = seed
 
     def profile(self, inputs: Mapping[str, InputLike], runs: int = 1) -> dict[str, Any]:
@@ -270,6 +268,12 @@ def _device(value: object) -> str:
     if not isinstance(value, str) or not value.isprintable():
         raise ArgumentError(f'device is {value!r}; it must be "cpu", "cuda" or "opencl"')
     return value
+
+
+def _seed(value: object) -> int:
+    if not isinstance(value, Integral) or not 0 <= int(value) < 2**64:
+        raise ArgumentError(f"seed is {value!r}; it must be an integer from 0 to 2**64 - 1")
+    return int(value)
 
 
 def _count(parameter: str, value: object, bits: int = 31) -> int:

@@ -283,6 +283,29 @@ def test_head_may_give_its_output_a_name_that_the_model_has():
     np.testing.assert_allclose(session.run(["logits"], x)[0], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(("method", "named"), [("sort", "ai.tensmith:Sort"), ("expm1", "Expm1")])
+def test_saving_warns_of_an_operator_that_other_runtimes_lack(method, named, tmp_path):
+    trainer, x, path = trainer_of(), {"x": batch_of(1)["x"]}, tmp_path / "model.onnx"
+    with pytest.warns(UserWarning, match=f"uses {named};"):
+        trainer.save(path, lambda outputs, batch: getattr(outputs["logits"], method)())
+    expected = getattr(np, method)(trainer.evaluate(x)["logits"])
+    np.testing.assert_allclose(Session(path).run(x)["output"], expected, 1e-5, 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_head_with_a_remainder_of_floats_runs_in_onnx_runtime(tmp_path):
+    trainer, x, path = trainer_of(), {"x": batch_of(1)["x"]}, tmp_path / "model.onnx"
+    trainer.save(path, lambda outputs, batch: {"logits": outputs["logits"] % 8})
+    (found,) = onnxruntime.InferenceSession(path).run(None, x)
+    np.testing.assert_allclose(found, trainer.evaluate(x)["logits"] % 8, atol=1e-5)
+
+
+def test_optional_input_counts_before_the_loss_is_recorded():
+    model = parse("(float[1] x, float[1] w) => (float[1] y) <float[1] w = {2}> { y = Mul(x, w) }")
+    trainer = trainer_of(model, lambda outputs, batch: (outputs["y"] * len(batch)).sum())
+    assert trainer.evaluate({"x": [3.0], "w": [5.0]})["y"] == 15
+
+
 def test_first_real_batch_decides_the_labels_type():
     def loss(outputs, batch):
         return ((outputs["logits"] - batch["hidden"]) ** 2).mean() * batch.get("factor", 1)

@@ -4,16 +4,17 @@ The function may read entries of the batch that the model does not take, such as
 holds for one type and rank of each of those: its signature.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensmith._convert import is_float
 from tensmith.builder import Builder
-from tensmith.errors import ArgumentError, Error, InputError
+from tensmith.errors import ArgumentError, InputError
 from tensmith.model import Model
-from tensmith.recording import Recording
+from tensmith.recording import Recording, has_tensor
 from tensmith.session import Session
 from tensmith.tensor import Tensor
 from tensmith.tensor.autograd import GradMode
@@ -23,6 +24,8 @@ Loss: TypeAlias = Callable[[Tensors, Tensors], Tensor]
 Head: TypeAlias = "Callable[[Tensors, Tensors], Tensor | Tensors]"
 Entry: TypeAlias = tuple[str, int]  # The name of a dtype, and a rank.
 Signature: TypeAlias = dict[str, Entry]
+
+_FLOAT_MOD_OPSET = 28
 
 
 @dataclass
@@ -110,7 +113,7 @@ class _Outputs(Tensors):
         self._names = [output.name for output in plain.outputs]
 
     def __getitem__(self, name: str) -> Tensor:
-        if not _has_tensor(self._recording.builder, name):
+        if not has_tensor(self._recording.builder, name):
             raise _MissingError(f"the model has no tensor {name!r}; its outputs are {self._names}")
         return self._recording.tensor(name)
 
@@ -153,16 +156,8 @@ class _MissingError(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would quote the message.
 
 
-def _has_tensor(builder: Builder, name: str) -> bool:
-    try:
-        builder.info(name)
-    except Error:
-        return False
-    return True
-
-
 def _free_name(builder: Builder, name: str) -> str:
-    while _has_tensor(builder, name):
+    while has_tensor(builder, name):
         name += "_"
     return name
 
@@ -179,6 +174,16 @@ class _InferenceRecording(Recording):
     def capture(self, tensor: Tensor) -> str:
         name = self._names.get(id(tensor)) or f"head.constant_{len(self.captured)}"
         return self.builder.initializer(tensor.numpy(), _free_name(self.builder, name))
+
+    def _add(
+        self, operator: str, count: int, inputs: list[str | None], attributes: Mapping[str, Any]
+    ) -> Sequence[str]:
+        """tensmith takes a floored Mod of floats in any opset, but other runtimes do not."""
+        if operator == "Mod" and not attributes.get("fmod") and inputs[0]:
+            dtype = self.builder.info(inputs[0]).dtype
+            if dtype is not None and is_float(dtype):
+                self.builder.opset = max(self.builder.opset, _FLOAT_MOD_OPSET)
+        return super()._add(operator, count, inputs, attributes)
 
     def detach(self, tensor: Tensor) -> Tensor:
         """Nothing is differentiated, and ONNX has no StopGradient."""

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
-from numbers import Integral, Real
+from numbers import Real
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_args
 
@@ -16,7 +16,7 @@ from tensmith.errors import ArgumentError, InputError, UnsupportedError
 from tensmith.model import Model, ModelSource, as_model
 from tensmith.optim import Optimizer
 from tensmith.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
-from tensmith.session import Compile, Device, Session, Statistics, _choice, _count, _device
+from tensmith.session import Compile, Device, Session, Statistics, _choice, _count, _device, _seed
 from tensmith.session import Engine as EngineName
 from tensmith.tensor import Tensor
 from tensmith.trainer.checkpoint import Checkpoint
@@ -47,6 +47,7 @@ _Result = TypeVar("_Result")
 
 _DYNAMIC_SCALE, _GROWTH_INTERVAL = 2.0**16, 2000
 _ALONE = nullcontext()
+_RARE_OPERATORS = "ai.tensmith:", "Expm1", "Log1p"  # Our own, and those that need opset 29.
 
 
 class Trainer:
@@ -111,7 +112,7 @@ class Trainer:
     ) -> None:
         ranks = self._ranks = join(comm)
         with self._together("makes a Trainer"):
-            _check_arguments(loss, optimizer, scheduler, loss_scale, seed)
+            _check_arguments(loss, optimizer, scheduler, loss_scale)
             self.optimizer, self.scheduler, self._loss = optimizer, scheduler, loss
             self._trainable = None if trainable is None else _selection("trainable", trainable)
             self._clippings = _clippings(clip_norm)
@@ -127,7 +128,7 @@ class Trainer:
                 "threads": _count("threads", threads),
                 "compile": _choice("compile", compile, get_args(Compile)),
                 "engine": _choice("engine", engine, get_args(EngineName)),
-                "seed": int(seed),
+                "seed": _seed(seed),
                 "device": _device(device),
                 "memory_limit": _count("memory_limit", memory_limit, bits=63),
                 "ranks": ranks and (ranks, ranks.rank, ranks.count, ranks.on_cores),
@@ -290,7 +291,8 @@ class Trainer:
         """Session.run() with the present weights, in inference mode. It needs no labels."""
         with self._lock:
             if self._engine is None:
-                return self._plain.run({x.name: batch[x.name] for x in self._plain.inputs}, outputs)
+                names = [x.name for x in self._plain.inputs + self._plain.optional_inputs]
+                return self._plain.run({key: batch[key] for key in names if key in batch}, outputs)
             engine = self._ready()
             labels = engine.objective.signature
             if outputs is None or not all(key in batch for key in labels):
@@ -383,7 +385,14 @@ class Trainer:
                 "to keep them, give save() a head that uses them",
                 stacklevel=2,
             )
-        self.to_model(head).save(path, external_data=external_data)
+        model = self.to_model(head)
+        if rare := [x for x in model.describe()["operators"] if x.startswith(_RARE_OPERATORS)]:
+            warnings.warn(
+                f"the saved model uses {', '.join(rare)}; tensmith runs it, but another runtime, "
+                "such as ONNX Runtime, may not",
+                stacklevel=2,
+            )
+        model.save(path, external_data=external_data)
 
     def save_checkpoint(self, path: Path) -> None:
         """Write all that is needed to go on from here, as a safetensors file, atomically.
@@ -417,7 +426,7 @@ class Trainer:
 
 
 def _check_arguments(
-    loss: object, optimizer: object, scheduler: object, loss_scale: object, seed: object
+    loss: object, optimizer: object, scheduler: object, loss_scale: object
 ) -> None:
     if not isinstance(loss, str) and not callable(loss):
         raise ArgumentError(f"loss is {loss!r:.200}; it must be a tensor's name or a function")
@@ -431,8 +440,6 @@ def _check_arguments(
         raise UnsupportedError("ReduceLROnPlateau needs a metric, so call its step() yourself")
     if loss_scale != "dynamic" and not (isinstance(loss_scale, Real) and float(loss_scale) > 0):
         raise ArgumentError(f'loss_scale is {loss_scale!r}; it must be above 0, or "dynamic"')
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
-        raise ArgumentError(f"seed is {seed!r}; it must be an integer from 0 to 2**64 - 1")
 
 
 def _selection(parameter: str, given: object) -> Selection:
