@@ -144,3 +144,23 @@ tsm_status tsm_gpu_compile(tsm_gpu *gpu, tsm_gpu_routine *const *routines, int c
     tsm_gpu_leave(gpu);
     return status;
 }
+
+bool tsm_gpu_clear(tsm_gpu_mirror *mirror) {
+    enum { GROUP_SIZE = 64, WORD_BYTES = 4 }; /* As in the kernel. */
+    tsm_gpu *gpu = mirror->gpu;
+    int64_t count = mirror->block.bytes / WORD_BYTES;
+    tsm_gpu_grid grid = {tsm_divide_up(count, GROUP_SIZE), GROUP_SIZE};
+    tsm_gpu_source source = {"gpu/kernels/control.cl", "clear"};
+    tsm_gpu_routine *routine = NULL;
+    if (!count || mirror->block.bytes % WORD_BYTES || grid.groups > INT32_MAX ||
+        tsm_gpu_intern(gpu, source, &routine, NULL) != TSM_OK ||
+        tsm_gpu_compile(gpu, &routine, 1, NULL) != TSM_OK || tsm_gpu_enter(gpu, NULL) != TSM_OK) {
+        return false;
+    }
+    tsm_gpu_argument arguments[] = {{mirror->block.buffer}, {NULL, &count, sizeof count}};
+    tsm_status status =
+        gpu->driver->launch(gpu->context, routine->kernel, grid, arguments, 2, NULL);
+    tsm_gpu_leave(gpu);
+    if (status == TSM_OK) mirror->state = TSM_NEWER_ON_DEVICE;
+    return status == TSM_OK;
+}

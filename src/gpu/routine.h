@@ -25,4 +25,8 @@ tsm_status tsm_gpu_intern(tsm_gpu *gpu, tsm_gpu_source source, tsm_gpu_routine *
 tsm_status tsm_gpu_compile(tsm_gpu *gpu, tsm_gpu_routine *const *routines, int count,
                            tsm_error *error);
 
+/* Makes the tensor zeros on the device, whose copy is then the newer. False, with nothing changed,
+ * if that cannot be done there. */
+bool tsm_gpu_clear(tsm_gpu_mirror *mirror);
+
 #endif

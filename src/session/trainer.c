@@ -9,6 +9,7 @@
 #include "base/growable.h"
 #include "base/machine.h"
 #include "base/pool.h"
+#include "gpu/routine.h"
 
 /* An update squares the inverse of the scale, in float32. */
 #define MAX_LOSS_SCALE 0x1p32
@@ -365,6 +366,12 @@ static tsm_status run_within_range(tsm_trainer *trainer, tsm_updates updates, ts
     return TSM_OK;
 }
 
+static void clear(const tsm_session_variable *variable) {
+    if (variable->mirror && tsm_gpu_clear(variable->mirror)) return;
+    memset(variable->value.data, 0, tsm_tensor_bytes(&variable->value));
+    tsm_note_written(variable);
+}
+
 static tsm_status step(tsm_trainer *trainer, tsm_tensor *outputs, size_t output_count,
                        tsm_error *error) {
     uint64_t *accumulated = tsm_progress(trainer, TSM_ACCUMULATED);
@@ -378,9 +385,7 @@ static tsm_status step(tsm_trainer *trainer, tsm_tensor *outputs, size_t output_
     for (int i = 0; updates && trainer->accumulation_steps > 1 && i < trainer->variable_count;
          i++) {
         const tsm_training_variable *variable = &trainer->variables[i];
-        if (!variable->is_accumulator) continue;
-        memset(variable->value.data, 0, tsm_tensor_bytes(&variable->value));
-        tsm_note_written(tsm_lent(trainer, variable));
+        if (variable->is_accumulator) clear(tsm_lent(trainer, variable));
     }
     return TSM_OK;
 }

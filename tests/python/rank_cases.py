@@ -537,6 +537,22 @@ def end_early():
     train_until(2, trainer)
 
 
+def train_on_a_device():
+    """Rank 0's new bias must reach the other's device, and their accumulators the checkpoint."""
+    options = {"device": os.environ["DEVICE"], "accumulation_steps": 2}
+    trainer, alone = make(**options), make(alone=True, accumulation_steps=2)
+    for step in range(5):
+        if step == 2:
+            alone.set_state({"first.b": np.ones(20)})
+            if comm.rank == 0:
+                trainer.set_state({"first.b": np.ones(20)})
+        batch = batch_of(step, 12)
+        assert trainer.step(part(batch)) == pytest.approx(alone.step(batch), abs=1e-5)
+    trainer.save_checkpoint(folder / "checkpoint")
+    assert_close(trainer, alone)
+    assert_identical(snapshot(trainer))
+
+
 def run_cases():
     outcomes = {}
     for name, function in CASES.items():

@@ -1,14 +1,13 @@
-"""Random graphs and onnx's own cases on each device. `make test-gpu` runs far more of both."""
+"""Random graphs on each device and, for `make test-gpu`, all of onnx's node cases."""
 
 import copy
-import random
 
 import pytest
 from onnx import numpy_helper
 
 import tensmith
 from random_graphs import generate
-from test_onnx_node_cases import check_cases, load_cases
+from test_onnx_node_cases import check_cases, shuffled_cases
 from test_random_graphs import (
     LARGE_EVERY,
     assert_expected,
@@ -18,7 +17,7 @@ from test_random_graphs import (
 )
 
 USUAL_SEEDS, ALL_SEEDS, BATCH = 12, 300, 12
-USUAL_CASES, PARTS = 50, 20
+PARTS = 20
 
 
 def check_as_variable(gpu, case):
@@ -61,17 +60,6 @@ def test_random_graphs_give_the_expected_results(gpu, first):
             check(gpu, case)
         except (AssertionError, pytest.fail.Exception, tensmith.Error) as error:
             pytest.fail(f"seed {seed}: {error}\n{case.listing}", pytrace=False)
-
-
-def shuffled_cases():
-    cases = sorted(load_cases(), key=lambda case: case.name)
-    random.Random(0).shuffle(cases)
-    return cases
-
-
-def test_a_sample_of_the_node_cases(gpu):
-    """They are held to what the CPU is: only those on its list may be left."""
-    check_cases(shuffled_cases()[:USUAL_CASES], gpu.upper())
 
 
 @pytest.mark.sweep

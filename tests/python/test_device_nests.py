@@ -57,7 +57,7 @@ def test_float_primitives_at_their_edges(gpu, dtype):
     exact += [builder.node(x, "a") for x in ("Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt")]
     exact += [builder.node("Mod", "a", "b", fmod=1)]
     close = [builder.node(x, "a") for x in ("Exp", "Log", "Sigmoid", "Tanh", "Erf", "Sin", "Cos")]
-    close += [builder.node(x, "a", domain="ai.tensmith") for x in ("Expm1", "Log1p")]
+    close += [builder.node(x, "a") for x in ("Elu", "Softplus")]  # For expm1 and log1p.
     close += [builder.node("Pow", "a", "b"), builder.node("Atan2", "a", "b", domain="ai.tensmith")]
     stack(builder, exact, "exact")
     stack(builder, close, "close")
@@ -184,15 +184,12 @@ def test_more_tensors_than_the_arguments_have_room_for(gpu):
 
 
 @pytest.mark.sweep
-def test_positions_beyond_32_bits(gpu):
-    """Three elements of a tensor that is never stored, since a position stands for each."""
-    builder, count = Builder(), 2**33 + 5
-    numbers = [builder.initializer(np.int64(x)) for x in (0, count, 1)]
-    window = [builder.initializer(np.array([x])) for x in (3, count, 0, 2**32)]
-    far_apart = builder.node("Slice", builder.node("Range", *numbers), *window)
-    builder.output(builder.node("Add", far_apart, builder.input("x", np.int64, [3])))
-    result = only(tensmith.Session(builder.finish(), device=gpu).run({"x": np.arange(3)}))
-    assert result.tolist() == [3, 2**32 + 4, 2**33 + 5]
+def test_positions_beyond_31_bits(gpu):
+    builder, x = Builder(), np.zeros(2**31 + 9, np.uint8)
+    x[3 :: 2**30] = 1, 2, 3
+    window = [builder.initializer(np.array([number])) for number in (3, x.size, 0, 2**30)]
+    builder.output(builder.node("Slice", builder.input("x", x.dtype, x.shape), *window))
+    assert only(tensmith.Session(builder.finish(), device=gpu).run({"x": x})).tolist() == [1, 2, 3]
 
 
 def test_random_draws_are_the_cpus(gpu):

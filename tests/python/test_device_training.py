@@ -74,7 +74,7 @@ def test_a_step_that_fails_changes_nothing_on_the_device(gpu):
     ours, untroubled = adam(gpu), adam(gpu)
     for step in range(4):
         batch = batch_of(step)
-        with pytest.raises(tensmith.NotFiniteError, match="NaN"):
+        with pytest.raises(tensmith.NotFiniteError, match="the loss is not finite"):
             ours.step(batch | {"x": batch["x"] * np.nan})
         with pytest.raises(tensmith.InputError, match="out of range"):
             ours.step(batch | {"labels": batch["labels"] + 5})

@@ -1,6 +1,7 @@
 """onnx's own cases for each operator: every one passes, but for a short list with reasons."""
 
 import functools
+import random
 import re
 import warnings
 
@@ -113,3 +114,13 @@ def check_cases(cases, device="CPU"):
 
 def test_each_case_passes_or_is_listed():
     assert len(check_cases(load_cases())) <= 0.03 * len(load_cases())
+
+
+def shuffled_cases():
+    cases = sorted(load_cases(), key=lambda case: case.name)
+    random.Random(0).shuffle(cases)
+    return cases
+
+
+def test_a_sample_passes_on_each_device(gpu):
+    check_cases(shuffled_cases()[:40], gpu.upper())

@@ -97,6 +97,11 @@ def test_a_job_ends_when_a_rank_raises_outside_the_trainer(launch, tmp_path):
     assert "RankError: rank 1 has ended, but rank 0 takes a step" in output
 
 
+def test_ranks_on_a_device_match_one_process_on_the_cpu(launch, gpu, tmp_path):
+    status, output = launch(2, tmp_path, "train_on_a_device", DEVICE=gpu)
+    assert status == 0, output
+
+
 def test_comm_must_be_a_communicator():
     with pytest.raises(tensmith.ArgumentError, match="mpi4py intracommunicator"):
         rank_cases.make(alone=True, comm=np.arange(2))

@@ -6,6 +6,11 @@ TSM_ENTRY(1) void count_iteration(TSM_BUFFER(counter), int64_t step) {
     *counter = *counter * step + step; /* A step of 0 starts it again. */
 }
 
+TSM_ENTRY(64) void clear(TSM_GLOBAL uint32_t *words, int64_t count) {
+    int64_t index = (int64_t)TSM_GROUP * 64 + TSM_ITEM;
+    if (index < count) words[index] = 0;
+}
+
 typedef struct {
     int64_t count, check;
 } screen_parameters;
