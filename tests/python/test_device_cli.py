@@ -1,5 +1,7 @@
 """`tensmith devices`, and --device."""
 
+import re
+
 import numpy as np
 import onnx
 
@@ -29,10 +31,7 @@ def test_inspect_shows_each_transfer(tensmith, gpu):
         parse("(float[1, 64, 1] x) => (spectrum) { spectrum = DFT<axis = 1>(x) }"), "dft.onnx"
     )
     shown = tensmith(f"inspect dft.onnx --device {gpu}").out
-    [row] = [
-        line for line in shown.partition("Run on the host")[2].splitlines() if "fourier" in line
-    ]
-    assert "spectrum" in row
+    assert re.search(r"fourier +spectrum +512 B +512 B", shown.partition("Run on the host")[2])
 
 
 def test_a_device_that_is_not_there_is_one_line_of_error(tensmith):
