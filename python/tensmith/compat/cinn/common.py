@@ -5,8 +5,9 @@ import enum
 import platform
 from collections.abc import Sequence
 
-import tensmith
 from tensmith.compat.cinn._names import reset_name_id
+from tensmith.device import check_device, devices
+from tensmith.errors import UnsupportedError
 from tensmith.tensor import as_dtype
 
 __all__ = [
@@ -183,17 +184,16 @@ def set_target(target: Target) -> None:
     _target = target
 
 
-def _gpu_runtime() -> str | None:
-    try:
-        return next((x.runtime for x in tensmith.devices() if x.device == _GPU), None)
-    except tensmith.UnsupportedError:  # No driver survives a fork.
-        return None
-
-
 def is_compiled_with_cuda() -> bool:
     """Whether this process can run a program on DefaultNVGPUTarget()."""
-    return _gpu_runtime() is not None
+    try:
+        check_device(_GPU)
+    except UnsupportedError:
+        return False
+    return True
 
 
 def is_compiled_with_cudnn() -> bool:
-    return "cuDNN" in (_gpu_runtime() or "")
+    return is_compiled_with_cuda() and any(
+        found.device == _GPU and "cuDNN" in found.runtime for found in devices()
+    )
