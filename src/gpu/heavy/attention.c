@@ -79,13 +79,9 @@ static void attend_singly(tsm_heavy *heavy, attention *work) {
     int64_t blocks = tsm_groups_for(arguments->key.positions.extent);
     int64_t splits = tsm_clamp(TSM_ENOUGH_GROUPS / tiles, 1, blocks),
             vectors = tiles / slabs * splits;
-    tsm_heavy_launch join = {"decoding",
-                             "join_splits",
-                             TSM_FLOAT32,
-                             NULL,
-                             tiles,
-                             4,
-                             {[2] = places[RESULT], places[SECOND_RESULT]}};
+    tsm_heavy_launch join = {
+        "decoding",      "join_splits",    TSM_FLOAT32,
+        .groups = tiles, .place_count = 4, .places = {[2] = places[RESULT], places[SECOND_RESULT]}};
     if (splits > 1) {
         join.places[0] = places[RESULT] = tsm_heavy_scratch(heavy, vectors * width, TSM_FLOAT32);
         join.places[1] = places[SUMMARIES] = tsm_heavy_scratch(heavy, 4 * vectors, TSM_FLOAT32);

@@ -41,9 +41,9 @@ void tsm_launch_splits(tsm_heavy *heavy, const tsm_device_product *product,
     launch.places[2] = splits;
     tsm_launch_heavy(heavy, &launch, arguments, sizeof *arguments);
     if (sum.splits == 1) return;
-    launch = (tsm_heavy_launch){
-        "helpers", "add_splits",    launch.dtype, NULL, tsm_groups_for(sum.count),
-        2,         {splits, result}};
+    launch = (tsm_heavy_launch){"helpers",        "add_splits",
+                                launch.dtype,     .groups = tsm_groups_for(sum.count),
+                                .place_count = 2, .places = {splits, result}};
     tsm_launch_heavy(heavy, &launch, &sum, sizeof sum);
 }
 

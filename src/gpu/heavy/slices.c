@@ -14,13 +14,10 @@ static void sort(tsm_heavy *heavy, tsm_gpu_place keys, tsm_value shape, int64_t 
     tsm_sort_arguments arguments = {shape->count, 1, limit, tsm_divisor_of(columns)};
     for (int64_t merged = FIRST_RUN; passes-- > 0; arguments.run = merged, merged *= WAYS) {
         arguments.merged = tsm_divisor_of(tsm_min(merged, columns));
-        tsm_heavy_launch launch = {"sort",
-                                   "merge_runs",
-                                   TSM_INT64,
-                                   NULL,
-                                   tsm_groups_for(shape->count),
-                                   3,
-                                   {keys, sides[1 - passes % 2], sides[passes % 2]}};
+        tsm_heavy_launch launch = {
+            "sort",           "merge_runs",
+            TSM_INT64,        .groups = tsm_groups_for(shape->count),
+            .place_count = 3, .places = {keys, sides[1 - passes % 2], sides[passes % 2]}};
         tsm_launch_heavy(heavy, &launch, &arguments, sizeof arguments);
     }
 }

@@ -95,10 +95,9 @@ static void pack_weights(tsm_heavy *heavy, tsm_device_product *product, bool is_
     tsm_heavy_launch launch = {"helpers",
                                "pack_weights",
                                tsm_word_dtype(weights->dtype),
-                               NULL,
-                               tsm_groups_for(pack.count),
-                               2,
-                               {tsm_heavy_operand(heavy, 1), product->b}};
+                               .groups = tsm_groups_for(pack.count),
+                               .place_count = 2,
+                               .places = {tsm_heavy_operand(heavy, 1), product->b}};
     tsm_launch_heavy(heavy, &launch, &pack, sizeof pack);
 }
 
@@ -160,8 +159,8 @@ void tsm_set_up_convolution(tsm_heavy *heavy) {
     tsm_product_arguments *arguments = &product.arguments;
     tsm_device_window *window = &arguments->window;
     int64_t width = window->group_features.value, features = window->features.value;
-    bool is_direct = !is_pointwise(window) && (width < NARROWEST_TILE || window->depth == 1);
-    if (is_pointwise(window) && width < features) is_direct = width < NARROWEST_TILE;
+    bool is_matmul = is_pointwise(window) && width == features;
+    bool is_direct = !is_matmul && (width < NARROWEST_TILE || window->depth == 1);
     if (!is_direct) pad_taps(window);
     arrange_weights(heavy, &product, is_direct);
     if (is_direct) {
@@ -222,7 +221,8 @@ void tsm_set_up_pool(tsm_heavy *heavy) {
     tsm_value node = heavy->node;
     tsm_pool_arguments pool = {node->count, node->combine == TSM_OP_MAXIMUM,
                                window_of(heavy, node->window, node->operands[0], node, 1)};
-    tsm_heavy_launch launch = {"pool", "pool", node->dtype, NULL, tsm_groups_for(pool.count), 2};
+    tsm_heavy_launch launch = {"pool", "pool", node->dtype, .groups = tsm_groups_for(pool.count),
+                               .place_count = 2};
     launch.places[0] = tsm_heavy_operand(heavy, 0);
     launch.places[1] = tsm_heavy_result(heavy, 0);
     tsm_launch_heavy(heavy, &launch, &pool, sizeof pool);
@@ -242,16 +242,13 @@ void tsm_set_up_unpool(tsm_heavy *heavy) {
     tsm_pool_arguments forward = {dy->count, .window = window_of(heavy, node->window, node, dy, 1)};
     tsm_pool_arguments backward = {node->count, .window = window_of(heavy, &turned, dy, node, 1)};
     tsm_gpu_place winners = tsm_heavy_scratch(heavy, dy->count, TSM_INT64);
-    tsm_heavy_launch launch = {"pool",
-                               "find_winners",
-                               node->dtype,
-                               NULL,
-                               tsm_groups_for(dy->count),
-                               2,
-                               {tsm_heavy_operand(heavy, 0), winners}};
+    tsm_heavy_launch launch = {"pool",           "find_winners",
+                               node->dtype,      .groups = tsm_groups_for(dy->count),
+                               .place_count = 2, .places = {tsm_heavy_operand(heavy, 0), winners}};
     tsm_launch_heavy(heavy, &launch, &forward, sizeof forward);
-    launch = (tsm_heavy_launch){"pool", "unpool", node->dtype, NULL, tsm_groups_for(node->count),
-                                3,      {winners}};
+    launch = (tsm_heavy_launch){"pool",           "unpool",
+                                node->dtype,      .groups = tsm_groups_for(node->count),
+                                .place_count = 3, .places = {winners}};
     launch.places[1] = tsm_heavy_operand(heavy, 1);
     launch.places[2] = tsm_heavy_result(heavy, 0);
     tsm_launch_heavy(heavy, &launch, &backward, sizeof backward);
