@@ -350,3 +350,20 @@ def test_a_function_that_captures_too_little_runs_its_own_code_until_its_arrays_
     assert jitted(vector())[0] is f.__code__
     assert [jitted(vector(LARGE))[0] is f.__code__ for _ in range(2)] == [False, False]
     assert tensmith.explain(f, vector()).notes
+
+
+CORNERS = {
+    "nansum_in_integers": lambda x: np.nansum(np.where(x > 0, x * 9, np.nan), dtype=np.int64),
+    "nanvar_of_integers": lambda x: np.nanvar((x[:2] * 9).astype(int), ddof=2),
+    "trapezoid_with_fewer_axes": lambda x: np.trapezoid(
+        x.reshape(2, 2, 2), x[:4].reshape(2, 2), axis=-2
+    ),
+    "diagonal_between_two": lambda x: np.triu(x.reshape(2, 4), 0.5),
+    "real_part_of_a_bool": lambda x: (float(x[0]) > 0).real,
+}
+
+
+@pytest.mark.filterwarnings("ignore:Degrees of freedom", "ignore:divide by zero")
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner_is_as_in_numpy_whether_or_not_it_breaks(name):
+    Compiled(CORNERS[name]).check(vector())

@@ -114,3 +114,38 @@ def test_a_random_program_behaves_as_it_does_undecorated(seed, monkeypatch):
     for call in [(4, 3, 1), (4, 3, 1), (5, 6, 2), (6, 0, 0), (4, 7, 5)]:
         assert_same(outcome(compiled.jitted, *call), outcome(compiled.function, *call))
     assert compiled.translations
+
+
+@pytest.mark.parametrize("counts", [(10, 11, 0, 12), (10, 0, 12)])
+def test_a_loop_with_no_turns_binds_nothing(counts):
+    def f(x, n):
+        for i in range(n):
+            y = x * i
+        try:
+            return y, i
+        except UnboundLocalError:
+            return "unbound"
+
+    compiled = Compiled(f)
+    for n in counts:
+        compiled.check(vector(), n)
+
+
+def test_a_long_loop_exhausts_its_iterator():
+    def in_turn(x):
+        numbers = iter(range(20))
+        for i in numbers:
+            x = x + i
+        for i in numbers:
+            x = x - i
+        return x, next(numbers, None)
+
+    def nested(x):
+        numbers = iter(range(20))
+        for _ in range(10):
+            for i in numbers:
+                x = x + i
+        return x
+
+    Compiled(in_turn).check(vector())
+    Compiled(nested).check(vector())

@@ -1,5 +1,6 @@
 """A translation is reused when it may be, and only then. Also the wrapper itself."""
 
+import abc
 import builtins
 import copy
 import functools
@@ -285,3 +286,19 @@ def test_an_unknown_python_warns_once_and_runs_eagerly(monkeypatch):
     with pytest.warns(RuntimeWarning, match="3.11 to 3.14") as caught:
         assert [tensmith.jit(negate), tensmith.jit(cell_of)] == [negate, cell_of]
     assert len(caught) == 1
+
+
+def test_a_varying_number_that_becomes_nan_is_found_by_its_identity():
+    compiled = Compiled(lambda x, a, b: x + (a in [b]))
+    for a, b in (1.0, 2.0), (3.0, 4.0), (np.nan, np.nan), (np.nan, float("nan")):
+        compiled.check(vector(), a, b)
+
+
+def test_registering_a_class_with_an_abstract_one_takes_effect():
+    abstract, plain = abc.ABCMeta("Abstract", (), {}), type("Plain", (), {})
+    by_instance = Compiled(lambda x, item: x + isinstance(item, int | abstract))
+    by_class = Compiled(lambda x, item: x + issubclass(type(item), (int, abstract)))
+    for _ in range(2):
+        by_instance.check(vector(), plain())
+        by_class.check(vector(), plain())
+        abstract.register(plain)

@@ -1,6 +1,8 @@
 """One program from three sources: sessions in a jitted function, its gradient, and its model."""
 
+import collections
 import subprocess
+import types
 
 import numpy as np
 import onnx
@@ -85,6 +87,17 @@ def test_gradients_follow_the_arguments_structure():
         expected = {"w": scale * x**2, "b": [np.float64(6)]}, np.float64(9)
         assert_same(both({"w": x, "b": [3.0]}, x, scale), (np.float64(9 * scale + 9), expected))
     assert tensmith.grad(lambda t: (t * t).sum())(Tensor([1.0, 2.0])).tolist() == [2, 4]
+
+
+def test_arguments_without_a_gradient_reach_the_function_as_they_are():
+    def function(x, settings, log):
+        log.append(settings.scale)
+        return np.sum(x * settings.scale)
+
+    log, slope = [], tensmith.grad(function)
+    for settings in types.SimpleNamespace(scale=2.0), collections.namedtuple("Named", "scale")(3.0):
+        assert_same(slope(np.ones(2), settings, log), np.full(2, settings.scale))
+    assert log == [2.0, 3.0]
 
 
 def test_gradient_descent_is_one_loop():

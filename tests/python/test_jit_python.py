@@ -7,6 +7,7 @@ import enum
 import functools
 import math
 import operator
+import typing
 
 import numpy as np
 import pytest
@@ -440,3 +441,38 @@ def test_can_break_anywhere(function, period, monkeypatch):
     for _ in range(2):
         compiled.check(*make_arguments())
     assert compiled.translations > 1 or period > 7
+
+
+class Signed(typing.NamedTuple):
+    amount: float
+
+    def __bool__(self):
+        return self.amount > 0
+
+
+class Accumulating(typing.NamedTuple):
+    amount: float
+
+    def __iadd__(self, other):
+        return Accumulating(self.amount + other.amount)
+
+
+@pytest.mark.parametrize("kind", [Signed, Accumulating])
+def test_a_named_tuple_keeps_its_own_operators(kind):
+    def f(x, item):
+        x = x if item else -x
+        item += item
+        return x * item[0]
+
+    Compiled(f).check(vector(), kind(-2.0))
+
+
+def test_a_generator_gives_its_result_once():
+    def inner(x):
+        yield x
+        return x + 1
+
+    def outer(source):
+        yield (yield from source), (yield from source)
+
+    Compiled(lambda x: list(outer(inner(x)))).check(vector())

@@ -47,7 +47,10 @@ def _differentiated(
         raise ArgumentError(f"argnums is {argnums!r}; it must be one or more distinct positions")
 
     def gradient(*arguments: Any, **keywords: Any) -> Any:
-        watched, variables = watch(arguments, positions)
+        # The trace would make copies of the other arguments too, and takes only arrays and numbers.
+        chosen = tuple([x if i in positions else None for i, x in enumerate(arguments)])
+        copies, variables = watch(chosen, positions)
+        watched = [copies[i] if i in positions else x for i, x in enumerate(arguments)]
         value = function(*watched, **keywords)
         gradients = differentiate(value, variables)
         found = gradients[0] if is_single else gradients

@@ -34,7 +34,7 @@ from tensmith.jit.symbolic.values import (
 _PURE = frozenset(
     [
         *(abs, ascii, bin, bool, bytes, chr, complex, divmod, float, format, frozenset, hash),
-        *(hex, int, issubclass, oct, ord, pow, repr, round, str),
+        *(hex, int, oct, ord, pow, repr, round, str),
         *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast),
         operator.index,
     ]

@@ -110,6 +110,7 @@ class Generator(iteration.Iterator):
         if self.is_running:
             raise Break("a generator is already running")
         if self.paused is None:
+            context.note(self, "result", NONE)  # It is given only once.
             return None
         frame = Frame(context, self.function, self.paused)
         if frame.pc:

@@ -1,10 +1,12 @@
 """The built-in and standard functions that take containers, callbacks or objects."""
 
+import abc
 import functools
 import math
 import operator
 import sys
 from collections.abc import Callable, Iterable
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -40,24 +42,34 @@ def _type(context: Context, value: Value, /) -> Value:
     return Constant(attributes.type_of(context, value))
 
 
-def _check_classes(classes: object) -> None:
-    members = classes if type(classes) is tuple else getattr(classes, "__args__", None)
-    if not isinstance(classes, type) and isinstance(members, tuple):
-        for member in members:
-            _check_classes(member)
-    elif type(classes) not in attributes.PLAIN_METACLASSES:
-        raise Break("isinstance() is given a class with rules of its own")
+def _is_subclass(context: Context, kind: type, classes: Any) -> bool:
+    """`classes` is a class, or a tuple or a union of such."""
+    if type(classes) is tuple or type(classes) is UnionType:
+        members = classes if type(classes) is tuple else classes.__args__
+        return any(_is_subclass(context, kind, member) for member in members)
+    if type(classes) not in attributes.PLAIN_METACLASSES:
+        raise Break("a class with rules of its own is tested for")
+    answer, guards = issubclass(kind, classes), context.records
+    if not answer and type(classes) is abc.ABCMeta:  # `kind` may yet be registered with it.
+        slot = guards.call(issubclass, guards.reference(kind), guards.reference(classes))
+        guards.guard_identity(slot, False)
+    return answer
+
+
+@handles(issubclass)
+def _issubclass(context: Context, kind_value: Value, classes: Value, /) -> Value:
+    if not isinstance(kind := folding.reveal(context, kind_value), type):
+        raise Break("issubclass() is given something other than a class")
+    return Constant(_is_subclass(context, kind, folding.reveal(context, classes)))
 
 
 @handles(isinstance)
 def _isinstance(context: Context, value: Value, classes_value: Value, /) -> Value:
     kind, classes = attributes.type_of(context, value), folding.reveal(context, classes_value)
-    _check_classes(classes)
-    if any("__class__" in vars(base) for base in kind.__mro__[:-1]) or kind.__name__.endswith(
-        "ProxyType"
-    ):
+    overrides_class = any("__class__" in vars(base) for base in kind.__mro__[:-1])
+    if overrides_class or kind.__name__.endswith("ProxyType"):
         raise Break(f"a {kind.__name__} may claim another class")
-    return Constant(issubclass(kind, classes))
+    return Constant(_is_subclass(context, kind, classes))
 
 
 @handles(callable)

@@ -115,6 +115,7 @@ def _turn_count(context: Context, counter: iteration.Counting) -> int | None:
 def _record(context: Context, frame: Frame, loop: Loop, counter: iteration.Counting) -> bool:
     """Gives True, having left the loop unfinished, if all its work is on scalars."""
     trace, carried = context.trace, _Carried(context, frame, loop)
+    context.write(counter, has_begun=True)  # It breaks if an outer loop's turns share the counter.
     first = carried.read()
     start, stop = (arrays.to_nest(context, end) for end in (counter.start, counter.stop))
     recording = trace.begin_loop(start, stop, counter.step, first)
@@ -138,6 +139,7 @@ def _record(context: Context, frame: Frame, loop: Loop, counter: iteration.Count
     carried.write([arrays.from_nest(context, final) for final in trace.end_loop(recording, last)])
     for index in carried.dead:
         frame.variables[index] = MISSING
+    context.note(counter, "start", counter.stop)  # A variable may hold the iterator too.
     return False
 
 

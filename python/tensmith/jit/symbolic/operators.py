@@ -113,9 +113,13 @@ def is_same(context: Context, a: Value, b: Value) -> bool:
 
 def is_same_or_equal(context: Context, a: Value, b: Value) -> bool:
     """As containers compare their items. Identity matters only where == may be false for it."""
-    is_nan = isinstance(a, Constant) and is_data(a.example) and a.example != a.example
-    matters = is_nan or isinstance(a, Object) or (isinstance(a, Array) and isinstance(b, Array))
-    return a is b or (matters and is_same(context, a, b)) or holds(context, operator.eq, a, b)
+    if a is b:
+        return True
+    if isinstance(a, Constant):  # Only a NaN is unequal to itself. One that varies may become one.
+        matters = is_data(a.example) and holds(context, operator.ne, a, a)
+    else:
+        matters = isinstance(a, Object) or (isinstance(a, Array) and isinstance(b, Array))
+    return (matters and is_same(context, a, b)) or holds(context, operator.eq, a, b)
 
 
 handlers[operator.is_] = lambda context, a, b, /: Constant(is_same(context, a, b))

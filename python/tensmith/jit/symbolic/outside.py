@@ -30,7 +30,13 @@ from tensmith.jit.symbolic.values import (
 )
 from tensmith.jit.trace import Proxy
 
-DICTS = (dict, OrderedDict, defaultdict)
+_DICTS = (dict, OrderedDict, defaultdict)
+_NAMED_TUPLE_OWN = {"__doc__", "__new__", "__repr__", "__getnewargs__", "__class_getitem__"}
+# A tuple's members, and those that Python and NumPy would try before them.
+_TUPLE_BEHAVIOUR = (vars(tuple).keys() - _NAMED_TUPLE_OWN) | {
+    *("__bool__", "__reversed__", "__iadd__", "__imul__", "__radd__"),
+    *("__array__", "__array_ufunc__", "__array_function__", "__array_priority__"),
+}
 
 
 def read(context: Context, example: Any, slot: Slot) -> Value:
@@ -143,7 +149,7 @@ def _read_instance(context: Context, example: Any, slot: Slot) -> Value:
     kind, guards = type(example), context.records
     if kind is list:
         return List()
-    if kind in DICTS:
+    if kind in _DICTS:
         return Dict()
     if kind is CellType:
         return Cell()
@@ -178,10 +184,7 @@ def is_named_tuple(kind: type) -> bool:
     """Whether it is a named tuple that overrides none of a tuple's behaviour."""
     if not issubclass(kind, tuple) or "_fields" not in vars(kind) or kind.__base__ is not tuple:
         return False
-    return not (vars(kind).keys() & vars(tuple).keys()) - _NAMED_TUPLE_OWN
-
-
-_NAMED_TUPLE_OWN = {"__doc__", "__new__", "__repr__", "__getnewargs__", "__class_getitem__"}
+    return _TUPLE_BEHAVIOUR.isdisjoint(vars(kind))
 
 
 def read_attribute(context: Context, owner: object, slot: Slot, name: str) -> Value:

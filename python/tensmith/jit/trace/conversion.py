@@ -64,6 +64,10 @@ def to_array(value: object) -> Array:
     return Array(graph.constant(array, to_dtype(array.dtype)))
 
 
+def dtype_of(value: object) -> DType:
+    return (value.full if isinstance(value, Selection) else to_array(value)).dtype
+
+
 def _from_items(items: Iterable[object]) -> Array:
     parts = [to_array(item) for item in items]
     if len({part.shape for part in parts}) > 1:

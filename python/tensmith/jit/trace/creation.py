@@ -10,6 +10,7 @@ from tensmith._convert import DType
 from tensmith.jit.trace import graph, hosts, layout, ufuncs
 from tensmith.jit.trace.conversion import (
     convert,
+    dtype_of,
     is_number,
     is_python_number,
     new_array,
@@ -24,6 +25,7 @@ from tensmith.jit.trace.conversion import (
     to_shape,
 )
 from tensmith.jit.trace.graph import FLOAT64, INT64, Node, Shape
+from tensmith.jit.trace.numbers import to_index
 from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.shapes import as_ndarray, at_least, diagonal
@@ -139,7 +141,7 @@ def _identity(n: object, dtype: Any = None) -> Array:
 def _triangle(keeps: np.ufunc, m: object, k: object = 0) -> Any:
     array = to_array(m)
     rows, columns = array.shape[-2:]
-    kept = ufuncs.formula(keeps, [_diagonals(rows, columns), to_node(k, INT64)])
+    kept = ufuncs.formula(keeps, [_diagonals(rows, columns), to_node(to_index(k), INT64)])
     return ufuncs.choose(Array(kept), array, array.dtype.type(0))
 
 
@@ -211,7 +213,7 @@ def _astype_function(x: object, dtype: Any, /, *, copy: bool = True) -> Any:
 
 @rule(method="copy")
 def _copy_method(a: object, order: str = "C") -> Any:
-    return astype(a, (a.full if isinstance(a, Selection) else to_array(a)).dtype, order)
+    return astype(a, dtype_of(a), order)
 
 
 @rule(np.copy)

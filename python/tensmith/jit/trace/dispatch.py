@@ -23,7 +23,7 @@ from tensmith.jit.trace import (  # noqa: F401
     tensors,
     ufuncs,
 )
-from tensmith.jit.trace.conversion import is_number, is_python_number, python_type
+from tensmith.jit.trace.conversion import dtype_of, is_number, is_python_number, python_type
 from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.rules import ATTRIBUTES, FUNCTIONS, METHOD, METHODS, rule
 from tensmith.jit.trace.state import Decline
@@ -174,16 +174,12 @@ def _operate(function: Callable[..., object], *operands: object) -> Any:
         return numbers.operate(ufunc, *operands)
     if function in _IN_PLACE and type(first) is list:
         raise Decline("a list is changed in place")
-    if ufunc is np.power and isinstance(first, Array | Selection) and _is_boolean(first):
+    if ufunc is np.power and isinstance(first, Array | Selection) and dtype_of(first) == np.bool_:
         raise Decline("NumPy's short cuts for powers give bools another type")
     out = first if function in _IN_PLACE and python_type(first) is np.ndarray else None
     if ufunc is np.matmul:
         return products.matmul(first, operands[1], out)
     return ufuncs.call(ufunc, *operands, out=out)
-
-
-def _is_boolean(value: Array | Selection) -> bool:
-    return (value.full if isinstance(value, Selection) else value).dtype.kind == "b"
 
 
 @rule(divmod)

@@ -202,4 +202,6 @@ def run(
         left = hosts.pin(count) - written
     for back in range(left, 0, -1):
         states = loop.play(numbers.lift(count).read() - back, states)
+    if any(state is None for state in states):
+        raise Decline("the loop has no turns, so a variable stays unbound")
     return states

@@ -13,6 +13,7 @@ from tensmith.jit.trace import graph, hosts, lenses, ufuncs
 from tensmith.jit.trace.conversion import (
     convert,
     deliver,
+    dtype_of,
     is_python_number,
     miniature,
     new_array,
@@ -53,6 +54,10 @@ class _Reduction:
         if self.mask is not None:
             x = graph.where(self.mask, x, neutral)
         return graph.reduce(operator, x, self.axes, keep=True)
+
+    def leave_out_nans(self) -> None:
+        present = ~graph.apply("IsNaN", self.x)
+        self.mask = present if self.mask is None else present & self.mask
 
     def count(self, dtype: DType) -> Node:
         if self.mask is None:
@@ -113,13 +118,12 @@ def total(
     where: object = True,
 ) -> Array:
     work = _prepare(function, a, axis, keepdims, where, dtype=dtype)
-    x = convert(work.x, to_dtype(work.sample.dtype))
-    neutral = int(function in (np.prod, np.nanprod))
+    x, neutral = work.x, int(function in (np.prod, np.nanprod))
     if function in (np.nansum, np.nanprod) and x.dtype.kind == "f":
         x = graph.where(graph.apply("IsNaN", x), neutral, x)
-    return deliver(
-        work.finish(work.over("ReduceProd" if neutral else "ReduceSum", x, neutral)), out
-    )
+    x = convert(x, to_dtype(work.sample.dtype))
+    y = work.over("ReduceProd" if neutral else "ReduceSum", x, neutral)
+    return deliver(work.finish(y), out)
 
 
 def _limits(dtype: DType) -> tuple[float, float]:
@@ -141,8 +145,7 @@ def _extreme(
     work = _prepare(function, a, axis, keepdims, where, **map_nest(miniature, more))
     is_max = function in (np.max, np.nanmax)
     if function in (np.nanmax, np.nanmin) and work.x.dtype.kind == "f":
-        present = ~graph.apply("IsNaN", work.x)
-        work.mask = present if work.mask is None else present & work.mask
+        work.leave_out_nans()
     if work.mask is not None and initial is None:
         graph.require(work.count(INT64) > 0)
     y = work.over("ReduceMax" if is_max else "ReduceMin", work.x, _limits(work.x.dtype)[not is_max])
@@ -187,8 +190,7 @@ def _moments(function: Callable[..., Any], a: object, *options: Any, dtype: Any)
         raise Decline(f"it is not computed in {work.sample.dtype}")
     work.x = graph.cast(work.x, _accumulator(work.sample.dtype))
     if function.__name__.startswith("nan"):
-        present = ~graph.apply("IsNaN", work.x)
-        work.mask = present if work.mask is None else present & work.mask
+        work.leave_out_nans()
     return work
 
 
@@ -222,10 +224,10 @@ def _spread(
     work = _moments(function, a, axis, keepdims, dtype=dtype)
     deviation = work.x - _mean_of(work)
     freedom = work.count(work.x.dtype) - to_node(ddof, work.x.dtype)
-    lacking = math.nan if function in (np.nanvar, np.nanstd) else 0
-    y = work.over("ReduceSum", deviation * deviation, 0) / graph.where(
-        freedom > 0, freedom, lacking
-    )
+    # For integers, which have no NaN, NumPy's nanvar() is its var().
+    skips_nans = function in (np.nanvar, np.nanstd) and dtype_of(a).kind == "f"
+    divisor = graph.where(freedom > 0, freedom, math.nan if skips_nans else 0)
+    y = work.over("ReduceSum", deviation * deviation, 0) / divisor
     return deliver(work.finish(graph.apply("Sqrt", y) if "std" in function.__name__ else y), out)
 
 
@@ -370,7 +372,7 @@ def _trapezoid(y: object, x: object = None, dx: object = 1.0, axis: object = -1)
     array = as_ndarray(y)
     place = to_axis(axis, array.ndim)
     if x is not None:
-        dx = difference(x, axis=place if to_array(x).ndim > 1 else 0)
+        dx = difference(x, axis=axis if to_array(x).ndim > 1 else 0)
         if dx.ndim == 1:
             dx = Array(graph.unsqueeze(dx.read(), [i for i in range(array.ndim) if i != place]))
     high, low = (Array(lenses.cut(array.read(), place, *part)) for part in ((1, None), (None, -1)))

@@ -9,8 +9,10 @@ import numpy as np
 
 from tensmith.jit.trace import graph, layout, lenses, numbers
 from tensmith.jit.trace.conversion import (
+    dtype_of,
     is_python_number,
     new_array,
+    python_type,
     to_array,
     to_axes,
     to_axis,
@@ -65,13 +67,15 @@ def _length(a: object, /) -> object:
     return _shape(a)[0]
 
 
-@rule(attribute="dtype")
-def _dtype(a: object) -> Any:
-    return (a.full if isinstance(a, Selection) else to_array(a)).dtype
+ATTRIBUTES["dtype"] = dtype_of
+ATTRIBUTES["itemsize"] = lambda a: dtype_of(a).itemsize
 
 
-ATTRIBUTES["itemsize"] = lambda a: _dtype(a).itemsize
-ATTRIBUTES["real"] = lambda a: a
+@rule(attribute="real")
+def _real_part(a: object) -> object:
+    if python_type(a) is bool:
+        raise Decline("the real part of a bool is an int")
+    return a
 
 
 @rule(np.result_type)
