@@ -279,6 +279,7 @@ static void resolve_node(tsm_resolver *resolver, scope *names, const tsm_model_n
         TSM_APPEND(resolver->arena, &step->uses, tensor);
         if (tensor != TSM_ABSENT) step->input_count = i + 1;
     }
+    step->uses.count = step->input_count; /* What its bodies read comes next, with no gap. */
     argument_list given = {0};
     substitute(resolver, names, &node->attributes, &given);
     if (step->row) {

@@ -37,3 +37,12 @@ def test_a_window_whose_size_overflows_is_refused():
     nodes = f'y = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = {[HUGE] * 3}> (x)'
     with pytest.raises(tensmith.Error, match=r"the limit is 2\^46 elements"):
         run(nodes, x=IMAGE[None])
+
+
+def test_a_last_input_that_is_left_out_is_not_taken_for_what_a_body_reads():
+    nodes = """yes = Constant <value = bool {1}> ()
+        y = Loop ("", yes, x, "") <body = b (i, c, s) => (goes_on, t) {
+            t = Concat <axis = 0> (s, x)
+            goes_on = Less (i, n)
+        }>"""
+    assert run(nodes, x=np.float32([1, 2]), n=np.array(2)).tolist() == [1, 2] * 4
