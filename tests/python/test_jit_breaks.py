@@ -367,3 +367,14 @@ CORNERS = {
 @pytest.mark.parametrize("name", CORNERS)
 def test_a_corner_is_as_in_numpy_whether_or_not_it_breaks(name):
     Compiled(CORNERS[name]).check(vector())
+
+
+@pytest.mark.parametrize(("dtype", "other"), [(np.uint64, 1), (np.int64, 0.5)])
+def test_the_items_of_a_list_are_not_rounded_to_a_common_type(dtype, other):
+    def f(x):
+        assigned = np.zeros(2, dtype)
+        assigned[:] = [x[0], other]
+        return assigned, np.array([x[0], other], dtype)
+
+    x = np.array([2**60 + 1], dtype)
+    assert [y.tolist() for y in Compiled(f).jitted(x)] == [y.tolist() for y in f(x)]

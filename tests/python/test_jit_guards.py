@@ -7,6 +7,7 @@ import functools
 import gc
 import inspect
 import pickle
+import subprocess
 import sys
 import types
 import weakref
@@ -302,3 +303,28 @@ def test_registering_a_class_with_an_abstract_one_takes_effect():
         by_instance.check(vector(), plain())
         by_class.check(vector(), plain())
         abstract.register(plain)
+
+
+DEEP_RECURSION = """
+import sys, threading, tensmith
+
+@tensmith.jit
+def depth(n):
+    return n and 1 + depth(n - 1)
+
+def descend():
+    print(depth(100))
+    try:
+        depth(10**6)
+    except RecursionError:
+        print("refused")
+
+sys.setrecursionlimit(10**7)
+threading.stack_size(1 << 20)
+threading.Thread(target=descend).start()
+"""
+
+
+def test_a_recursion_that_would_overflow_the_stack_raises():
+    child = subprocess.run([sys.executable, "-c", DEEP_RECURSION], capture_output=True, text=True)
+    assert (child.returncode, child.stdout.split()) == (0, ["100", "refused"]), child.stderr

@@ -46,18 +46,7 @@ static void close_builder(PyObject *object) {
     PyObject_Free(self);
 }
 
-static PyObject *none_or_raise(tsm_status status, const tsm_error *error) {
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(error);
-}
-
 /* ---- Arguments ------------------------------------------------------------------------------ */
-
-/* A converter for PyArg_ParseTuple's O&: a str, or NULL for None. */
-static int to_optional_name(PyObject *object, void *result) {
-    const char **name = result;
-    *name = object == Py_None ? NULL : tsm_py_to_name(object);
-    return object == Py_None || *name;
-}
 
 typedef struct {
     tsm_tensor_info info;
@@ -76,7 +65,7 @@ static bool declare_shape(PyObject *shape, declaration *declared) {
         PyObject *extent = PyTuple_GET_ITEM(shape, axis);
         if (extent == Py_None || PyUnicode_Check(extent)) {
             declared->shape[axis] = -1;
-            if (!to_optional_name(extent, &declared->symbols[axis])) return false;
+            if (!tsm_py_to_optional_name(extent, &declared->symbols[axis])) return false;
         } else if ((declared->shape[axis] = PyLong_AsLongLong(extent)) == -1 && PyErr_Occurred()) {
             PyErr_Clear();
             tsm_py_fail(TSM_INVALID_ARGUMENT, "%.200R is not an extent, a symbol or None", extent);
@@ -90,7 +79,7 @@ static bool declare_shape(PyObject *shape, declaration *declared) {
 static bool declare(PyObject *arguments, declaration *declared) {
     *declared = (declaration){{.rank = -1, .shape = declared->shape, .symbols = declared->symbols}};
     PyObject *dtype = NULL, *shape = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&OO", to_optional_name, &declared->info.name, &dtype,
+    if (!PyArg_ParseTuple(arguments, "O&OO", tsm_py_to_optional_name, &declared->info.name, &dtype,
                           &shape)) {
         return false;
     }
@@ -100,26 +89,6 @@ static bool declare(PyObject *arguments, declaration *declared) {
         return false;
     }
     return shape == Py_None || declare_shape(shape, declared);
-}
-
-void *tsm_py_borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_bytes) {
-    npy_intp bytes = count * (npy_intp)element_bytes;
-    PyObject *array = PyArray_ZEROS(1, &bytes, NPY_UINT8, 0);
-    bool is_kept = array && PyList_Append(owner, array) == 0;
-    void *memory = is_kept ? PyArray_DATA((PyArrayObject *)array) : NULL;
-    Py_XDECREF(array);
-    return memory;
-}
-
-bool tsm_py_to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count) {
-    Py_ssize_t size = PyTuple_Size(tuple);
-    const char **names = size < 0 ? NULL : tsm_py_borrow_memory(owner, size, sizeof *names);
-    for (Py_ssize_t i = 0; names && i < size; i++) {
-        if (!to_optional_name(PyTuple_GET_ITEM(tuple, i), &names[i])) return false;
-    }
-    *result = names;
-    *count = (size_t)size;
-    return names != NULL;
 }
 
 /* An attribute that is a tensor or a list of numbers. */
@@ -149,12 +118,12 @@ static bool to_attribute(PyObject *owner, PyObject *triple, tsm_attribute *attri
     PyObject *name = NULL, *value = NULL;
     int kind = 0;
     if (!PyArg_Parse(triple, "(OiO)", &name, &kind, &value)) return false;
-    if (!to_optional_name(name, &attribute->name)) return false;
+    if (!tsm_py_to_optional_name(name, &attribute->name)) return false;
     attribute->kind = (tsm_attribute_kind)kind;
     switch (attribute->kind) {
     case TSM_ATTRIBUTE_FLOAT: return PyArg_Parse(value, "f", &attribute->real);
     case TSM_ATTRIBUTE_INTEGER: attribute->integer = PyLong_AsLongLong(value); break;
-    case TSM_ATTRIBUTE_STRING: return to_optional_name(value, &attribute->string);
+    case TSM_ATTRIBUTE_STRING: return tsm_py_to_optional_name(value, &attribute->string);
     case TSM_ATTRIBUTE_STRINGS:
         return tsm_py_to_names(owner, value, &attribute->strings, &attribute->count);
     case TSM_ATTRIBUTE_TENSOR:
@@ -170,9 +139,9 @@ static bool to_attribute(PyObject *owner, PyObject *triple, tsm_attribute *attri
 
 static bool to_node(PyObject *owner, PyObject *arguments, tsm_node_info *node) {
     PyObject *inputs = NULL, *outputs = NULL, *triples = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&O&O&OOO!", to_optional_name, &node->operator_name,
-                          to_optional_name, &node->domain, to_optional_name, &node->name, &inputs,
-                          &outputs, &PyTuple_Type, &triples) ||
+    if (!PyArg_ParseTuple(arguments, "O&O&O&OOO!", tsm_py_to_optional_name, &node->operator_name,
+                          tsm_py_to_optional_name, &node->domain, tsm_py_to_optional_name,
+                          &node->name, &inputs, &outputs, &PyTuple_Type, &triples) ||
         !tsm_py_to_names(owner, inputs, &node->inputs, &node->input_count) ||
         !tsm_py_to_names(owner, outputs, &node->outputs, &node->output_count)) {
         return false;
@@ -201,14 +170,15 @@ static PyObject *import_domain(builder_object *self, PyObject *arguments) {
     int version = 0;
     if (!PyArg_ParseTuple(arguments, "si", &domain, &version)) return NULL;
     tsm_error error;
-    return none_or_raise(tsm_builder_import(self->builder, domain, version, &error), &error);
+    return tsm_py_none_or_raise(tsm_builder_import(self->builder, domain, version, &error), &error);
 }
 
 static PyObject *set_metadata(builder_object *self, PyObject *arguments) {
     const char *key = NULL, *value = NULL;
     if (!PyArg_ParseTuple(arguments, "ss", &key, &value)) return NULL;
     tsm_error error;
-    return none_or_raise(tsm_builder_set_metadata(self->builder, key, value, &error), &error);
+    return tsm_py_none_or_raise(tsm_builder_set_metadata(self->builder, key, value, &error),
+                                &error);
 }
 
 static PyObject *add_input(builder_object *self, PyObject *arguments) {
@@ -224,7 +194,7 @@ static PyObject *add_initializer(builder_object *self, PyObject *arguments) {
     PyObject *given_name = NULL, *value = NULL;
     tsm_tensor tensor = {0};
     if (!PyArg_ParseTuple(arguments, "OO", &given_name, &value) ||
-        !to_optional_name(given_name, &tensor.name)) {
+        !tsm_py_to_optional_name(given_name, &tensor.name)) {
         return NULL;
     }
     PyObject *array = tsm_py_to_input(value, TSM_UNDEFINED, given_name, &tensor);
@@ -286,8 +256,9 @@ static PyObject *inline_model(builder_object *self, PyObject *arguments) {
     if (!inputs) return PyErr_NoMemory();
     bool is_read = true;
     for (size_t i = 0; is_read && i < count; i++) {
-        is_read = PyArg_Parse(PyTuple_GET_ITEM(pairs, (Py_ssize_t)i), "(O&O&)", to_optional_name,
-                              &inputs[i].name, to_optional_name, &inputs[i].tensor);
+        is_read =
+            PyArg_Parse(PyTuple_GET_ITEM(pairs, (Py_ssize_t)i), "(O&O&)", tsm_py_to_optional_name,
+                        &inputs[i].name, tsm_py_to_optional_name, &inputs[i].tensor);
     }
     PyObject *result = NULL;
     if (is_read) {
@@ -309,12 +280,12 @@ static PyObject *set_opset(builder_object *self, PyObject *arguments) {
     int version = 0;
     if (!PyArg_ParseTuple(arguments, "i", &version)) return NULL;
     tsm_error error;
-    return none_or_raise(tsm_builder_set_opset(self->builder, version, &error), &error);
+    return tsm_py_none_or_raise(tsm_builder_set_opset(self->builder, version, &error), &error);
 }
 
 static PyObject *clear_outputs(builder_object *self, PyObject *Py_UNUSED(nothing)) {
     tsm_error error;
-    return none_or_raise(tsm_builder_clear_outputs(self->builder, &error), &error);
+    return tsm_py_none_or_raise(tsm_builder_clear_outputs(self->builder, &error), &error);
 }
 
 static PyObject *add_output(builder_object *self, PyObject *arguments) {
@@ -323,7 +294,7 @@ static PyObject *add_output(builder_object *self, PyObject *arguments) {
     tsm_error error;
     tsm_status status =
         tsm_builder_add_output(self->builder, output.info.name, &output.info, &error);
-    return none_or_raise(status, &error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 static PyObject *declare_known(builder_object *self, PyObject *arguments) {
@@ -331,7 +302,7 @@ static PyObject *declare_known(builder_object *self, PyObject *arguments) {
     if (!declare(arguments, &known)) return NULL;
     tsm_error error;
     tsm_status status = tsm_builder_declare(self->builder, known.info.name, &known.info, &error);
-    return none_or_raise(status, &error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 static PyObject *info(builder_object *self, PyObject *given_name) {

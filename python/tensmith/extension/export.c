@@ -38,7 +38,7 @@ static PyObject *export_with(tsm_model *model, const char *folder, tsm_export_op
         PyThreadState *thread = PyEval_SaveThread();
         tsm_status status = tsm_model_export(model, folder, &options, &error);
         PyEval_RestoreThread(thread);
-        result = status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+        result = tsm_py_none_or_raise(status, &error);
     }
     PyMem_Free(extents);
     PyMem_Free(shapes);

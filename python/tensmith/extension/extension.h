@@ -29,9 +29,14 @@
 /* `module.name`, importing the module if need be. */
 PyObject *tsm_py_import(const char *module, const char *name);
 
+PyObject *tsm_py_tuple_of(PyObject *const *items, Py_ssize_t count);
+
 /* Raise the tensmith.Error that stands for the status, and give NULL. The format is CPython's. */
 PyObject *tsm_py_raise(const tsm_error *error);
 PyObject *tsm_py_fail(tsm_status status, const char *format, ...);
+
+/* What a method gives that has no result. */
+PyObject *tsm_py_none_or_raise(tsm_status status, const tsm_error *error);
 
 /* A name from a model as a str, or None for NULL. Bytes that are not UTF-8 become surrogates. */
 PyObject *tsm_py_from_name(const char *name);
@@ -90,6 +95,27 @@ PyObject *tsm_py_point_at_strings(PyArrayObject *objects, PyObject *name);
 /* An array of str objects. It borrows nothing from `tensor`. */
 PyObject *tsm_py_from_strings(const tsm_tensor *tensor);
 
+/* ---- arguments.c ----------------------------------------------------------------------------- */
+
+/* Zeroed memory that lasts as long as the list `owner`. */
+void *tsm_py_borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_bytes);
+
+/* Reads a tuple of str or None into such memory. It borrows their text. */
+bool tsm_py_to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count);
+
+/* A converter for PyArg_ParseTuple's O&: the text of a str, or NULL for None. */
+int tsm_py_to_optional_name(PyObject *object, void *result);
+
+/* Reads a tuple of (name, value, dtype or None). Gives the owner of the tensors and their data. */
+PyObject *tsm_py_to_tensors(PyObject *triples, const tsm_tensor **result, size_t *count);
+
+/* ---- functions.c ----------------------------------------------------------------------------- */
+
+/* With these an object is a method in a class, has a __dict__, and is pickled by its name. */
+PyObject *tsm_py_bind_function(PyObject *self, PyObject *instance, PyObject *type);
+extern PyMethodDef tsm_py_function_methods[];
+extern PyGetSetDef tsm_py_function_properties[];
+
 /* ---- dlpack.c ------------------------------------------------------------------------------- */
 
 PyObject *tsm_py_label_bfloat16(PyObject *module, PyObject *capsule);
@@ -107,10 +133,6 @@ extern PyTypeObject tsm_py_model_type;
 /* A Model that takes over the caller's share of `model`, which is closed on failure. */
 PyObject *tsm_py_take_model(tsm_model *model);
 
-/* Reads a tuple of (name, value, dtype or None). Gives what keeps the tensors and their data alive.
- */
-PyObject *tsm_py_to_tensors(PyObject *triples, const tsm_tensor **result, size_t *count);
-
 /* ---- export.c ------------------------------------------------------------------------------- */
 
 PyObject *tsm_py_model_export(tsm_py_model *self, PyObject *arguments);
@@ -118,12 +140,6 @@ PyObject *tsm_py_model_export(tsm_py_model *self, PyObject *arguments);
 /* ---- builder.c ------------------------------------------------------------------------------ */
 
 extern PyTypeObject tsm_py_builder_type;
-
-/* Zeroed memory that lasts as long as the list `owner`. */
-void *tsm_py_borrow_memory(PyObject *owner, Py_ssize_t count, size_t element_bytes);
-
-/* Reads a tuple of str or None into such memory. It borrows their text. */
-bool tsm_py_to_names(PyObject *owner, PyObject *tuple, const char *const **result, size_t *count);
 
 /* ---- translation.c and jitted.c ------------------------------------------------------------- */
 

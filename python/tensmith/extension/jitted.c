@@ -3,6 +3,7 @@
  * else goes to the driver, in tensmith/jit/driver.py. */
 #include "translation.h"
 
+#include <pthread.h>
 #include <structmember.h>
 
 typedef struct {
@@ -41,11 +42,9 @@ static bool bind_positional(const PyCodeObject *code, const call_arguments *call
     Py_ssize_t count = Py_MIN(call->positional, code->co_argcount);
     for (Py_ssize_t i = 0; i < count; i++) bound[i] = Py_NewRef(call->values[i]);
     if (!(code->co_flags & CO_VARARGS)) return count == call->positional;
-    PyObject *rest = bound[named_count(code)] = PyTuple_New(call->positional - count);
-    for (Py_ssize_t i = count; rest && i < call->positional; i++) {
-        PyTuple_SET_ITEM(rest, i - count, Py_NewRef(call->values[i]));
-    }
-    return rest;
+    Py_ssize_t extra = call->positional - count;
+    bound[named_count(code)] = tsm_py_tuple_of(extra ? call->values + count : NULL, extra);
+    return bound[named_count(code)] != NULL;
 }
 
 static Py_ssize_t find_parameter(const PyCodeObject *code, PyObject *names, PyObject *name) {
@@ -195,9 +194,37 @@ static PyObject *current_site(jitted *self) {
     return site;
 }
 
+/* A recursion through a jitted function takes C's stack, as one of plain functions does not. So a
+ * program's recursion limit may be far more than the stack has room for. */
+static bool is_stack_nearly_full(void) {
+#ifdef __linux__
+    enum { RESERVE_BYTES = 256 << 10 };
+    static _Thread_local struct {
+        bool is_known;
+        void *end;
+        size_t reserve;
+    } stack;
+    pthread_attr_t attributes;
+    if (!stack.is_known && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        size_t bytes = 0;
+        pthread_attr_getstack(&attributes, &stack.end, &bytes);
+        pthread_attr_destroy(&attributes);
+        stack.reserve = Py_MIN(bytes / 4, (size_t)RESERVE_BYTES);
+    }
+    stack.is_known = true;
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.end < stack.reserve;
+#else
+    return false;
+#endif
+}
+
 static PyObject *vectorcall(PyObject *object, PyObject *const *values, size_t count,
                             PyObject *keywords) {
     jitted *self = (jitted *)object;
+    if (is_stack_nearly_full()) {
+        return PyErr_Format(PyExc_RecursionError, "a recursion through %R has filled the stack",
+                            object);
+    }
     PyObject *site = current_site(self);
     if (!site) return NULL;
     call_arguments call = {values, PyVectorcall_NARGS(count), keywords};
@@ -242,10 +269,6 @@ static void destroy(jitted *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *bind_to_instance(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
 /* What the wrapper lacks, such as __code__ and __defaults__, is the function's. */
 static PyObject *get_attribute(jitted *self, PyObject *name) {
     PyObject *value = PyObject_GenericGetAttr((PyObject *)self, name);
@@ -258,21 +281,9 @@ static PyObject *represent(jitted *self) {
     return PyUnicode_FromFormat("<jitted %R>", self->function);
 }
 
-/* Pickled by name and copied by reference, as a function is. */
-static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return PyObject_GetAttrString(self, "__qualname__");
-}
-
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
-
 static PyMemberDef members[] = {
     {"_function", T_OBJECT_EX, offsetof(jitted, function), READONLY, NULL},
     {"_locate", T_OBJECT_EX, offsetof(jitted, locate), READONLY, NULL},
-    {0},
-};
-
-static PyGetSetDef properties[] = {
-    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
     {0},
 };
 
@@ -290,10 +301,10 @@ PyTypeObject tsm_py_jitted_type = {
     .tp_vectorcall_offset = offsetof(jitted, vectorcall),
     .tp_dictoffset = offsetof(jitted, attributes),
     .tp_weaklistoffset = offsetof(jitted, weak_references),
-    .tp_descr_get = bind_to_instance,
+    .tp_descr_get = tsm_py_bind_function,
     .tp_getattro = (getattrofunc)get_attribute,
     .tp_repr = (reprfunc)represent,
-    .tp_methods = methods,
+    .tp_methods = tsm_py_function_methods,
     .tp_members = members,
-    .tp_getset = properties,
+    .tp_getset = tsm_py_function_properties,
 };

@@ -51,7 +51,7 @@ static PyObject *save(tsm_py_model *self, PyObject *arguments) {
     tsm_status status = tsm_model_save(self->model, PyBytes_AS_STRING(path), external_data, &error);
     PyEval_RestoreThread(thread);
     Py_DECREF(path);
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 static PyObject *serialize(tsm_py_model *self, PyObject *Py_UNUSED(nothing)) {
@@ -99,32 +99,6 @@ static PyObject *read_initializer(tsm_py_model *self, PyObject *number) {
     tsm_error error;
     tsm_status status = tsm_model_read_initializer(self->model, index, &tensor, &error);
     return status == TSM_OK ? tsm_py_take_tensor(&tensor) : tsm_py_raise(&error);
-}
-
-/* From a triple, as for tsm_py_to_tensors(). */
-static bool to_tensor(PyObject *triple, tsm_tensor *tensor, PyObject *owner) {
-    PyObject *name = NULL, *value = NULL, *dtype = NULL;
-    if (!PyArg_Parse(triple, "(OOO)", &name, &value, &dtype)) return false;
-    if (!(tensor->name = tsm_py_to_name(name))) return false;
-    tsm_dtype wanted =
-        PyArray_DescrCheck(dtype) ? tsm_py_to_dtype((PyArray_Descr *)dtype) : TSM_UNDEFINED;
-    PyObject *array = tsm_py_to_input(value, wanted, name, tensor);
-    bool is_kept = array && PyList_Append(owner, array) == 0;
-    Py_XDECREF(array);
-    return is_kept;
-}
-
-PyObject *tsm_py_to_tensors(PyObject *triples, const tsm_tensor **result, size_t *count) {
-    Py_ssize_t size = PyTuple_Size(triples);
-    PyObject *owner = size < 0 ? NULL : PyList_New(0);
-    tsm_tensor *tensors = owner ? tsm_py_borrow_memory(owner, size, sizeof *tensors) : NULL;
-    for (Py_ssize_t i = 0; tensors && i < size; i++) {
-        if (!to_tensor(PyTuple_GET_ITEM(triples, i), &tensors[i], owner)) tensors = NULL;
-    }
-    if (!tensors) Py_CLEAR(owner);
-    *result = tensors;
-    *count = (size_t)size;
-    return owner;
 }
 
 static PyObject *with_initializers(tsm_py_model *self, PyObject *triples) {

@@ -35,7 +35,7 @@ static PyObject *describe_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 
 static PyObject *clear_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     tsm_error error;
-    return tsm_disk_cache_clear(&error) == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(tsm_disk_cache_clear(&error), &error);
 }
 
 static PyObject *describe_devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {

@@ -9,6 +9,12 @@ PyObject *tsm_py_import(const char *module, const char *name) {
     return attribute;
 }
 
+PyObject *tsm_py_tuple_of(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
+
 static const char *exception_name(tsm_status status) {
     switch (status) {
     case TSM_IO: return "FileError";
@@ -41,6 +47,10 @@ PyObject *tsm_py_fail(tsm_status status, const char *format, ...) {
 PyObject *tsm_py_raise(const tsm_error *error) {
     if (PyErr_Occurred()) return NULL; /* By a signal's handler, or a collective. */
     return tsm_py_fail(error->status, "%s", error->message);
+}
+
+PyObject *tsm_py_none_or_raise(tsm_status status, const tsm_error *error) {
+    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(error);
 }
 
 PyObject *tsm_py_from_name(const char *name) {

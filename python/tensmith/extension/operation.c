@@ -32,7 +32,7 @@ typedef struct {
     char inline_key[INLINE_KEY_BYTES];
 } reader;
 
-static tsm_py_outcome write_part(reader *self, char tag, const void *part, size_t bytes) {
+static tsm_py_reading write_part(reader *self, char tag, const void *part, size_t bytes) {
     if (self->capacity - self->length <= bytes) {
         size_t capacity = 2 * (self->capacity + bytes);
         char *key = PyMem_Malloc(capacity);
@@ -51,7 +51,7 @@ static tsm_py_outcome write_part(reader *self, char tag, const void *part, size_
     return TSM_PY_ADDED;
 }
 
-static tsm_py_outcome write_text(reader *self, char tag, PyObject *string) {
+static tsm_py_reading write_text(reader *self, char tag, PyObject *string) {
     Py_ssize_t size = 0;
     const char *text = PyUnicode_AsUTF8AndSize(string, &size);
     if (!text || !write_part(self, tag, &size, sizeof size)) return TSM_PY_FAILED;
@@ -59,7 +59,7 @@ static tsm_py_outcome write_text(reader *self, char tag, PyObject *string) {
 }
 
 /* Describes the operand that was just added. A number that is not to be an input leaves again. */
-static tsm_py_outcome write_operand(reader *self, bool is_operand) {
+static tsm_py_reading write_operand(reader *self, bool is_operand) {
     const tsm_py_operand *last = &self->operands.items[self->operands.count - 1];
     PyArrayObject *array = (PyArrayObject *)last->array;
     char head[] = {(char)last->dtype, (char)(array ? PyArray_NDIM(array) : is_operand ? -1 : -2)};
@@ -75,10 +75,10 @@ static tsm_py_outcome write_operand(reader *self, bool is_operand) {
     return write_part(self, '=', &last->integer, bytes);
 }
 
-static tsm_py_outcome read_value(reader *self, PyObject *value, bool is_operand, int depth);
+static tsm_py_reading read_value(reader *self, PyObject *value, bool is_operand, int depth);
 
-static tsm_py_outcome read_items(reader *self, PyObject *sequence, int depth) {
-    tsm_py_outcome outcome = write_part(self, PyList_Check(sequence) ? 'L' : '(', NULL, 0);
+static tsm_py_reading read_items(reader *self, PyObject *sequence, int depth) {
+    tsm_py_reading outcome = write_part(self, PyList_Check(sequence) ? 'L' : '(', NULL, 0);
     for (Py_ssize_t i = 0; outcome == TSM_PY_ADDED && i < PySequence_Fast_GET_SIZE(sequence); i++) {
         PyObject *item = Py_NewRef(PySequence_Fast_GET_ITEM(sequence, i));
         outcome = read_value(self, item, false, depth + 1);
@@ -87,7 +87,7 @@ static tsm_py_outcome read_items(reader *self, PyObject *sequence, int depth) {
     return outcome == TSM_PY_ADDED ? write_part(self, ')', NULL, 0) : outcome;
 }
 
-static tsm_py_outcome read_setting(reader *self, PyObject *value, int depth) {
+static tsm_py_reading read_setting(reader *self, PyObject *value, int depth) {
     if (PyUnicode_CheckExact(value)) return write_text(self, 'S', value);
     if (PyTuple_CheckExact(value) || PyList_CheckExact(value))
         return read_items(self, value, depth);
@@ -95,12 +95,12 @@ static tsm_py_outcome read_setting(reader *self, PyObject *value, int depth) {
     return write_part(self, 'D', &((PyArray_Descr *)value)->type_num, sizeof(int));
 }
 
-static tsm_py_outcome read_value(reader *self, PyObject *value, bool is_operand, int depth) {
+static tsm_py_reading read_value(reader *self, PyObject *value, bool is_operand, int depth) {
     if (depth > DEEPEST_NESTING) {
         tsm_py_fail(TSM_INVALID_ARGUMENT, "an argument is nested too deeply");
         return TSM_PY_FAILED;
     }
-    tsm_py_outcome outcome = tsm_py_add_operand(&self->operands, value);
+    tsm_py_reading outcome = tsm_py_add_operand(&self->operands, value);
     if (outcome == TSM_PY_ADDED) return write_operand(self, is_operand);
     if (outcome == TSM_PY_FOREIGN && !self->operation->is_operator) {
         if (value == Py_None) return write_part(self, 'N', NULL, 0);
@@ -122,9 +122,9 @@ typedef struct {
     PyObject *names;  /* Of the rest; or NULL. */
 } arguments;
 
-static tsm_py_outcome read_arguments(reader *self, arguments given) {
+static tsm_py_reading read_arguments(reader *self, arguments given) {
     const operation *called = self->operation;
-    tsm_py_outcome outcome = write_part(self, '#', &called->serial, sizeof called->serial);
+    tsm_py_reading outcome = write_part(self, '#', &called->serial, sizeof called->serial);
     for (Py_ssize_t i = 0; outcome == TSM_PY_ADDED && i < given.count; i++) {
         bool is_operand = called->operand_positions >> Py_MIN(i, LAST_POSITION) & 1;
         outcome = read_value(self, given.values[i], is_operand, 0);
@@ -233,26 +233,9 @@ static void free_operation(PyObject *object) {
     Py_TYPE(self)->tp_free(self);
 }
 
-/* In a class it is a method, as a Python function would be. */
-static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
 static PyObject *represent(PyObject *self) {
     return PyObject_Repr(((operation *)self)->definition);
 }
-
-/* Pickled and copied by name, as a function is. */
-static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return PyObject_GetAttrString(self, "__qualname__");
-}
-
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
-
-static PyGetSetDef properties[] = {
-    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
-    {0},
-};
 
 PyTypeObject tsm_py_operation_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -266,10 +249,10 @@ PyTypeObject tsm_py_operation_type = {
     .tp_vectorcall_offset = offsetof(operation, vectorcall),
     .tp_dictoffset = offsetof(operation, attributes),
     .tp_weaklistoffset = offsetof(operation, weak_references),
-    .tp_descr_get = bind,
+    .tp_descr_get = tsm_py_bind_function,
     .tp_repr = represent,
-    .tp_methods = methods,
-    .tp_getset = properties,
+    .tp_methods = tsm_py_function_methods,
+    .tp_getset = tsm_py_function_properties,
 };
 
 bool tsm_py_add_operation_state(PyObject *module) {

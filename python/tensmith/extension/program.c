@@ -48,7 +48,7 @@ static tsm_dtype dtype_of_dense(PyArrayObject *array) {
     return dtype == TSM_STRING || dtype > TSM_BFLOAT16 ? TSM_UNDEFINED : dtype;
 }
 
-tsm_py_outcome tsm_py_add_operand(tsm_py_operands *operands, PyObject *value) {
+tsm_py_reading tsm_py_add_operand(tsm_py_operands *operands, PyObject *value) {
     tsm_py_operand operand = {value};
     if (PyObject_TypeCheck(value, &tsm_py_tensor_type)) {
         const tsm_py_tensor *tensor = (tsm_py_tensor *)value;
@@ -232,7 +232,7 @@ PyObject *tsm_py_run_program(PyObject *object, const tsm_py_operands *operands,
 
 static bool gather(PyObject *tuple, tsm_py_operands *operands) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
-        tsm_py_outcome outcome = tsm_py_add_operand(operands, PyTuple_GET_ITEM(tuple, i));
+        tsm_py_reading outcome = tsm_py_add_operand(operands, PyTuple_GET_ITEM(tuple, i));
         if (outcome == TSM_PY_ADDED) continue;
         if (outcome != TSM_PY_FAILED) {
             tsm_py_fail(TSM_INVALID_INPUT,

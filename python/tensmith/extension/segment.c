@@ -97,11 +97,8 @@ static PyObject *try_variants(const segment *self, PyObject *key, PyObject *cons
 }
 
 static PyObject *specialize(segment *self, PyObject *key, PyObject *const *inputs, bool runs) {
-    PyObject *values = PyTuple_New(self->input_count);
+    PyObject *values = tsm_py_tuple_of(inputs, self->input_count);
     if (!values) return NULL;
-    for (Py_ssize_t i = 0; i < self->input_count; i++) {
-        PyTuple_SET_ITEM(values, i, Py_NewRef(inputs[i]));
-    }
     PyObject *made = PyObject_CallMethod((PyObject *)self, "_specialize", "ON", key, values);
     if (!made || !Py_IS_TYPE(made, &tsm_py_variant_type)) return made;
     Py_SETREF(made, tsm_py_run_variant(made, inputs, self->input_count, runs));
@@ -166,7 +163,10 @@ static int initialize(PyObject *object, PyObject *arguments, PyObject *Py_UNUSED
         return -1;
     }
     self->used = PyMem_Calloc((size_t)PyTuple_GET_SIZE(used), sizeof *self->used);
-    if (!self->used) return PyErr_NoMemory(), -1;
+    if (!self->used) {
+        PyErr_NoMemory();
+        return -1;
+    }
     for (; self->used_count < PyTuple_GET_SIZE(used); self->used_count++) {
         Py_ssize_t position = PyLong_AsSsize_t(PyTuple_GET_ITEM(used, self->used_count));
         if (position < 0 || position >= self->input_count) {

@@ -149,7 +149,7 @@ static PyObject *compile(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {
     PyThreadState *thread = PyEval_SaveThread();
     tsm_status status = tsm_session_compile(self->session, &error);
     PyEval_RestoreThread(thread);
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 /* ---- Variables ------------------------------------------------------------------------------ */
@@ -180,7 +180,7 @@ static PyObject *set_variable(tsm_py_session *self, PyObject *arguments) {
     tsm_status status = tsm_session_set_variable(self->session, &tensor, &error);
     PyEval_RestoreThread(thread);
     Py_DECREF(array);
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 static PyObject *cancel(tsm_py_session *self, PyObject *Py_UNUSED(nothing)) {

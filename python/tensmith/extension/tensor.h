@@ -54,9 +54,9 @@ typedef enum {
     TSM_PY_ADDED,
     TSM_PY_RECORDED, /* It is a Tensor with no elements. */
     TSM_PY_FOREIGN   /* It is no Tensor, dense ndarray, bool, float or int64. */
-} tsm_py_outcome;
+} tsm_py_reading;
 
-tsm_py_outcome tsm_py_add_operand(tsm_py_operands *operands, PyObject *value);
+tsm_py_reading tsm_py_add_operand(tsm_py_operands *operands, PyObject *value);
 
 /* The base of tensmith.tensor.program.Program. */
 extern PyTypeObject tsm_py_program_type;

@@ -192,7 +192,7 @@ static PyObject *set_optimizer(trainer_object *self, PyObject *arguments) {
     PyThreadState *thread = PyEval_SaveThread();
     tsm_status status = tsm_trainer_set_optimizer(self->trainer, (size_t)index, &optimizer, &error);
     PyEval_RestoreThread(thread);
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 /* ---- State ---------------------------------------------------------------------------------- */
@@ -218,7 +218,7 @@ static PyObject *synchronize(trainer_object *self, PyObject *Py_UNUSED(nothing))
     PyThreadState *thread = PyEval_SaveThread();
     tsm_status status = tsm_trainer_synchronize(self->trainer, &error);
     PyEval_RestoreThread(thread);
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 /* Brings one of those views up to date, if the state is on a device. */
@@ -244,7 +244,7 @@ static PyObject *set_state(trainer_object *self, PyObject *triples) {
     tsm_status status = tsm_trainer_set_state(self->trainer, tensors, count, &error);
     PyEval_RestoreThread(thread);
     Py_DECREF(owner);
-    return status == TSM_OK ? Py_NewRef(Py_None) : tsm_py_raise(&error);
+    return tsm_py_none_or_raise(status, &error);
 }
 
 static PyObject *trained_model(trainer_object *self, PyObject *arguments) {

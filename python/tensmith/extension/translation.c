@@ -123,12 +123,6 @@ static bool at_most(PyObject *value, Py_ssize_t bound) {
     return PyLong_Check(value) && PyNumber_AsSsize_t(value, NULL) <= bound;
 }
 
-PyObject *tsm_py_tuple_of(PyObject *const *items, Py_ssize_t count) {
-    PyObject *tuple = PyTuple_New(count);
-    for (Py_ssize_t i = 0; tuple && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
-    return tuple;
-}
-
 static PyObject *run_segment(PyObject *segment, PyObject *const *inputs, Py_ssize_t count) {
     PyObject *outputs = PyObject_Vectorcall(segment, inputs, (size_t)count, NULL);
     if (!outputs || PyTuple_Check(outputs)) return outputs;

@@ -33,6 +33,4 @@ bool tsm_py_run_first(PyObject *translations, const tsm_py_frame *frame, tsm_py_
 /* The pair (translation, value), with None for what is not set. Releases `outcome`. */
 PyObject *tsm_py_take_outcome(tsm_py_outcome *outcome);
 
-PyObject *tsm_py_tuple_of(PyObject *const *items, Py_ssize_t count);
-
 #endif

@@ -270,8 +270,10 @@ static bool read_port(variant *self, PyObject *item, port *to) {
         return false;
     }
     int rank = PyArray_IntpFromSequence(dense, to->shape, TSM_MAX_RANK);
-    if (rank < 0 || rank > TSM_MAX_RANK)
-        return PyErr_SetString(PyExc_ValueError, "bad shape"), false;
+    if (rank < 0 || rank > TSM_MAX_RANK) {
+        PyErr_SetString(PyExc_ValueError, "a port's shape is not a tensor's");
+        return false;
+    }
     to->tensor = (tsm_tensor){.dtype = tsm_py_to_dtype(to->dtype), .rank = rank};
     for (int axis = 0; axis < rank; axis++) to->tensor.shape[axis] = to->shape[axis];
     to->is_new = strides != NULL;

@@ -90,7 +90,7 @@ def decorate(target: F, cache: "Cache") -> F:
     function = function_of(target)
     is_own = isinstance(target, FunctionType | _core.Jitted)
     jitted = cache.wrap(function)
-    return cast(F, functools.update_wrapper(jitted, target, updated=("__dict__",) * is_own))
+    return cast(F, functools.update_wrapper(jitted, target, updated=["__dict__"] if is_own else []))
 
 
 def as_function(target: Any) -> Any:

@@ -96,8 +96,7 @@ class Store:
             for other in known if settings.log else ():
                 settings.note(other.exit.start, f"missed {describe_miss(other, function, state)}")
             if reason := _obstacle(code, point):
-                start = Location(code.co_filename, code.co_firstlineno, code.co_qualname)
-                exit = Exit.declining(start, Records(), reason)
+                exit = Exit.declining(_start_of(code), Records(), reason)
             else:
                 # A Layer's own frames count only if the user's forward() is inlined in them.
                 is_layer = policy.author_of(code, code.co_filename) is policy.Author.LAYERS
@@ -121,8 +120,7 @@ class Store:
         except InnerError:
             raise
         except Exception as fault:
-            code = function.__code__
-            start = Location(code.co_filename, code.co_firstlineno, code.co_qualname)
+            start = _start_of(function.__code__)
             exit = Exit.declining(start, _guard_types(state), self._excuse(start, fault))
         else:
             if exit.then is Then.DECLINE and exit.is_fallback:
@@ -160,6 +158,10 @@ class Store:
             self.entry.translations.insert(0, stand_in)
         if self.cache.observer:
             self.cache.observer.gave_up(first.start)
+
+
+def _start_of(code: CodeType) -> Location:
+    return Location(code.co_filename, code.co_firstlineno, code.co_qualname)
 
 
 def _obstacle(code: CodeType, point: Point) -> str | None:

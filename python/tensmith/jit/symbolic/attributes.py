@@ -39,6 +39,7 @@ _PLAIN_TYPES = (
     *(object, list, tuple, dict, set, frozenset, range, slice, OrderedDict, defaultdict),
     *(ModuleType, SimpleNamespace, FunctionType, functools.partial),
 )
+_FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 _BINDS_AS_FUNCTION = 1 << 17  # Py_TPFLAGS_METHOD_DESCRIPTOR
 
 
@@ -62,12 +63,10 @@ def get(context: Context, owner: Value, name: str) -> Value:
 def find(context: Context, owner: Value, name: str) -> Value:
     """getattr(owner, name, MISSING)"""
     match owner:
+        case Array() if _may_have(context, owner, name):
+            return arrays.attribute(context, owner, name)
         case Array():
-            return (
-                arrays.attribute(context, owner, name)
-                if _may_have(context, owner, name)
-                else MISSING
-            )
+            return MISSING
         case Constant(example=type()):
             return _of_class(context, owner, name)
         case Constant():
@@ -152,11 +151,9 @@ def _bind(context: Context, member: Value, instance: Value | None, kind: type, n
     if not hasattr(member.kind, "__get__") or isinstance(member, Method):
         return member
     if member.kind is staticmethod:
-        return (
-            _part(context, member, "__func__")
-            if member.slot is not None
-            else Constant(member.example.__func__)
-        )
+        if member.slot is None:
+            return Constant(member.example.__func__)
+        return _part(context, member, "__func__")
     if member.kind is classmethod:
         return Method(_part(context, member, "__func__"), Constant(kind))
     if member.kind is ClassMethodDescriptorType:
@@ -362,9 +359,6 @@ def _set_plainly(
     else:
         context.throw(AttributeError())
     return NONE
-
-
-_FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 
 
 @handles(object.__delattr__, ModuleType.__delattr__, SimpleNamespace.__delattr__)

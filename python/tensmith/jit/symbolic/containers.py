@@ -204,8 +204,9 @@ def sort(
 @_for((List, Tuple), list.index, tuple.index)
 def _index(context: Context, sequence: List | Tuple, item: Value, /, *bounds: Value) -> Value:
     items = items_of(context, sequence)
-    start, stop, *_ = *(operator.index(folding.reveal(context, x)) for x in bounds), None, None
-    start, stop, _ = slice(start, stop).indices(len(items))
+    ends = [operator.index(folding.reveal(context, bound)) for bound in bounds]
+    window = slice(ends[0] if ends else None, ends[1] if len(ends) > 1 else None)
+    start, stop, _ = window.indices(len(items))
     index = _find(context, items[start:stop], item)
     if index is None:
         context.throw(ValueError())

@@ -40,6 +40,7 @@ _PURE = frozenset(
     ]
 )
 _IMMUTABLE = (bool, int, float, complex, str, bytes, tuple, range, slice, frozenset)
+_PURE_OWNERS = (math, cmath, *_IMMUTABLE)
 _IMPURE_METHODS = ("tofile", "dump", "setflags", "__setstate__")
 
 
@@ -49,11 +50,7 @@ def is_pure(function: object) -> bool:
         owner = function.__objclass__
         is_immutable = owner in _IMMUTABLE or issubclass(owner, np.generic | np.dtype)
         return is_immutable and function.__name__ not in _IMPURE_METHODS
-    if isinstance(function, BuiltinFunctionType) and function.__self__ in (
-        math,
-        cmath,
-        *_IMMUTABLE,
-    ):
+    if isinstance(function, BuiltinFunctionType) and function.__self__ in _PURE_OWNERS:
         return True
     if isinstance(function, np.ufunc):  # np.frompyfunc() makes ufuncs of any function.
         return any("O" not in signature for signature in function.types)

@@ -366,7 +366,8 @@ def _raise(context: Context, frame: Frame, count: int) -> None:
     operands = [
         calls.call(context, x, []) if _is_exception_class(x) else x for x in frame.pop(count)
     ]
-    thrown, cause = (*(operands or [context.handling or NONE]), NONE)[:2]
+    thrown = operands[0] if operands else context.handling
+    cause = operands[1] if count == 2 else NONE
     if not isinstance(thrown, Thrown) or not (isinstance(cause, Thrown) or cause is NONE):
         raise Break("an exception is raised")
     raise Raised(thrown)

@@ -192,7 +192,7 @@ class _Subscripting(_Indexing):
             if not issubclass(raised.thrown.kind, IndexError | StopIteration):
                 raise
             item = None
-        context.write(self, position=item and self.position + 1)
+        context.write(self, position=None if item is None else self.position + 1)
         return item
 
 
@@ -267,9 +267,8 @@ class _Filtering(Iterator):
     def advance(self, context: Context) -> Value | None:
         while (item := advance(context, self.source)) is not None:
             is_plain = self.test.kind is NONE.kind
-            if operators.truth(
-                context, item if is_plain else _call_back(context, self.test, [item])
-            ):
+            verdict = item if is_plain else _call_back(context, self.test, [item])
+            if operators.truth(context, verdict):
                 break
         return item
 
@@ -371,7 +370,8 @@ def _range(context: Context, /, *bounds: Value) -> Value:
     if not 1 <= len(bounds) <= 3:
         raise Break("range() takes one to three arguments")
     ends = [operators.as_index(context, bound) for bound in bounds]
-    start, stop, step = [Constant(0), *ends, Constant(1)][len(ends) > 1 :][:3]
+    start, stop = (Constant(0), ends[0]) if len(ends) == 1 else ends[:2]
+    step = ends[2] if len(ends) == 3 else Constant(1)
     if not operators.truth(context, step):
         context.throw(ValueError())
     return Span(range, start, stop, step)

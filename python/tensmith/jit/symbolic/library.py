@@ -44,9 +44,10 @@ def _type(context: Context, value: Value, /) -> Value:
 
 def _is_subclass(context: Context, kind: type, classes: Any) -> bool:
     """`classes` is a class, or a tuple or a union of such."""
-    if type(classes) is tuple or type(classes) is UnionType:
-        members = classes if type(classes) is tuple else classes.__args__
-        return any(_is_subclass(context, kind, member) for member in members)
+    if type(classes) is UnionType:
+        classes = classes.__args__
+    if type(classes) is tuple:
+        return any(_is_subclass(context, kind, member) for member in classes)
     if type(classes) not in attributes.PLAIN_METACLASSES:
         raise Break("a class with rules of its own is tested for")
     answer, guards = issubclass(kind, classes), context.records
@@ -90,22 +91,17 @@ def _is_mapping(context: Context, value: Value) -> Value:
     return Constant(bool(attributes.type_of(context, value).__flags__ & _MAPPING_PATTERN))
 
 
-def _conversion(
-    function: type, method: str, context: Context, /, *arguments: Value
-) -> Value | None:
-    if len(arguments) != 1 or not isinstance(arguments[0], Object):
-        return None
-    result = calls.call(context, attributes.special(context, arguments[0], method), [])
-    if attributes.type_of(context, result) is not function:
-        raise Break(f"{method} does not give a {function.__name__}")
-    return result
+def _converts(function: object, kind: type, method: str) -> None:
+    """Given one of the user's objects, `function` calls its `method`, which must give a `kind`."""
 
-
-def _converts(function: Any, kind: type, method: str) -> None:
+    @handles(function)
     def convert(context: Context, /, *arguments: Value, **named: Value) -> Value | None:
-        return None if named else _conversion(kind, method, context, *arguments)
-
-    handlers[function] = convert
+        if named or len(arguments) != 1 or not isinstance(arguments[0], Object):
+            return None
+        result = calls.call(context, attributes.special(context, arguments[0], method), [])
+        if attributes.type_of(context, result) is not kind:
+            raise Break(f"{method} does not give a {kind.__name__}")
+        return result
 
 
 _converts(str, str, "__str__")

@@ -12,7 +12,7 @@ from tensmith.jit.trace import graph, layout, tensors
 from tensmith.jit.trace.graph import Node
 from tensmith.jit.trace.listing import Listing, needed_witnesses
 from tensmith.jit.trace.state import Register, State
-from tensmith.jit.trace.values import Array, Host, Kind, Recipe, Selection, TensorValue
+from tensmith.jit.trace.values import Array, Host, Kind, Recipe, Selection, TensorValue, unwrapped
 
 
 class Output(NamedTuple):
@@ -61,7 +61,7 @@ class Assembly:
         self.tensors: dict[Register, TensorValue] = {}  # By the output that holds the elements.
         self._made: dict[int, object] = {}
         self._kept: list[object] = []  # So that no id() in `_made` is used again.
-        self.roots = [x.array if isinstance(x, TensorValue) else x for x in state.bound.values()]
+        self.roots = [unwrapped(x) for x in state.bound.values()]
         self.written: list[Any] = []
         known = (*state.bound.values(), *state.made_beforehand)
         inputs = (x for x in known if isinstance(x, TensorValue))
@@ -148,5 +148,5 @@ class Assembly:
         pairs = []
         for i, root in enumerate(self.written):
             others = [x for x in self.roots if x not in self.written[: i + 1]]
-            pairs += [(root.source, other.source) for other in others]  # type: ignore[attr-defined]
+            pairs += [(root.source, other.source) for other in others]
         return pairs

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Final
 
@@ -11,17 +11,16 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensmith._convert import DType
 from tensmith.jit.trace import graph, hosts, layout
-from tensmith.jit.trace.graph import BOOL, INT64, Node, Shape
+from tensmith.jit.trace.graph import BOOL, INT32, INT64, Node, Shape
 from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.state import Decline
 from tensmith.jit.trace.values import Array, Host, Kind, Selection, Value, count
 
 PYTHON_TYPES: Final = {"b": bool, "i": int, "f": float}
-_INT32: Final = np.dtype(np.int32)
 
 
 def is_supported(dtype: DType) -> bool:
-    return dtype.char in "?bBhHiIlLqQefd" and dtype.isnative and dtype.metadata is None
+    return dtype.char in graph.TYPE_CODES and dtype.isnative and dtype.metadata is None
 
 
 def to_dtype(dtype: Any) -> DType:
@@ -56,8 +55,10 @@ def to_array(value: object) -> Array:
         return Array(hosts.feed(value, to_dtype(type(value.value))), kind=Kind.SCALAR)
     if isinstance(value, Selection):
         raise Decline("the length of an array that a mask selects is not known")
-    if isinstance(value, list | tuple) and any(isinstance(x, Value) for x in leaves(value)):
-        return _from_items(value)
+    if isinstance(value, list | tuple) and holds_values(value):
+        parts = [to_array(item) for item in value]
+        dtype = np.result_type(*(part.dtype for part in parts))
+        return Array(_stack([to_node(part, dtype) for part in parts]))
     if not (is_number(value) or type(value) in (list, tuple, range)):
         raise Decline(f"a {type(value).__name__} is not read as an array")
     array = np.array(value)
@@ -68,12 +69,14 @@ def dtype_of(value: object) -> DType:
     return (value.full if isinstance(value, Selection) else to_array(value)).dtype
 
 
-def _from_items(items: Iterable[object]) -> Array:
-    parts = [to_array(item) for item in items]
-    if len({part.shape for part in parts}) > 1:
+def holds_values(nest: object) -> bool:
+    return any(isinstance(leaf, Value) for leaf in leaves(nest))
+
+
+def _stack(items: Sequence[Node]) -> Node:
+    if len({item.shape for item in items}) > 1:
         raise Decline("the items differ in shape")
-    dtype = np.result_type(*(part.dtype for part in parts))
-    return Array(graph.concat([graph.unsqueeze(to_node(x, dtype), [0]) for x in parts], 0))
+    return graph.concat([graph.unsqueeze(item, [0]) for item in items], 0)
 
 
 @cache
@@ -87,7 +90,7 @@ def convert(x: Node, dtype: DType) -> Node:
     """As astype(). A float goes through the integer type that the processor converts to."""
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return graph.cast(x, dtype)
-    wide = _INT32 if dtype.itemsize < 4 or dtype == _INT32 else INT64
+    wide = INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64
     x = graph.cast(x, np.promote_types(x.dtype, np.float32))
     whole = graph.cast(x, wide)
     if _overflow_is_lowest():
@@ -110,6 +113,16 @@ def to_node(value: object, dtype: DType) -> Node:
     node = to_array(value).read()
     if is_python_number(value):
         require_fit(node, dtype)
+    return convert(node, dtype)
+
+
+def to_fitting_node(value: object, dtype: DType) -> Node:
+    """The elements as `dtype`, which they must fit. The items of a list are converted one by one,
+    since their common type might round them."""
+    if isinstance(value, list | tuple) and holds_values(value):
+        return _stack([to_fitting_node(item, dtype) for item in value])
+    node = to_array(value).read()
+    require_fit(node, dtype)
     return convert(node, dtype)
 
 

@@ -11,6 +11,7 @@ from tensmith.jit.trace import graph, hosts, layout, ufuncs
 from tensmith.jit.trace.conversion import (
     convert,
     dtype_of,
+    holds_values,
     is_number,
     is_python_number,
     new_array,
@@ -20,17 +21,18 @@ from tensmith.jit.trace.conversion import (
     result_like,
     to_array,
     to_dtype,
+    to_fitting_node,
     to_integer,
     to_node,
     to_shape,
 )
 from tensmith.jit.trace.graph import FLOAT64, INT64, Node, Shape
 from tensmith.jit.trace.numbers import to_index
-from tensmith.jit.trace.program import leaves, map_nest
+from tensmith.jit.trace.program import map_nest
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.shapes import as_ndarray, at_least, diagonal
 from tensmith.jit.trace.state import Decline
-from tensmith.jit.trace.values import Array, Kind, Selection, Value
+from tensmith.jit.trace.values import Array, Kind, Selection
 
 # ---- Filled arrays ----
 
@@ -186,7 +188,7 @@ def _meshgrid(*vectors: object, sparse: bool = False, indexing: str = "xy") -> t
 
 def _is_in_order(array: Array, order: str | None) -> bool:
     is_c = layout.is_dense(array.shape, array.strides, array.dtype)
-    is_f = layout.is_dense(array.shape, array.strides, array.dtype, range(array.ndim)[::-1])
+    is_f = layout.is_fortran(array.shape, array.strides, array.dtype)
     return {None: True, "K": True, "C": is_c, "F": is_f}[order]
 
 
@@ -235,15 +237,14 @@ def _array(
     if isinstance(object, Array) and object.kind is Kind.ARRAY:
         found = object.dtype if dtype is None else dtype
         return at_least(ndmin, astype(object, found, order or "K", copy=bool(copy)))
-    if not any(isinstance(leaf, Value) for leaf in leaves(object)):
+    if not holds_values(object):
         to_array(object)  # Declines all but numbers.
         with np.errstate(all="ignore"):
             array = Array(graph.constant(object, to_dtype(dtype or np.array(object).dtype)))
     elif dtype is None or is_python_number(object):
         array = Array(to_node(object, to_dtype(dtype or to_array(object).dtype)))
     else:
-        require_fit(to_array(object).read(), to_dtype(dtype))
-        array = Array(convert(to_array(object).read(), to_dtype(dtype)))
+        array = Array(to_fitting_node(object, to_dtype(dtype)))
     return at_least(ndmin, astype(array, array.dtype, order or "K", copy=False))
 
 

@@ -11,7 +11,7 @@ from tensmith.jit.trace.models import off_tape
 from tensmith.jit.trace.program import leaves, map_nest
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.state import Decline, current
-from tensmith.jit.trace.values import Array, Kind, TensorValue
+from tensmith.jit.trace.values import Array, Kind, TensorValue, unwrapped
 from tensmith.tensor.tensor import Tensor
 
 
@@ -33,7 +33,7 @@ def differentiate(y: object, variables: Any) -> Any:
 
 
 def _array_of(value: object) -> Array:
-    return value.array if isinstance(value, TensorValue) else to_array(value)
+    return to_array(unwrapped(value))
 
 
 def _variable(value: object) -> Array | TensorValue:

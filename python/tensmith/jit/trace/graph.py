@@ -20,8 +20,12 @@ Shape: TypeAlias = tuple[int, ...]
 Operand: TypeAlias = "Node | float"
 
 BOOL: Final = np.dtype(np.bool_)
+UINT8: Final = np.dtype(np.uint8)
+INT32: Final = np.dtype(np.int32)
 INT64: Final = np.dtype(np.int64)
+FLOAT32: Final = np.dtype(np.float32)
 FLOAT64: Final = np.dtype(np.float64)
+TYPE_CODES: Final = "?bBhHiIlLqQefd"  # Of the types that are computed with.
 MAX_RANK: Final = 16
 
 next_serial = itertools.count().__next__

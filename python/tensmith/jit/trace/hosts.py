@@ -14,7 +14,7 @@ from tensmith.jit.trace.values import Host, Value
 
 def is_plain_number(value: object) -> bool:
     if isinstance(value, np.generic):
-        return type(value) is value.dtype.type and value.dtype.char in "?bBhHiIlLqQefd"
+        return type(value) is value.dtype.type and value.dtype.char in graph.TYPE_CODES
     return type(value) in (bool, int, float)
 
 

@@ -10,16 +10,17 @@ import numpy as np
 
 from tensmith.jit.trace import graph, hosts, lenses, numbers, ufuncs
 from tensmith.jit.trace.conversion import (
+    holds_values,
     is_number,
     is_python_number,
     miniature,
     new_array,
     python_type,
-    require_fit,
     result,
     result_like,
     to_array,
     to_axis,
+    to_fitting_node,
     to_node,
 )
 from tensmith.jit.trace.graph import BOOL, INT64, Node
@@ -34,6 +35,7 @@ from tensmith.jit.trace.values import (
     Recipe,
     Selection,
     Value,
+    read_through,
     write_through,
 )
 
@@ -251,12 +253,6 @@ def _advanced(array: Array, items: list[Any]) -> tuple[Array, list[Lens]]:
     return base, _pick(base.read(), axes, nodes, axes[0] if are_adjacent else 0)
 
 
-def _read_through(node: Node, chain: Sequence[Lens]) -> Node:
-    for lens in chain:
-        node = lens.read(node)
-    return node
-
-
 def _rehearse_advanced(base: Array, items: Sequence[Any]) -> Any:
     def small(item: Any) -> Any:
         if isinstance(item, Array):
@@ -323,20 +319,18 @@ def subscript(value: object, key: object, /) -> Any:
     if (masked := _sole_mask(array, items)) and masked[2] == 0:
         return _select(*masked[:2])
     base, chain = _advanced(array, items)
-    return result_like(_read_through(base.read(), chain), _rehearse_advanced(base, items))
+    return result_like(read_through(base.read(), chain), _rehearse_advanced(base, items))
 
 
 def assigned_node(value: object, target: Array) -> Node:
     """Assigning converts any type. A scalar that an integer type cannot hold is an error."""
-    if isinstance(value, np.generic | list | tuple) and not any(
-        isinstance(leaf, Value) for leaf in leaves(value)
-    ):
+    if isinstance(value, np.generic | list | tuple) and not holds_values(value):
         holder = np.empty(np.shape(value), target.dtype)
         with np.errstate(all="ignore"):
             holder[... if holder.ndim else ()] = value
         return graph.constant(holder)
     if python_type(value) is not np.ndarray and not is_python_number(value):
-        require_fit(to_array(value).read(), target.dtype)
+        return to_fitting_node(value, target.dtype)
     return to_node(value, target.dtype)
 
 
@@ -359,7 +353,7 @@ def assign_whole(view: Array, value: object) -> None:
 
 
 def _put(base: Array, chain: list[Lens], node: Node) -> None:
-    node = _fit_rank(node, _read_through(base.read(), chain).ndim)
+    node = _fit_rank(node, read_through(base.read(), chain).ndim)
     base.write(write_through(base.read(), chain, node))
 
 
@@ -402,7 +396,7 @@ def _take(a: object, indices: object, axis: object = None) -> Array:
         raise Decline("the indices are not signed integers")
     node = graph.ravel(array.read()) if axis is None else array.read()
     place = 0 if axis is None else to_axis(axis, array.ndim)
-    return result(_read_through(node, _pick(node, [place], [_to_index_node(chosen)], place)))
+    return result(read_through(node, _pick(node, [place], [_to_index_node(chosen)], place)))
 
 
 @rule(np.take_along_axis)

@@ -12,7 +12,7 @@ from tensmith.jit.trace.conversion import is_supported
 from tensmith.jit.trace.program import Input, Proxy
 from tensmith.jit.trace.state import Decline, Register, current
 from tensmith.jit.trace.tensors import elements_of
-from tensmith.jit.trace.values import Array, Host, TensorValue, Value
+from tensmith.jit.trace.values import Array, Host, TensorValue, Value, unwrapped
 
 _dense_copy: Final = partial(np.array, order="C")
 
@@ -59,7 +59,7 @@ def bind(value: object, declared: Input, position: int) -> Value:
         return Host(value, register)
     if id(value) in state.bound:
         known = state.bound[id(value)]
-        root = known.array if isinstance(known, TensorValue) else known
+        root = unwrapped(known)
         assert isinstance(root, Array) and root.varying is not None
         root.varying |= _varying_axes(root, declared)
         return known
@@ -68,14 +68,12 @@ def bind(value: object, declared: Input, position: int) -> Value:
         _elements(value), Register(elements_of, (register,)) if is_tensor else register
     )
     root.varying = _varying_axes(root, declared)
-    state.bound[id(value)] = (
-        TensorValue(
-            root, bool(declared.stop_gradient), declared.type, register, tensors.is_part(value)
-        )
-        if is_tensor
-        else root
-    )
-    return state.bound[id(value)]
+    bound: Value = root
+    if is_tensor:
+        stops = bool(declared.stop_gradient)
+        bound = TensorValue(root, stops, declared.type, register, tensors.is_part(value))
+    state.bound[id(value)] = bound
+    return bound
 
 
 def _varying_axes(root: Array, declared: Input) -> frozenset[int]:

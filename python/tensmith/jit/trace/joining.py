@@ -151,12 +151,9 @@ def _pad(
     operands = [source.read(), graph.integers(widths.T.ravel().tolist())]
     operands += [assigned_node(constant_values, source)] if mode == "constant" else []
     node = graph.emit("Pad", operands, source.dtype, shape, mode=mode)
-    backwards = tuple(range(source.ndim)[::-1])
-    is_c, is_f = (
-        layout.is_dense(source.shape, source.strides, source.dtype, order)
-        for order in (None, backwards)
-    )
-    return new_array(node, backwards if is_f and not is_c else None)
+    is_c = layout.is_dense(source.shape, source.strides, source.dtype)
+    is_f = layout.is_fortran(source.shape, source.strides, source.dtype)
+    return new_array(node, tuple(range(source.ndim)[::-1]) if is_f and not is_c else None)
 
 
 def _along(array: Array, axis: int, part: slice | int) -> Any:

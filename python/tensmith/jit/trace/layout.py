@@ -34,6 +34,10 @@ def is_dense(
     return not all(shape) or all(extent == 1 or a == b for extent, a, b in expected)
 
 
+def is_fortran(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> bool:
+    return is_dense(shape, strides, dtype, range(len(shape))[::-1])
+
+
 def descends(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether the axes lie in C's order, though maybe with gaps."""
     steps = [abs(stride) for extent, stride in zip(shape, strides, strict=True) if extent > 1]

@@ -16,7 +16,7 @@ from tensmith.jit.trace import graph, hosts, numbers
 from tensmith.jit.trace.conversion import is_number
 from tensmith.jit.trace.graph import INT64, Body, Node
 from tensmith.jit.trace.state import Check, Decline, current
-from tensmith.jit.trace.values import Array, TensorValue, Value
+from tensmith.jit.trace.values import Array, TensorValue, Value, unwrapped
 
 Turn: TypeAlias = Callable[[Array, list[object]], list[object]]
 
@@ -77,7 +77,7 @@ class _Loop:
         signature: list[object] = []
         made: list[Array] = []
         for value in (x for x, is_carried in zip(states, self.carried, strict=True) if is_carried):
-            array = value.array if isinstance(value, TensorValue) else value
+            array = unwrapped(value)
             if not isinstance(array, Array):
                 if isinstance(value, Value):
                     raise Decline("an array that a mask selects is carried to the next turn")

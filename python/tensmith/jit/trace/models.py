@@ -12,7 +12,7 @@ from tensmith.jit.trace.conversion import new_array, to_dtype
 from tensmith.jit.trace.graph import Node, Shape
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.state import Check, Decline, current
-from tensmith.jit.trace.values import Array, Kind, TensorValue
+from tensmith.jit.trace.values import Array, Kind, TensorValue, unwrapped
 from tensmith.model import Model
 from tensmith.session import ContainerInfo, Session
 
@@ -109,7 +109,7 @@ def off_tape(x: Node) -> Node:
 
 
 def _to_input(value: object, name: str, callee: Callee) -> Node:
-    array = value.array if isinstance(value, TensorValue) else value
+    array = unwrapped(value)
     if not isinstance(array, Array) or array.kind is Kind.PYTHON:
         raise Decline(f'the input "{name}" is not an array')
     _, dtype, shape = callee.inputs[name]

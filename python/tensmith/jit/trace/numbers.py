@@ -118,9 +118,10 @@ def _int(x: object, /) -> Array:
 
 @rule(method="item")
 def _item(x: object, /) -> Array:
-    node = graph.reshape(array.read(), ()) if (array := to_array(x)).size == 1 else None
-    if node is None:
+    array = to_array(x)
+    if array.size != 1:
         raise Decline("the array has not exactly one element")
+    node = graph.reshape(array.read(), ())
     if node.dtype.kind in "iu":
         return _to_int(node)
     return number(node if node.dtype == BOOL else graph.cast(node, FLOAT64))
@@ -162,7 +163,7 @@ def _to_scalar(scalar_type: type, x: object, /) -> Array:
     return Array(to_truth(x) if dtype == BOOL else to_node(x, dtype), kind=Kind.SCALAR)
 
 
-SCALAR_TYPES: Final = [np.dtype(code).type for code in "?bBhHiIlLqQefd"]
+SCALAR_TYPES: Final = [np.dtype(code).type for code in graph.TYPE_CODES]
 _SAME_NAMES = (
     "sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fabs isnan isinf"
 )

@@ -21,13 +21,12 @@ from tensmith.jit.trace.conversion import (
     to_integer,
     to_node,
 )
-from tensmith.jit.trace.graph import BOOL, INT64, Node
+from tensmith.jit.trace.graph import BOOL, INT32, INT64, Node
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.shapes import as_ndarray, expand_dims, ravel
 from tensmith.jit.trace.state import Decline
 from tensmith.jit.trace.values import Array
 
-_INT32: Final = np.dtype(np.int32)
 _SHORT_ROW: Final = 64
 
 
@@ -36,7 +35,7 @@ def _factor(array: Array, dtype: DType) -> Node:
     x = to_node(array, to_dtype(dtype))
     if dtype.kind == "f":
         return x
-    return graph.cast(x, INT64 if dtype.itemsize == 8 or dtype == BOOL else _INT32)
+    return graph.cast(x, INT64 if dtype.itemsize == 8 or dtype == BOOL else INT32)
 
 
 def _has_long_stored_rows(x: Node) -> bool:

@@ -77,6 +77,10 @@ def map_nest(function: Callable[[Any], object], nest: Any) -> Any:
     return function(nest)
 
 
+def copy_nest(nest: object) -> Any:
+    return map_nest(lambda leaf: leaf, nest)
+
+
 def leaves(nest: object) -> list[Any]:
     found: list[Any] = []
     map_nest(found.append, nest)

@@ -25,7 +25,7 @@ from tensmith.jit.trace.conversion import (
     to_dtype,
     to_node,
 )
-from tensmith.jit.trace.graph import BOOL, FLOAT64, INT64, Node
+from tensmith.jit.trace.graph import BOOL, FLOAT64, INT64, UINT8, Node
 from tensmith.jit.trace.joining import difference
 from tensmith.jit.trace.numbers import number
 from tensmith.jit.trace.program import map_nest
@@ -33,8 +33,6 @@ from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.shapes import as_ndarray, diagonal, ravel
 from tensmith.jit.trace.state import Decline
 from tensmith.jit.trace.values import Array, Selection
-
-_UINT8: Final = np.dtype(np.uint8)
 
 
 @dataclass
@@ -243,7 +241,7 @@ def _position(
     x = graph.ravel(array.read()) if axis is None else array.read()
     place = 0 if axis is None else to_axis(axis, array.ndim)
     sample = rehearse(function, array, None if axis is None else place, keepdims=keep)
-    x = graph.cast(x, _UINT8 if x.dtype == BOOL else x.dtype)
+    x = graph.cast(x, UINT8 if x.dtype == BOOL else x.dtype)
     operator = "ArgMax" if function is np.argmax else "ArgMin"
     shape = (*x.shape[:place], *x.shape[place + 1 :])
     y = graph.emit(operator, [x], INT64, shape, axis=place, keepdims=0)

@@ -14,7 +14,7 @@ from tensmith.jit.trace.graph import Node
 from tensmith.jit.trace.program import Program
 from tensmith.jit.trace.segment import evaluate
 from tensmith.jit.trace.state import Decline, State
-from tensmith.jit.trace.values import Selection, TensorValue
+from tensmith.jit.trace.values import Selection, unwrapped
 from tensmith.model import Model
 
 # Extents to try for each symbol, as (factor, term) on the example's. The symbol's number is added
@@ -28,7 +28,7 @@ def _node_of(value: object) -> Node:
         mask = graph.ravel(value.mask)
         rows = graph.reshape(full, (*mask.shape, *full.shape[rank:]))
         return graph.emit("Compress", [rows, mask], rows.dtype, rows.shape, axis=0)
-    return (value.array if isinstance(value, TensorValue) else to_array(value)).read()
+    return to_array(unwrapped(value)).read()
 
 
 class _Draft:
@@ -50,7 +50,7 @@ class _Draft:
             for position, shape in shapes.items():
                 declared = program.inputs[position]
                 value = inputs.bind(values[position], declared, position)
-                root: Any = value.array if isinstance(value, TensorValue) else value
+                root = unwrapped(value)
                 self.ports[root.memory] = declared.name, shape
                 if root.node is not root.first:
                     outputs.append(root.node)

@@ -184,8 +184,6 @@ class Segment(_core.Segment):
                 self._make(values, State(is_whole=self._program.is_whole))
         except Decline as decline:
             return str(decline)
-        return (
-            None
-            if self.is_required or _tolerates_errors()
-            else "np.errstate asks for more than a warning"
-        )
+        if self.is_required or _tolerates_errors():
+            return None
+        return "np.errstate asks for more than a warning"

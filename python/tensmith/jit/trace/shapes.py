@@ -122,10 +122,8 @@ def _transpose_method(a: object, *axes: object) -> Array:
 @rule(np.swapaxes, method="swapaxes")
 def _swap_axes(a: object, axis1: object, axis2: object) -> Array:
     array = _viewable(a)
-    order, first, second = (
-        list(range(array.ndim)),
-        *(to_axis(x, array.ndim) for x in (axis1, axis2)),
-    )
+    first, second = to_axis(axis1, array.ndim), to_axis(axis2, array.ndim)
+    order = list(range(array.ndim))
     order[first], order[second] = second, first
     return permute(array, order)
 

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensmith.jit.trace import dispatch, evaluation, inputs, loops, models
-from tensmith.jit.trace.program import Call, Input, Program, Proxy, Repeat, Step, map_nest
+from tensmith.jit.trace.program import (
+    Call,
+    Input,
+    Program,
+    Proxy,
+    Repeat,
+    Step,
+    copy_nest,
+    map_nest,
+)
 from tensmith.jit.trace.segment import Segment
 from tensmith.jit.trace.state import Snapshot, State
 from tensmith.jit.trace.values import Value
@@ -116,13 +125,13 @@ class Trace:
         elements. Two proxies may stand for one object, so only `operator.is_` can tell.
         """
         function, arguments = models.without_session(function, arguments)
-        arguments, keywords = map_nest(lambda leaf: leaf, (tuple(arguments), dict(keywords or {})))
-        step = Call(function, tuple(arguments), dict(keywords or {}), self.grad_mode)
+        given, named = copy_nest((tuple(arguments), dict(keywords or {})))
+        step = Call(function, given, named, self.grad_mode)
         with self._state.transaction():
             result = evaluation.evaluate(step, self._values)
         step.result = map_nest(self._name, result)
         self._steps.append(step)
-        return map_nest(lambda leaf: leaf, step.result)  # The caller may change its own lists.
+        return copy_nest(step.result)  # The caller may change its own lists.
 
     def attribute(self, proxy: Proxy, name: str) -> Any:
         """The nest that `proxy.name` is; or METHOD, for which there is call_method()."""

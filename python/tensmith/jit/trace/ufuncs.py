@@ -29,15 +29,12 @@ from tensmith.jit.trace.conversion import (
     to_node,
     to_truth,
 )
-from tensmith.jit.trace.graph import BOOL, Node, apply, equal, where
+from tensmith.jit.trace.graph import BOOL, FLOAT32, UINT8, Node, apply, equal, where
 from tensmith.jit.trace.rules import rule
 from tensmith.jit.trace.state import Decline
 from tensmith.jit.trace.values import Array, Host, Kind, Selection
 
 Formula = Callable[..., Node]
-
-_FLOAT32: Final = np.dtype(np.float32)
-_UINT8: Final = np.dtype(np.uint8)
 
 
 def _by_kind(**formulas: "str | Formula") -> Formula:
@@ -59,7 +56,7 @@ def _filled(value: bool, x: Node) -> Node:
 
 
 def _ordering(name: str, a: Node, b: Node) -> Node:
-    dtype = _UINT8 if a.dtype == BOOL else a.dtype
+    dtype = UINT8 if a.dtype == BOOL else a.dtype
     return apply(name, graph.cast(a, dtype), graph.cast(b, dtype))
 
 
@@ -90,7 +87,7 @@ def _integer_power(base: Node, exponent: Node) -> Node:
 
 def _hypot(a: Node, b: Node) -> Node:
     a, b = abs(a), abs(b)
-    if a.dtype == _FLOAT32:
+    if a.dtype == FLOAT32:
         wide_a, wide_b = graph.cast(a, graph.FLOAT64), graph.cast(b, graph.FLOAT64)
         y = graph.cast(apply("Sqrt", wide_a * wide_a + wide_b * wide_b), a.dtype)
     else:  # Scaling by a power of two is exact, and keeps the squares in range.
@@ -188,8 +185,8 @@ def formula(ufunc: np.ufunc, operands: Sequence[Node]) -> Node:
     """NumPy computes float16 in float32, and rounds once."""
     if operands[0].dtype != np.float16:
         return _FORMULAS[ufunc.__name__](*operands)
-    y = _FORMULAS[ufunc.__name__](*(graph.cast(x, _FLOAT32) for x in operands))
-    return graph.cast(y, operands[0].dtype) if y.dtype == _FLOAT32 else y
+    y = _FORMULAS[ufunc.__name__](*(graph.cast(x, FLOAT32) for x in operands))
+    return graph.cast(y, operands[0].dtype) if y.dtype == FLOAT32 else y
 
 
 # ---- Selections ----
@@ -260,8 +257,8 @@ def _compute(
         loop = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
     if len(set(loop[:-1])) > 1:
         raise Decline(f"NumPy has a special loop for {loop[0]} and {loop[1]}")
-    to_operand = to_truth if ufunc.__name__.startswith("logical") else None
-    nodes = [to_operand(x) if to_operand else to_node(x, to_dtype(loop[0])) for x in operands]
+    is_logical = ufunc.__name__.startswith("logical")
+    nodes = [to_truth(x) if is_logical else to_node(x, to_dtype(loop[0])) for x in operands]
     y = graph.cast(formula(ufunc, nodes), to_dtype(loop[-1]))
     if out is None:
         if mask is not None:

@@ -19,7 +19,7 @@ class Value:
 @dataclass(eq=False)
 class Host(Value):
     """A Python or NumPy number that is known before the plan runs. With no register it follows from
-    extents alone. Otherwise `value` is only an example, and numbers.pin() is the way to read it."""
+    extents alone. Otherwise `value` is only an example, and hosts.pin() is the way to read it."""
 
     value: Any
     register: Register | None = None
@@ -102,10 +102,7 @@ class Array(Value):
         return root.node
 
     def read(self) -> Node:
-        node = self.contents()
-        for lens in self.lenses:
-            node = lens.read(node)
-        return node
+        return read_through(self.contents(), self.lenses)
 
     def write(self, node: Node) -> None:
         """Replace the elements. `node` has their type, and broadcasts to their shape."""
@@ -114,6 +111,12 @@ class Array(Value):
         replaced = write_through(self.contents(), self.lenses, node)
         current().store(self.root, replaced, self.root.depth)
         count(self.size)
+
+
+def read_through(node: Node, lenses: Sequence[Lens]) -> Node:
+    for lens in lenses:
+        node = lens.read(node)
+    return node
 
 
 def write_through(whole: Node, lenses: Sequence[Lens], part: Node) -> Node:
@@ -170,6 +173,11 @@ class Origin:
     def holds(self) -> bool:
         """Whether the base is still as it was."""
         return self.base.array.node is self.contents
+
+
+def unwrapped(value: object) -> Any:
+    """A Tensor's array, or anything else as it is."""
+    return value.array if isinstance(value, TensorValue) else value
 
 
 def count(elements: int) -> None:

@@ -54,9 +54,8 @@ def assemble(assembly: Assembly, input_count: int, engine: Any) -> _core.Variant
     session = engine if isinstance(engine, _core.Session) else None
     conditions = numbering.take_steps(assembly.state.prologue)
     overlaps = tuple(numbering.number(x) for pair in assembly.overlaps() for x in pair)
-    for (
-        tensor
-    ) in assembly.state.made_beforehand:  # Even a draw that is not used moves the generator.
+    # Even a draw that is not used moves the generator.
+    for tensor in assembly.state.made_beforehand:
         numbering.number(tensor.source)
     ports: list[tuple[Any, ...]] = [(numbering.number(x.payload), x.dtype, x.shape) for x in feeds]
     preparations = numbering.take_steps()
