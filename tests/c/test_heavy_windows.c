@@ -246,6 +246,99 @@ static bool check_pool(uint64_t *seed) {
     return holds;
 }
 
+/* ---- Relays ---- */
+
+/* Gives the problem constant weights, which the caller frees. */
+static operand describe_stage(uint64_t *seed, tsm_convolution_problem *problem, trial *test) {
+    const tsm_sliding_axis *axes = problem->axes;
+    int64_t extents[] = {problem->features, axes[0].size, axes[1].size, axes[2].size,
+                         problem->channels / problem->groups};
+    problem->weight_dtype = problem->dtype;
+    problem->weights_are_constant = true;
+    random_strides(seed, 5, extents, problem->weight_strides);
+    operand weights = random_operand(seed, problem->dtype, 5, extents, problem->weight_strides);
+    *test = (trial){offsetof(tsm_heavy_kernels, convolution), problem, .dtype = problem->dtype,
+                    .rows = problem->batch * PRODUCT_OF(axes, output),
+                    .columns = problem->features};
+    offer_for_packing(test, &weights);
+    return weights;
+}
+
+/* Whether the relay, if it agrees to run, gives the bits that its stages give apart. */
+static bool relays_alike(const tsm_heavy_kernels *build, tsm_relay relay, trial stages[2],
+                         const tsm_machine *machine) {
+    tsm_call calls[2];
+    outcome apart[2];
+    for (int i = 0; i < 2; i++) {
+        if (i > 0) stages[i].call.operands[0] = apart[0].results[0];
+        apart[i] = run_trial(build, &stages[i], machine, false);
+        calls[i] = stages[i].call;
+        const tsm_packing *packing = &apart[i].packing;
+        calls[i].operands[1] = packing->bytes ? pack_weights(build, &stages[i], packing) : NULL;
+    }
+    tsm_work work = {0};
+    bool holds = true;
+    if (build->prepare_relay(&relay, machine, &work)) {
+        tsm_dtype dtype = stages[1].dtype;
+        int64_t count = stages[1].rows * stages[1].columns;
+        void *result = calls[1].results[0] = allocate(count * (int64_t)tsm_dtype_size(dtype));
+        void *scratch = allocate(work.scratch_bytes);
+        for (int64_t task = work.tasks - 1; task >= 0; task--) {
+            build->run_relay(&relay, &calls[0], &calls[1], scratch, task);
+        }
+        holds = CHECK(have_same_bits(dtype, result, apart[1].results[0], count));
+        free(scratch);
+        free(result);
+    }
+    for (int i = 0; i < 2; i++) {
+        free((void *)calls[i].operands[1]);
+        free(apart[i].results[0]);
+    }
+    return holds;
+}
+
+static bool check_relay(uint64_t *seed) {
+    tsm_dtype dtype = one_in(seed, 5) ? TSM_FLOAT64 : TSM_FLOAT32;
+    int64_t batch = PICK(seed, 1, 1, 1, 2), features = PICK(seed, 2, 16, 19, 80);
+    tsm_convolution_problem first = {dtype, .batch = batch, .channels = PICK(seed, 1, 3),
+                                     .features = features, .groups = 1};
+    tsm_convolution_problem second = {dtype, .batch = batch, .channels = features,
+                                      .features = features, .groups = features};
+    bool is_usual = one_in(seed, 2);
+    random_axes(seed, first.axes);
+    if (is_usual) square_axes(first.axes, PICK(seed, 1, 9), PICK(seed, 12, 61), 1, 1, 0);
+    random_axes(seed, second.axes);
+    for (int i = 0; i < 3; i++) {
+        tsm_sliding_axis *axis = &second.axes[i];
+        if (is_usual) *axis = (tsm_sliding_axis){0, 0, PICK(seed, 3, 5), PICK(seed, 1, 2), 1, 1, 1};
+        axis->input = first.axes[i].output;
+        *axis = is_usual && axis->input == 1 ? missing_axis : pad_after(*axis, PICK(seed, 0, 1, 6));
+    }
+    trial stages[2];
+    operand x = random_array(seed, dtype, batch * PRODUCT_OF(first.axes, input) * first.channels);
+    operand weights = describe_stage(seed, &first, &stages[0]);
+    operand filters = describe_stage(seed, &second, &stages[1]);
+    stages[0].call.operands[0] = x.memory;
+    tsm_relay relay = {&first, &second};
+    tsm_pool_problem pool = {dtype, one_in(seed, 2), batch, features};
+    if (one_in(seed, 3)) {
+        memcpy(pool.axes, second.axes, sizeof pool.axes);
+        stages[1].kernel = offsetof(tsm_heavy_kernels, pool);
+        stages[1].problem = &pool;
+        relay = (tsm_relay){&first, .pool = &pool};
+    }
+    tsm_machine machine = {(int)PICK(seed, 1, 2, 64), 1 << 10, PICK(seed, 2, 16, 128) << 10};
+    const tsm_heavy_kernels *builds[4];
+    bool holds = true;
+    for (int i = 0, count = list_builds(builds); i < count; i++) {
+        holds &= relays_alike(builds[i], relay, stages, &machine);
+    }
+    free_operand(x);
+    free_operand(weights);
+    free_operand(filters);
+    return holds;
+}
+
 /* ---- Gradients ---- */
 
 static expectation *expect_filter_gradient(const tsm_filter_gradient_problem *problem,
@@ -377,6 +470,7 @@ static void layers_that_suit_winograd(void) { sweep(check_3_by_3, 36); }
 static void depthwise_convolutions_of_images(void) { sweep(check_depthwise_image, 60); }
 static void filters_that_go_tap_by_tap(void) { sweep(check_long_filter, 12); }
 static void pools(void) { sweep(check_pool, 300); }
+static void relays(void) { sweep(check_relay, 150); }
 static void gradients_of_any_filter(void) { sweep(check_any_filter, 400); }
 static void gradients_of_filters_in_blocks(void) { sweep(check_large_filter, 24); }
 static void gradients_of_maximum_pools(void) { sweep(check_unpool, 200); }
@@ -389,6 +483,7 @@ int main(void) {
     RUN(depthwise_convolutions_of_images);
     RUN(filters_that_go_tap_by_tap);
     RUN(pools);
+    RUN(relays);
     RUN(gradients_of_any_filter);
     RUN(gradients_of_filters_in_blocks);
     RUN(gradients_of_maximum_pools);

@@ -63,6 +63,7 @@ TSM_SIMD void run_tile(int size, int stride, const tile *work) {
         run_vector(size, stride, work, column, TSM_VECTOR_BYTES);
     }
     if (TSM_HAS_MASKS && column < work->columns) {
+        /* The remainder shows the compiler that this vector is never whole. */
         run_vector(size, stride, work, column, (work->columns - column) * 4 % TSM_VECTOR_BYTES);
     }
 }
@@ -87,12 +88,14 @@ bool TSM_KERNEL(suits_depthwise_tiles)(const tsm_windows *windows) {
            across->output > PIXELS / 2 && functions[across->size][across->stride];
 }
 
-/* Gives the first of the filter's lines that falls on the image. */
+/* Gives the first of the filter's lines that falls on the image. What only the spare pixels of a
+ * short tile would read is zeros too, since a relay holds only what the box needs. */
 static int64_t find_inputs(tile *work, const tsm_windows *windows, const float *image, int64_t line,
                            int64_t pixel) {
     const tsm_sliding_axis *down = &windows->axes[1], *across = &windows->axes[2];
     int64_t count = (PIXELS - 1) * across->stride + across->size, skipped = 0;
     int64_t left = pixel * across->stride - across->before, y = line * down->stride - down->before;
+    int64_t end = tsm_min(left + (work->pixels - 1) * across->stride + across->size, across->input);
     work->lines = 0;
     for (int64_t i = 0; i < down->size && y < down->input; i++, y += down->dilation) {
         if (y < 0) {
@@ -101,7 +104,7 @@ static int64_t find_inputs(tile *work, const tsm_windows *windows, const float *
         }
         const float **inputs = work->inputs[work->lines++];
         for (int64_t x = left; x < left + count; x++) {
-            bool is_inside = x >= 0 && x < across->input;
+            bool is_inside = x >= 0 && x < end;
             *inputs++ = is_inside ? image + (y * across->input + x) * windows->channels : zeros;
         }
     }
@@ -128,10 +131,10 @@ void TSM_KERNEL(run_depthwise_tiles)(const tsm_windows *windows, const tsm_windo
             x += image * down->input * across->input * channels + column;
             for (int64_t pixel = box[3].first; pixel < right; pixel += PIXELS) {
                 int64_t row = (image * down->output + line) * across->output + pixel;
+                work.pixels = tsm_min(PIXELS, right - pixel);
                 int64_t skipped = find_inputs(&work, windows, x, line, pixel);
                 work.weights = weights + skipped * across->size * work.tap_stride;
                 work.result = (float *)call->results[0] + row * channels + column;
-                work.pixels = tsm_min(PIXELS, right - pixel);
                 work.finish = tsm_finish_at(call, work.result, column);
                 run(&work);
             }
