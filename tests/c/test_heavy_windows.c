@@ -257,9 +257,9 @@ static operand describe_stage(uint64_t *seed, tsm_convolution_problem *problem, 
     problem->weights_are_constant = true;
     random_strides(seed, 5, extents, problem->weight_strides);
     operand weights = random_operand(seed, problem->dtype, 5, extents, problem->weight_strides);
-    *test = (trial){offsetof(tsm_heavy_kernels, convolution), problem, .dtype = problem->dtype,
-                    .rows = problem->batch * PRODUCT_OF(axes, output),
-                    .columns = problem->features};
+    *test =
+        (trial){offsetof(tsm_heavy_kernels, convolution), problem, .dtype = problem->dtype,
+                .rows = problem->batch * PRODUCT_OF(axes, output), .columns = problem->features};
     offer_for_packing(test, &weights);
     return weights;
 }

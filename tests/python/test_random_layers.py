@@ -22,7 +22,7 @@ class Chain:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.dtype, self.type = self.pick(*[(np.float32, "float")] * 5, (np.float64, "double"))
-        self.setting = self.pick("plain", "plain", "plain", "loop", "variable")
+        self.setting = self.pick(*["plain"] * 4, "loop", "variable", "in place")
         self.keeps_shape = self.setting != "plain"
         spatial = self.pick(1, 2, 2, 2, 3)
         largest = self.pick(*[(40, 900), (9, 26), (4, 8)][spatial - 1])
@@ -159,7 +159,9 @@ class Chain:
 
     def run(self, model, threads, **options):
         if self.setting != "variable":
-            return tensmith.Session(model, threads, **options).run({"x": self.x})["y"]
+            x = self.x.copy()
+            out = {"y": x} if self.setting == "in place" else None
+            return tensmith.Session(model, threads, **options).run({"x": x}, out=out)["y"]
         session = tensmith.Session(model, threads, variables={"x": "y"}, **options)
         session.run({}, [])
         return session.variables["x"]
