@@ -61,9 +61,7 @@ static bool add_words(tsm_compiler *compiler, tsm_arena *arena, const char *line
 static const char *flags_of(tsm_isa isa) {
 #ifdef __x86_64__
     if (isa == TSM_ISA_BASELINE) return "-mno-avx";
-    if (isa == TSM_ISA_AVX2) return "-mavx2 -mfma -mf16c";
-    return "-mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl "
-           "-mprefer-vector-width=512";
+    return isa == TSM_ISA_AVX2 ? TSM_AVX2_FLAGS : TSM_AVX512_FLAGS;
 #else
     (void)isa;
     return "";
@@ -153,8 +151,7 @@ static char **list_variables(const tsm_compiler *compiler, tsm_arena *arena, con
     return variables;
 }
 
-/* Its output goes to a file: a pipe would stay open in any child that the process forks meanwhile.
- */
+/* Its output goes to a file: a pipe would stay open in any child that is forked meanwhile. */
 static int redirect(posix_spawn_file_actions_t *actions, const char *log) {
     int failure = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (failure) return failure;

@@ -9,6 +9,9 @@
  * of the instruction set come on top. */
 #define TSM_LOOPS_HEADER "kernels/loops.h"
 #define TSM_LOOPS_FLAGS "-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math"
+#define TSM_AVX2_FLAGS "-mavx2 -mfma -mf16c"
+#define TSM_AVX512_FLAGS \
+    TSM_AVX2_FLAGS " -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512"
 
 /* Appends `static void name(tsm_loop_block *block) {...}`. `name` is a C identifier. */
 void tsm_emit_loop(tsm_text *text, const char *name, const tsm_loop_form *form);

@@ -31,8 +31,7 @@ static bool can_unroll_columns(const tsm_nest *nest) {
 /* With a known length, a short row's lanes are folded by straight-line code, and its columns'
  * totals stay in registers. It takes a great many rows to be worth a form for one length. */
 static bool reduces_short_rows(const tsm_nest *nest) {
-    int64_t columns = tsm_nest_columns(nest), rows = 1;
-    for (int axis = 0; axis < nest->rank - 1; axis++) rows *= nest->extents[axis];
+    int64_t columns = tsm_nest_columns(nest), rows = tsm_nest_outer(nest) * tsm_nest_rows(nest);
     return nest->kind != TSM_NEST_MAP && columns > TSM_FEW && columns <= 64 && rows >= 4096;
 }
 
@@ -159,8 +158,7 @@ const int64_t *tsm_loop_bounds(tsm_arena *arena, const tsm_nest *nest) {
 }
 
 bool tsm_loop_streams(const tsm_nest *nest) {
-    int64_t count = 1;
-    for (int axis = 0; axis < nest->rank; axis++) count *= nest->extents[axis];
+    int64_t count = tsm_nest_outer(nest) * tsm_nest_rows(nest) * tsm_nest_columns(nest);
     return count >= STREAMED_BYTES / (int64_t)tsm_dtype_size(nest->accesses.items[0].dtype);
 }
 
@@ -187,7 +185,7 @@ int64_t tsm_loop_scratch_bytes(const tsm_loop_form *form, const tsm_nest *nest) 
 enum { SHORTEST_LABORIOUS_ROW = 64, WIDEST_COSTLY_UNROLLING = 5 };
 
 bool tsm_loop_gains(const tsm_loop_form *form, const tsm_nest *nest) {
-    if (form->count == 2 && form->statements[0].opcode == TSM_LOAD) return false; /* A copy. */
+    if (tsm_nest_copies(nest)) return false;
     bool is_costly = false;
     for (int i = 0; i < form->count; i++) {
         const tsm_statement *statement = &form->statements[i];

@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cpu/step.h"
-#include "graph/type.h"
 
 tsm_cpu tsm_cpu_describe(tsm_isa isa, int threads) {
     tsm_cpu cpu = {isa == TSM_ISA_BEST ? tsm_best_isa() : isa,
@@ -82,11 +81,9 @@ static void prepare_results(tsm_preparer *preparer, const tsm_step *planned, tsm
 }
 
 static void name_step(tsm_arena *arena, tsm_cpu_step *step, const tsm_step *planned) {
-    tsm_value node = planned->node;
-    bool has_results = tsm_result_count(node) > 0;
-    tsm_type type = has_results ? tsm_result_type(node, 0) : (tsm_type){node->dtype, *node->shape};
-    step->kind = planned->kernel ? tsm_primitives[node->primitive].name : "fused";
-    step->origin = node->origin;
+    tsm_type type = tsm_step_type(planned);
+    step->kind = tsm_step_kind(planned);
+    step->origin = planned->node->origin;
     step->origins = tsm_step_origins(arena, planned);
     step->dtype = type.dtype;
     step->rank = type.shape.rank;
@@ -121,7 +118,11 @@ tsm_cpu_steps tsm_prepare_steps(tsm_preparer *preparer, const tsm_plan *plan) {
     int count = plan->steps.count;
     tsm_cpu_steps steps = {TSM_NEW(preparer->arena, tsm_cpu_step, count), count, count};
     for (int i = 0; i < count; i++) prepare_step(preparer, &plan->steps.items[i], &steps.items[i]);
-    tsm_link_kernels(preparer, plan, &steps);
+    for (int i = 0; i < count; i++) {
+        const tsm_step *planned = &plan->steps.items[i];
+        if (planned->relays) tsm_prepare_relay(preparer, planned, &steps.items[i]);
+    }
+    tsm_link_weights(&steps);
     return steps;
 }
 

@@ -9,11 +9,6 @@ typedef struct {
     int next; /* The instruction that is yet to be explained. */
 } matcher;
 
-static bool same_location(const tsm_location *a, const tsm_location *b) {
-    return a->space == b->space && a->index == b->index && a->offset == b->offset &&
-           a->constant == b->constant;
-}
-
 /* Whether the instruction loads float32 elements that are dense along the last `axes` axes, and the
  * same along the others. */
 static bool loads(const matcher *match, int index, int axes) {
@@ -41,7 +36,8 @@ static const tsm_location *take(matcher *match, tsm_primitive primitive, int axe
     if (next->opcode != TSM_COMPUTE || next->primitive != primitive) return NULL;
     for (int i = 0; i < 2; i++) {
         int load = next->operands[i];
-        if (!loads(match, load, axes) || same_location(location_of(match, load), result)) continue;
+        if (!loads(match, load, axes) || tsm_same_location(location_of(match, load), result))
+            continue;
         match->next = next->operands[1 - i];
         return location_of(match, load);
     }
@@ -60,21 +56,22 @@ bool tsm_match_finish(const tsm_cpu_step *step, tsm_cpu_finish *finish) {
     const tsm_nest *shape = &nest->shape;
     const tsm_location *result = step->results;
     if (shape->kind != TSM_NEST_MAP || shape->side_stores ||
-        !same_location(nest->locations, result)) {
+        !tsm_same_location(nest->locations, result)) {
         return false;
     }
     matcher match = {nest, shape->instructions.items};
     match.next = match.instructions[shape->instructions.count - 1].operands[0];
+    /* From the store back to the sums. */
     finish->high = read_bound(take(&match, TSM_OP_MINIMUM, 0, result), INFINITY);
     finish->low = read_bound(take(&match, TSM_OP_MAXIMUM, 0, result), -INFINITY);
     finish->addend = take(&match, TSM_OP_ADD, shape->rank, result);
     finish->bias = take(&match, TSM_OP_ADD, 1, result);
-    if (!finish->bias && shape->rank == 2 &&
-        tsm_nest_rows(shape) == 1) { /* Then they look alike. */
+    /* With one row, a bias looks like an addend. */
+    if (!finish->bias && shape->rank == 2 && tsm_nest_rows(shape) == 1) {
         finish->bias = finish->addend;
         finish->addend = NULL;
     }
     return finish->bias && !isnan(finish->low) && !isnan(finish->high) &&
            loads(&match, match.next, shape->rank) &&
-           same_location(location_of(&match, match.next), result);
+           tsm_same_location(location_of(&match, match.next), result);
 }

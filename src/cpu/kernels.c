@@ -102,6 +102,7 @@ void tsm_prepare_kernel(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu
     tsm_cpu_finish finish;
     if (step->nest && problem->work.can_finish && tsm_match_finish(step, &finish)) {
         step->finish = tsm_arena_copy(preparer->arena, &finish, sizeof finish);
+        step->nest->gains = false; /* It never runs. */
     }
     int64_t scratch_bytes = tsm_consumer_scratch_bytes(step) + problem->work.scratch_bytes;
     executable->scratch_bytes = tsm_max(executable->scratch_bytes, scratch_bytes);

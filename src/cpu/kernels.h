@@ -1,4 +1,4 @@
-/* What kernels.c, which runs one heavy kernel, shares with links.c, which looks at the next. */
+/* What kernels.c, which runs one heavy kernel, shares with relays.c and prefetch.c. */
 #ifndef TSM_CPU_KERNELS_H
 #define TSM_CPU_KERNELS_H
 
@@ -36,8 +36,7 @@ void tsm_start_call(tsm_cpu_call *own, const tsm_cpu_step *step, const tsm_frame
 
 void tsm_run_kernel(const tsm_cpu_step *step, const tsm_frame *frame);
 
-/* Tells the call which weights `worker` needs after `task`, if nobody helps it and it helps nobody.
- */
+/* Tells the call which weights `worker` needs after `task`, if each worker keeps to its share. */
 void tsm_predict_weights(tsm_cpu_call *own, int64_t task, int worker);
 
 #endif

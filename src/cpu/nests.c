@@ -2,12 +2,6 @@
 #include "base/pool.h"
 #include "cpu/step.h"
 
-static int64_t count_outer(const tsm_nest *nest) {
-    int64_t count = 1;
-    for (int axis = 0; axis < nest->rank - 2; axis++) count *= nest->extents[axis];
-    return count;
-}
-
 static double cost_of_iteration(const tsm_nest *nest) {
     double cost = 0;
     for (int i = 0; i < nest->instructions.count; i++) {
@@ -22,7 +16,7 @@ static double cost_of_iteration(const tsm_nest *nest) {
 static void choose_blocks(tsm_cpu_nest *nest, const tsm_cpu *cpu) {
     const tsm_nest *shape = &nest->shape;
     const tsm_tile_program *program = &nest->program;
-    int64_t outer = count_outer(shape), rows = tsm_nest_rows(shape);
+    int64_t outer = tsm_nest_outer(shape), rows = tsm_nest_rows(shape);
     int64_t columns = tsm_nest_columns(shape), count = outer * rows * columns;
     double cost = (double)count * cost_of_iteration(shape);
     nest->cost = cost < 0x1p62 ? (int64_t)cost : INT64_MAX;
@@ -48,13 +42,12 @@ static void prepare_loop(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_step *s
     const tsm_nest *planned = step->nest;
     nest->form = tsm_describe_loop(arena, planned, /*is_consumer=*/step->kernel != NULL);
     nest->bounds = tsm_loop_bounds(arena, planned);
-    nest->gains = tsm_loop_gains(nest->form, planned);
     nest->streams = !step->kernel && tsm_loop_streams(planned);
     nest->scratch_bytes =
         tsm_max(nest->program.scratch_bytes, tsm_loop_scratch_bytes(nest->form, planned));
 }
 
-/* All but its locations. */
+/* All that twins share. */
 static void prepare_anew(tsm_cpu_nest *nest, tsm_arena *arena, const tsm_cpu *cpu,
                          const tsm_step *step) {
     const tsm_nest *planned = step->nest;
@@ -91,6 +84,7 @@ tsm_cpu_nest *tsm_prepare_nest(tsm_preparer *preparer, const tsm_step *step) {
         prepare_anew(nest, arena, executable->cpu, step);
         *twin = (tsm_recent_nest){step, nest};
     }
+    nest->gains = tsm_loop_gains(nest->form, planned); /* A twin may have become a finish. */
     nest->locations = TSM_NEW(arena, tsm_location, planned->accesses.count);
     for (int i = 0; i < planned->accesses.count; i++) {
         nest->locations[i] = tsm_prepare_location(preparer, &planned->accesses.items[i]);

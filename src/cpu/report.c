@@ -20,8 +20,7 @@ static const char *operation_of(const tsm_instruction *instruction, const char *
 static double count_iterations(const tsm_nest *nest, unsigned varies) {
     double count = varies & TSM_BY_COLUMN ? (double)tsm_nest_columns(nest) : 1;
     if (varies & TSM_BY_ROW) count *= (double)tsm_nest_rows(nest);
-    for (int axis = 0; axis < nest->rank - 2; axis++) count *= (double)nest->extents[axis];
-    return count;
+    return count * (double)tsm_nest_outer(nest);
 }
 
 static double bytes_moved(const tsm_nest *nest, const tsm_instruction *instruction) {
@@ -36,13 +35,10 @@ static double bytes_moved(const tsm_nest *nest, const tsm_instruction *instructi
     return bytes;
 }
 
-/* Whether the instruction reads the kernel's result, which is in cache and no traffic of its own.
- */
+/* Whether the instruction reads the kernel's result, which is in cache and so no traffic. */
 static bool reads_result(const tsm_cpu_step *step, const tsm_instruction *instruction) {
     if (!step->result_count || instruction->opcode != TSM_LOAD) return false;
-    const tsm_location *read = &step->nest->locations[instruction->access];
-    return read->space == step->results->space && read->index == step->results->index &&
-           read->offset == step->results->offset;
+    return tsm_same_location(&step->nest->locations[instruction->access], step->results);
 }
 
 void tsm_executable_count_loops(const tsm_executable *executable, int *compiled, int *interpreted) {
@@ -79,8 +75,7 @@ void tsm_executable_report(const tsm_executable *executable, int index, double s
                            tsm_text *json) {
     const tsm_cpu_step *step = &executable->steps.items[index];
     const tsm_nest *nest = step->nest ? &step->nest->shape : NULL;
-    bool is_copy = !step->details && nest && nest->instructions.count == 2 &&
-                   nest->instructions.items[0].opcode == TSM_LOAD;
+    bool is_copy = !step->details && nest && tsm_nest_copies(nest);
     double flops = step->flops, bytes = step->bytes;
     tsm_text_print(json, "\"kind\": \"%s\", \"operations\": [", is_copy ? "copy" : step->kind);
     const char *separator = "";

@@ -1,7 +1,8 @@
 /* The inside of an executable. Each kind of step has a file that both prepares and runs it:
  *   nests.c      fused loops
  *   kernels.c    matmul, convolution, pooling, attention and argsort
- *   links.c      what passes from one of those to the next
+ *   relays.c     two of those that run as one
+ *   prefetch.c   the weights that a kernel fetches for the next
  *   finish.c     consumers that a kernel does itself
  *   fourier.c    Fourier transforms
  *   forest.c     decision trees
@@ -20,6 +21,11 @@ typedef struct {
     bool is_relayed; /* Its buffer is wherever the frame says. */
     char *constant;  /* NULL, in TSM_IN_CONSTANT, if there is no buffer. */
 } tsm_location;
+
+static inline bool tsm_same_location(const tsm_location *a, const tsm_location *b) {
+    return a->space == b->space && a->index == b->index && a->offset == b->offset &&
+           a->constant == b->constant;
+}
 
 /* What a run and the runs of its bodies share. */
 typedef struct {
@@ -149,8 +155,11 @@ void tsm_prepare_control(tsm_preparer *preparer, const tsm_step *planned, tsm_cp
 /* Whether the nest of a step that has a kernel amounts to a finish. */
 bool tsm_match_finish(const tsm_cpu_step *step, tsm_cpu_finish *finish);
 
-/* Once all of a plan's steps are prepared, sets their `relay` and `next_weights`. */
-void tsm_link_kernels(tsm_preparer *preparer, const tsm_plan *plan, tsm_cpu_steps *steps);
+/* For a step that relays, once it and the next are prepared. It may leave the two apart. */
+void tsm_prepare_relay(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step);
+
+/* Once all of a plan's steps and relays are prepared, sets their `next_weights`. */
+void tsm_link_weights(tsm_cpu_steps *steps);
 
 /* Locates the planned step's operands, but for those in the set `skipped`. */
 void tsm_prepare_operands(tsm_preparer *preparer, const tsm_step *planned, tsm_cpu_step *step,

@@ -100,11 +100,11 @@ void tsm_write_block(tsm_exporter *exporter, const tsm_step *step, const char *l
 }
 
 void tsm_write_nest(tsm_exporter *exporter, const tsm_nest *nest, int number) {
-    int64_t count = 1, rows = tsm_nest_rows(nest), columns = tsm_nest_columns(nest);
-    for (int axis = 0; axis < nest->rank - 2; axis++) count *= nest->extents[axis];
+    int64_t rows = tsm_nest_rows(nest), columns = tsm_nest_columns(nest);
     TSM_WRITE(exporter,
               "    cover(f, block_%d, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
               ");\n",
-              number, count, rows, columns, nest->kind == TSM_NEST_COLUMNS ? nest->chunk : rows,
+              number, tsm_nest_outer(nest), rows, columns,
+              nest->kind == TSM_NEST_COLUMNS ? nest->chunk : rows,
               nest->kind == TSM_NEST_ROWS ? nest->chunk : columns);
 }

@@ -142,10 +142,8 @@ static void write_loop(tsm_exporter *exporter, const tsm_step *step, int body) {
 
 static void write_title(tsm_exporter *exporter, const tsm_step *step, int number) {
     tsm_value node = step->node;
-    tsm_type type =
-        tsm_result_count(node) ? tsm_result_type(node, 0) : (tsm_type){node->dtype, *node->shape};
-    TSM_WRITE(exporter, "\n/* Step %d: %s, %s", number,
-              step->kernel ? tsm_primitives[step->kernel->primitive].name : "fused",
+    tsm_type type = tsm_step_type(step);
+    TSM_WRITE(exporter, "\n/* Step %d: %s, %s", number, tsm_step_kind(step),
               tsm_format_type(type.dtype, type.shape.rank, type.shape.extents).text);
     if (node->origin) TSM_WRITE(exporter, ", of %s", tsm_quote(exporter, node->origin->name));
     TSM_WRITE(exporter, " */\n\n");

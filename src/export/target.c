@@ -4,21 +4,18 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "codegen/emit.h"
 #include "export/export.h"
 
 extern const tsm_heavy_kernels tsm_heavy_kernels_like_baseline, tsm_heavy_kernels_like_avx2,
     tsm_heavy_kernels_like_avx512, tsm_heavy_kernels_like_aarch64;
 
-#define AVX2_FLAGS "-mavx2 -mfma -mf16c"
-#define AVX512_FLAGS \
-    AVX2_FLAGS " -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512"
-
 /* The widths and registers are those that CMakeLists.txt gives each build. */
 static const tsm_export_target targets[] = {
     {"baseline", "", "1", 16, 16, TSM_ISA_BASELINE, &tsm_heavy_kernels_like_baseline},
-    {"avx2", AVX2_FLAGS, "__AVX2__ && __FMA__ && __F16C__", 32, 16, TSM_ISA_AVX2,
+    {"avx2", TSM_AVX2_FLAGS, "__AVX2__ && __FMA__ && __F16C__", 32, 16, TSM_ISA_AVX2,
      &tsm_heavy_kernels_like_avx2},
-    {"avx512", AVX512_FLAGS, "__AVX512F__ && __AVX512BW__", 64, 32, TSM_ISA_AVX512,
+    {"avx512", TSM_AVX512_FLAGS, "__AVX512F__ && __AVX512BW__", 64, 32, TSM_ISA_AVX512,
      &tsm_heavy_kernels_like_avx512},
     {"aarch64", "", "__aarch64__", 16, 32, TSM_ISA_BEST, &tsm_heavy_kernels_like_aarch64},
 };

@@ -10,9 +10,9 @@ enum { FEWEST_ELEMENTS = 8192 };
 static bool is_mostly_overwritten(const tsm_step *step) {
     const tsm_nest *nest = step->nest;
     tsm_value update = step->update;
-    if (!update || step->kernel || nest->instructions.count != 2 ||
-        nest->instructions.items[0].opcode != TSM_LOAD || tsm_nest_columns(nest) != update->count ||
-        update->count < FEWEST_ELEMENTS || update->operands[1]->count < update->count / 4 * 3) {
+    if (!update || step->kernel || !tsm_nest_copies(nest) ||
+        tsm_nest_columns(nest) != update->count || update->count < FEWEST_ELEMENTS ||
+        update->operands[1]->count < update->count / 4 * 3) {
         return false;
     }
     for (int axis = 0; axis < tsm_rank(update); axis++) {

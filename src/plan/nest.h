@@ -60,8 +60,7 @@ typedef enum {
  * load of the same iteration reads. A nest that has them does not reduce in chunks. */
 typedef struct {
     tsm_nest_kind kind;
-    int rank; /* At least 2. Only rows and columns can have extent 1, and their strides are then 0.
-               */
+    int rank; /* At least 2. Only rows and columns can have extent 1, and then stride 0. */
     int64_t extents[TSM_MAX_RANK];
     int64_t chunk;        /* The last one may be shorter. */
     int64_t chunk_stride; /* Each chunk is stored this much further on than the one before. */
@@ -73,6 +72,18 @@ typedef struct {
 static inline int64_t tsm_nest_rows(const tsm_nest *nest) { return nest->extents[nest->rank - 2]; }
 static inline int64_t tsm_nest_columns(const tsm_nest *nest) {
     return nest->extents[nest->rank - 1];
+}
+
+/* The positions along the axes before the rows. */
+static inline int64_t tsm_nest_outer(const tsm_nest *nest) {
+    int64_t count = 1;
+    for (int axis = 0; axis < nest->rank - 2; axis++) count *= nest->extents[axis];
+    return count;
+}
+
+/* Whether it only stores what it loads, through any strides. */
+static inline bool tsm_nest_copies(const tsm_nest *nest) {
+    return nest->instructions.count == 2 && nest->instructions.items[0].opcode == TSM_LOAD;
 }
 
 /* Whether two nests differ only in their accesses' buffers and offsets. Such have the same hash. */

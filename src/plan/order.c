@@ -63,7 +63,7 @@ static int choose_position(const tsm_step *step, int index) {
     return found.written_bytes <= found.read_bytes / LEAST_SHRINKING ? found.position : index;
 }
 
-void tsm_hoist_reductions(tsm_planner *planner) {
+void tsm_hoist_steps(tsm_planner *planner) {
     tsm_plan *plan = planner->plan;
     int count = plan->steps.count;
     int *positions = TSM_NEW(planner->arena, int, count);

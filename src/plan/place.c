@@ -3,13 +3,6 @@
  * sides can be the same memory, and that is all that working in place means. */
 #include "plan/planner.h"
 
-tsm_buffer *tsm_merged(tsm_buffer *buffer) {
-    tsm_buffer *root = buffer;
-    while (root->merged_into) root = root->merged_into;
-    if (root != buffer) buffer->merged_into = root;
-    return root;
-}
-
 static void merge(tsm_buffer *temporary, tsm_buffer *into) {
     temporary->merged_into = into;
     into->first_step = (int)tsm_min(into->first_step, temporary->first_step);
@@ -29,8 +22,7 @@ static bool is_whole(const tsm_nest *nest, const tsm_access *access) {
 /* If the step only copies one whole buffer to another, the source; otherwise NULL. */
 static tsm_buffer *copied_buffer(const tsm_step *step) {
     const tsm_nest *nest = step->nest;
-    if (step->kernel || !nest || nest->instructions.count != 2) return NULL;
-    if (nest->instructions.items[0].opcode != TSM_LOAD) return NULL;
+    if (step->kernel || !nest || !tsm_nest_copies(nest)) return NULL;
     const tsm_access *accesses = nest->accesses.items;
     bool is_copy = is_whole(nest, &accesses[0]) && is_whole(nest, &accesses[1]);
     return is_copy ? tsm_merged(accesses[1].buffer) : NULL;

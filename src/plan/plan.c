@@ -1,19 +1,6 @@
 /* Runs the planner's phases on a graph and, from the inside out, on its bodies. */
 #include "plan/planner.h"
 
-tsm_buffer *tsm_new_buffer(tsm_planner *planner, size_t bytes) {
-    tsm_buffer *buffer = TSM_NEW(planner->arena, tsm_buffer, 1);
-    buffer->bytes = (int64_t)bytes;
-    TSM_APPEND(planner->arena, &planner->buffers, buffer);
-    return buffer;
-}
-
-tsm_buffer *tsm_buffer_of(tsm_planner *planner, tsm_value x) {
-    tsm_node_state *state = &planner->states[x->id];
-    if (!state->buffer) state->buffer = tsm_new_buffer(planner, tsm_bytes(x));
-    return state->buffer;
-}
-
 static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options,
                            bool is_body);
 
@@ -77,7 +64,7 @@ static tsm_plan *make_plan(tsm_arena *arena, const tsm_graph *graph, tsm_plan_op
     }
     if (options.fuse) {
         tsm_merge_nests(&planner);
-        tsm_hoist_reductions(&planner);
+        tsm_hoist_steps(&planner);
     }
     tsm_place_buffers(&planner);
     if (options.fuse) tsm_trim_to_borders(&planner);

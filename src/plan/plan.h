@@ -5,6 +5,7 @@
 #define TSM_PLAN_PLAN_H
 
 #include "base/text.h"
+#include "graph/type.h"
 #include "plan/nest.h"
 
 typedef enum { TSM_IN_ARENA, TSM_IN_INPUT, TSM_IN_OUTPUT, TSM_IN_CONSTANT } tsm_space;
@@ -50,8 +51,7 @@ typedef struct {
 
     tsm_plan *bodies[2];
     tsm_buffer *body_arena;
-    bool may_fail; /* By a bad index, in a host function, or by being cancelled. The run then stops.
-                    */
+    bool may_fail; /* By a bad index, a host function or being cancelled, which stops the run. */
     const tsm_origin *origin; /* Of the value that it was made to store. May be NULL. */
 } tsm_step;
 
@@ -70,12 +70,15 @@ typedef struct {
     bool fuse;
     bool hoist_constants; /* Whether a constant that is worth keeping is left to the backend. */
     bool eager_outputs;   /* Each is written as soon as it can be, and not at the end. */
-    bool aligns_captures; /* Whether a body's inputs start on TSM_ALIGNMENT, at the cost of copies.
-                           */
+    bool aligns_captures; /* A body's inputs start on TSM_ALIGNMENT, even if that takes copies. */
 } tsm_plan_options;
 
 /* NULL if memory ran out, which is the only way to fail. */
 tsm_plan *tsm_plan_graph(tsm_arena *arena, const tsm_graph *graph, tsm_plan_options options);
+
+/* Its kernel's name or "fused", and the type of its first result. */
+const char *tsm_step_kind(const tsm_step *step);
+tsm_type tsm_step_type(const tsm_step *step);
 
 /* The model's nodes whose work a step does. A node that only moves elements is seldom among them,
  * since it has become strides; nor is one that a rewrite has merged into a later one. */

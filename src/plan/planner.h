@@ -10,7 +10,7 @@
  *   borders.c    spares a copy the part that an update is about to overwrite
  *   relays.c     finds pairs of steps that may run together
  *   arena.c      gives the remaining temporary buffers their offsets
- * The arena escapes when it runs out, so no phase checks an allocation. */
+ * All of them use buffers.c. The arena escapes when it runs out, so none checks an allocation. */
 #ifndef TSM_PLAN_PLANNER_H
 #define TSM_PLAN_PLANNER_H
 
@@ -152,10 +152,11 @@ void tsm_find_lifetimes(tsm_planner *planner);
 /* Leaves empty steps, which placing removes. */
 void tsm_merge_nests(tsm_planner *planner);
 
-void tsm_hoist_reductions(tsm_planner *planner);
+void tsm_hoist_steps(tsm_planner *planner);
 
 void tsm_place_buffers(tsm_planner *planner);
 void tsm_trim_to_borders(tsm_planner *planner);
+
 /* These two need the lifetimes. */
 void tsm_find_relays(tsm_planner *planner);
 void tsm_assign_arena(tsm_planner *planner);

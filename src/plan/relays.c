@@ -9,12 +9,13 @@ typedef struct {
     bool holds;
 } inspection;
 
+/* The first step writes nothing else, since a relay computes some lines twice and others never. */
 static void check_first(void *context, tsm_buffer *buffer, bool is_written) {
     inspection *check = context;
     check->holds &= !is_written || tsm_merged(buffer) == check->middle;
 }
 
-/* It writes only new memory, which nothing that the first step reads can be. */
+/* The second step writes only new memory, so it changes nothing that the first has yet to read. */
 static void check_second(void *context, tsm_buffer *buffer, bool is_written) {
     inspection *check = context;
     const int *overwrites = check->planner->options.overwrites;

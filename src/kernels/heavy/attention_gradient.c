@@ -11,9 +11,8 @@
 
 enum { QUERY, KEY, VALUE, GRADIENT = 6 };
 
-#define MAX_QUERIES                                                              \
-    (12 * TSM_TILE_ROWS) /* In a block: the depth of the keys' and values' sums. \
-                          */
+/* In a block: the depth of the keys' and values' sums. */
+#define MAX_QUERIES (12 * TSM_TILE_ROWS)
 #define PANEL (TSM_PANEL_BYTES / 4)
 
 /* Offsets into scratch, and steps, all in floats. */

@@ -45,10 +45,11 @@ bool TSM_KERNEL(prepare_relay)(tsm_relay *relay, const tsm_machine *machine, tsm
     if (room < reach_of(down)) return false;
     relay->plan.band = tsm_min((room - reach_of(down)) / down->stride + 1, down->output);
 
-    int64_t terms = first->channels, taps = 3;
+    int64_t terms = first->channels, taps = 1;
     for (int i = 0; i < 3; i++) terms *= first->axes[i].size, taps *= axes[i].size;
+    /* Each tap of the second takes a load of its own. */
     double cost = (double)(first->batch * down->input * width) *
-                  (double)tsm_divide_up(first->features, TSM_LANES) * (double)(terms + taps);
+                  (double)tsm_divide_up(first->features, TSM_LANES) * (double)(terms + 3 * taps);
     /* A thread's lines should be several times those that it shares with the next. */
     int64_t weight =
         tsm_min(width * down->stride, TSM_ROWS_TO_HIDE_WEIGHTS * down->stride / (2 * overlap + 1));

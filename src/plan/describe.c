@@ -1,5 +1,15 @@
-/* Traces a step back to the model's nodes, for profiles. */
+/* Describes a step for people: what it computes, and for which of the model's nodes. */
 #include "plan/plan.h"
+
+const char *tsm_step_kind(const tsm_step *step) {
+    return step->kernel ? tsm_primitives[step->kernel->primitive].name : "fused";
+}
+
+tsm_type tsm_step_type(const tsm_step *step) {
+    tsm_value node = step->node;
+    if (tsm_result_count(node)) return tsm_result_type(node, 0);
+    return (tsm_type){node->dtype, *node->shape};
+}
 
 static void add(tsm_arena *arena, tsm_origins *origins, const tsm_origin *origin) {
     if (!origin) return;
