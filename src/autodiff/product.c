@@ -34,11 +34,13 @@ static tsm_value header_number(tsm_graph *graph, tsm_value blocks, int place) {
 /* The blocks run along the wrong axis for the kernel, so the weights are unpacked at each run. */
 static tsm_value gradient_block_matmul(tsm_graph *graph, tsm_value y, tsm_value dy, int operand) {
     tsm_value a = y->operands[operand], blocks = y->operands[1];
-    int64_t bytes = tsm_extent(blocks, 2) - TSM_BLOCK_HEADER;
-    tsm_value codes = tsm_slice_axis(graph, blocks, 2, TSM_BLOCK_HEADER, 1, bytes);
+    int64_t numbers = tsm_header_numbers(y), bytes = tsm_extent(blocks, 2) - 4 * numbers;
+    tsm_value codes = tsm_slice_axis(graph, blocks, 2, 4 * numbers, 1, bytes);
     codes = tsm_regroup_bits(graph, codes, 8, (int)y->bits, bytes * 8 / y->bits);
     tsm_value weights = tsm_cast(graph, codes, TSM_FLOAT32);
-    weights = tsm_subtract(graph, weights, header_number(graph, blocks, 1));
+    tsm_value zeros = numbers == 2 ? header_number(graph, blocks, 1)
+                                   : tsm_scalar(graph, TSM_FLOAT32, 1 << (y->bits - 1));
+    weights = tsm_subtract(graph, weights, zeros);
     weights = tsm_multiply(graph, weights, header_number(graph, blocks, 0));
     weights = tsm_reshape(graph, weights, TSM_SHAPE(tsm_extent(y, 1), tsm_extent(a, 1)));
     return tsm_matmul(graph, dy, weights);

@@ -32,12 +32,12 @@ static double state_matmul(tsm_matmul_problem *problem, const tsm_step *step) {
 }
 
 static double state_block_matmul(tsm_block_matmul_problem *problem, tsm_value node) {
-    _Static_assert(TSM_BLOCK_HEADER == TSM_BLOCK_HEADER_BYTES, "the layouts differ");
     problem->m = tsm_extent(node, 0);
     problem->n = tsm_extent(node, 1);
     problem->k = tsm_extent(node->operands[0], 1);
     problem->block = problem->k / tsm_extent(node->operands[1], 1);
     problem->bits = node->bits;
+    problem->header_words = tsm_header_numbers(node);
     return 2.0 * (double)node->count * (double)problem->k;
 }
 

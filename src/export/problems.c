@@ -34,7 +34,7 @@ static const field matmul_fields[] = {
 
 #define PROBLEM tsm_block_matmul_problem
 static const field block_matmul_fields[] = {
-    NUMBER(m), NUMBER(n), NUMBER(k), NUMBER(block), NUMBER(bits), {0}};
+    NUMBER(m), NUMBER(n), NUMBER(k), NUMBER(block), NUMBER(bits), NUMBER(header_words), {0}};
 #undef PROBLEM
 
 #define PROBLEM tsm_convolution_problem

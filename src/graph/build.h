@@ -180,11 +180,18 @@ typedef struct {
     int bits;                /* 4 or 8. A block holds a multiple of TSM_BLOCK_UNIT codes. */
 } tsm_blocks;
 
-enum { TSM_BLOCK_UNIT = 8, TSM_BLOCK_HEADER = 2 * sizeof(float) };
+enum { TSM_BLOCK_UNIT = 8 };
 
 /* The float32 a[m, k] times `b`, whose last blocks may run past k. The primitive's do not, and its
- * second operand is the codes with a header before each block's: the float32 scale and zero. */
+ * second operand is the codes with a header before each block's: the float32 scale and, unless it
+ * is 2^(bits - 1) in every block, the float32 zero. */
 tsm_value tsm_block_matmul(tsm_graph *graph, tsm_value a, tsm_blocks b);
+
+/* How many numbers the headers of such a node hold. */
+static inline int64_t tsm_header_numbers(tsm_value node) {
+    int64_t block = tsm_extent(node->operands[0], 1) / tsm_extent(node->operands[1], 1);
+    return (tsm_extent(node->operands[1], 2) - block * node->bits / 8) / 4;
+}
 
 /* The discrete Fourier transform of each complex signal of the float x[..., points, 2]. */
 tsm_value tsm_fourier(tsm_graph *graph, tsm_value x);

@@ -131,10 +131,11 @@ static tsm_value header_bytes(tsm_graph *graph, tsm_value numbers, tsm_value cod
 }
 
 tsm_value tsm_block_matmul(tsm_graph *graph, tsm_value a, tsm_blocks b) {
-    tsm_value parts[3] = {[2] = b.codes};
-    parts[0] = header_bytes(graph, b.scales, b.codes);
-    parts[1] = header_bytes(graph, b.zeros, b.codes);
-    tsm_value operands[] = {a, tsm_concat(graph, parts, TSM_COUNT_OF(parts), 2)};
+    tsm_value parts[3] = {header_bytes(graph, b.scales, b.codes)};
+    int count = 1;
+    if (!is_all(b.zeros, 1 << (b.bits - 1))) parts[count++] = header_bytes(graph, b.zeros, b.codes);
+    parts[count++] = b.codes;
+    tsm_value operands[] = {a, tsm_concat(graph, parts, count, 2)};
     int64_t k = tsm_extent(b.codes, 1) * tsm_extent(b.codes, 2) * 8 / b.bits;
     operands[0] = append_zeros(graph, a, 1, k - tsm_extent(a, 1));
     return tsm_emit(graph, (tsm_node){TSM_OP_BLOCK_MATMUL, .operands = operands, .operand_count = 2,

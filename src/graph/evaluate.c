@@ -300,13 +300,15 @@ static void evaluate_matmul(tsm_value node, const void *const *operands, void *r
 static void evaluate_block_matmul(tsm_value node, const float *a, const uint8_t *b, float *result) {
     int64_t n = tsm_extent(node, 1), k = tsm_extent(node->operands[0], 1), bits = node->bits;
     int64_t blocks = tsm_extent(node->operands[1], 1), bytes = tsm_extent(node->operands[1], 2);
+    int64_t numbers = tsm_header_numbers(node);
     for (int64_t i = 0; i < node->count; i++) {
         double total = 0;
         for (int64_t term = 0; term < k; term++) {
             const uint8_t *block = b + (i % n * blocks + term / (k / blocks)) * bytes;
             int64_t bit = term % (k / blocks) * bits;
-            int code = block[TSM_BLOCK_HEADER + bit / 8] >> bit % 8 & ((1 << bits) - 1);
-            double steps = code - tsm_load_float(TSM_FLOAT32, block, 1);
+            int code = block[4 * numbers + bit / 8] >> bit % 8 & ((1 << bits) - 1);
+            double zero = numbers == 2 ? tsm_load_float(TSM_FLOAT32, block, 1) : 1 << (bits - 1);
+            double steps = code - zero;
             total += a[i / n * k + term] * steps * tsm_load_float(TSM_FLOAT32, block, 0);
         }
         result[i] = (float)total;

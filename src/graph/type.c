@@ -237,12 +237,13 @@ static bool infer_matmul(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
 
 static bool infer_block_matmul(tsm_graph *graph, tsm_node *draft, tsm_shape *shape) {
     tsm_value a = draft->operands[0], b = draft->operands[1];
-    int64_t block = (tsm_extent(b, 2) - TSM_BLOCK_HEADER) * (draft->bits == 4 ? 2 : 1);
+    int64_t block = tsm_extent(a, 1) / tsm_max(tsm_extent(b, 1), 1);
+    int64_t header_bytes = tsm_extent(b, 2) - block / (draft->bits == 4 ? 2 : 1);
     *shape = (tsm_shape){2, {tsm_extent(a, 0), tsm_extent(b, 0)}};
     draft->shape = shape;
     if (a->dtype == TSM_FLOAT32 && tsm_rank(a) == 2 && b->dtype == TSM_UINT8 && tsm_rank(b) == 3 &&
         (draft->bits == 4 || draft->bits == 8) && block > 0 && block % TSM_BLOCK_UNIT == 0 &&
-        tsm_extent(a, 1) == tsm_extent(b, 1) * block) {
+        tsm_extent(a, 1) == tsm_extent(b, 1) * block && (header_bytes == 4 || header_bytes == 8)) {
         return true;
     }
     return reject_pair(graph, draft, a, b, "they must be float32[m, k] and n columns of blocks");

@@ -123,11 +123,9 @@ typedef struct {
     tsm_matmul_plan plan;
 } tsm_matmul_problem;
 
-#define TSM_BLOCK_HEADER_BYTES 8
-
 /* As tsm_block_matmul() in graph/build.h, with dense operands. */
 typedef struct {
-    int64_t m, n, k, block, bits;
+    int64_t m, n, k, block, bits, header_words;
     struct {
         tsm_cut rows, columns;
     } plan;

@@ -53,8 +53,9 @@ static double *write_headers(uint64_t *seed, const tsm_block_matmul_problem *pro
     double *weights = allocate(count * (int64_t)sizeof *weights);
     for (int64_t first = 0; first < count; first += problem->block) {
         float header[] = {(float)random_unit(seed), (float)random_between(seed, 0, 2 * levels) / 2};
-        memcpy(b, header, sizeof header);
-        b += sizeof header;
+        if (problem->header_words == 1) header[1] = (float)levels / 2;
+        memcpy(b, header, (size_t)problem->header_words * sizeof *header);
+        b += problem->header_words * 4;
         for (int64_t i = 0; i < problem->block; i++) {
             int code = problem->bits == 8 ? b[i] : i % 2 ? b[i / 2] / 16 : b[i / 2] % 16;
             weights[first + i] = ((double)code - header[1]) * header[0];
@@ -68,10 +69,10 @@ static bool check_blocks(uint64_t *seed) {
     int64_t m = PICK(seed, 1, 2, 3, 7, 20), n = random_between(seed, 1, 80);
     int64_t block = PICK(seed, 8, 16, 24, 32, 128, 328), blocks = random_between(seed, 1, 3);
     int64_t bits = PICK(seed, 4, 8), k = blocks * block;
-    tsm_block_matmul_problem problem = {m, n, k, block, bits};
+    tsm_block_matmul_problem problem = {m, n, k, block, bits, PICK(seed, 1, 2)};
     operand a = random_array(seed, TSM_FLOAT32, m * k);
     operand b =
-        random_array(seed, TSM_UINT8, n * blocks * (TSM_BLOCK_HEADER_BYTES + block * bits / 8));
+        random_array(seed, TSM_UINT8, n * blocks * (4 * problem.header_words + block * bits / 8));
     double *weights = write_headers(seed, &problem, b.memory);
     expectation *expected = allocate(m * n * (int64_t)sizeof *expected);
     for (int64_t i = 0; i < m * n; i++) {

@@ -2,6 +2,7 @@
 #include "gpu/heavy/product.h"
 
 #include "codegen/emit.h"
+#include "graph/build.h"
 
 _Static_assert(sizeof(tsm_product_arguments) <= TSM_GPU_MAX_PARAMETER_BYTES, "too many arguments");
 
@@ -170,6 +171,8 @@ bool tsm_set_up_matmul(tsm_heavy *heavy) {
 }
 
 bool tsm_set_up_block_matmul(tsm_heavy *heavy) {
+#define KIND(bits, numbers) "#define CODE_BITS " #bits "\n#define HEADER_NUMBERS " #numbers "\n"
+    static const char *const kinds[2][2] = {{KIND(4, 1), KIND(4, 2)}, {KIND(8, 1), KIND(8, 2)}};
     tsm_value node = heavy->node, codes = node->operands[1];
     const tsm_access *operands = heavy->step->operands;
     if (operands[1].offset % 4) return false; /* Headers and codes are read as words. */
@@ -183,7 +186,7 @@ bool tsm_set_up_block_matmul(tsm_heavy *heavy) {
          .column_stride = 1,
          .block = tsm_divisor_of(k / tsm_extent(codes, 1))},
         .matrices = 1,
-        .kind = node->bits == 4 ? "#define CODE_BITS 4\n" : "#define CODE_BITS 8\n"};
+        .kind = kinds[node->bits == 8][tsm_header_numbers(node) - 1]};
     product.a = tsm_heavy_operand(heavy, 0);
     product.b = tsm_heavy_operand(heavy, 1);
     tsm_launch_product(heavy, &product);

@@ -5,7 +5,7 @@
  *   IS_CONVOLUTION      output pixels   taps, channels  a group's features
  *   IS_FILTER_GRADIENT  taps, channels  output pixels   a group's features
  *
- * With CODE_BITS, the second factor is the blocks of tsm_block_matmul(). */
+ * With CODE_BITS and HEADER_NUMBERS, the second factor is the blocks of tsm_block_matmul(). */
 #include "gpu/kernels/tile.cl"
 #include "gpu/kernels/window.cl"
 
@@ -84,10 +84,11 @@ TSM_INLINE quad fetch_columns(const tsm_product_arguments *product, const task *
     const TSM_GLOBAL float *header =
         (const TSM_GLOBAL float *)(own->b + column * product->b.stride +
                                    term * product->b.term_stride);
-    uint32_t codes = CODE_BITS == 4 ? ((const TSM_GLOBAL uint16_t *)(header + 2))[code / 4]
-                                    : ((const TSM_GLOBAL uint32_t *)(header + 2))[code / 4];
+    float zero = HEADER_NUMBERS == 2 ? header[1] : (float)(1 << (CODE_BITS - 1));
+    uint32_t codes = CODE_BITS == 4 ? ((const TSM_GLOBAL uint16_t *)(header + HEADER_NUMBERS))[code / 4]
+                                    : ((const TSM_GLOBAL uint32_t *)(header + HEADER_NUMBERS))[code / 4];
     UNROLLED for (int i = 0; i < 4; i++, codes >>= CODE_BITS) {
-        weights.at[i] = ((float)(codes & ((1 << CODE_BITS) - 1)) - header[1]) * header[0];
+        weights.at[i] = ((float)(codes & ((1 << CODE_BITS) - 1)) - zero) * header[0];
     }
     return weights;
 #else

@@ -1,6 +1,7 @@
 /* Products with weights that are quantised in blocks. Each column of `b` is a list of 32-bit words:
- * for each block a scale, a zero point, and the codes. Those are packed into panels as any matrix
- * is, so a vector holds one word of neighbouring columns, and a shift picks a row of weights.
+ * for each block a scale, perhaps a zero point, and the codes. Those are packed into panels as any
+ * matrix is, so a vector holds one word of neighbouring columns, and a shift picks a row of
+ * weights.
  *
  * A piece of a panel is widened into scratch, where all of a task's rows use it. With too few rows
  * to pay for that, weights are widened in registers instead. */
@@ -10,7 +11,6 @@
 #include "kernels/heavy/tasks.h"
 
 #define PANEL (TSM_PANEL_BYTES / 4)
-#define HEADER_WORDS (TSM_BLOCK_HEADER_BYTES / 4)
 #define DEPTH_BLOCK (TSM_PANEL_BYTES > 128 ? 128 : 256) /* Widened, it fits the first cache. */
 #define MAX_ROWS_IN_REGISTERS 2
 #define PREFETCH_BYTES 4096
@@ -20,12 +20,13 @@ static int64_t words_in_block(const tsm_block_matmul_problem *problem) {
 }
 
 static int64_t words_in_column(const tsm_block_matmul_problem *problem) {
-    return problem->k / problem->block * (HEADER_WORDS + words_in_block(problem));
+    return problem->k / problem->block * (problem->header_words + words_in_block(problem));
 }
 
 /* About how much of a panel so many terms take. */
 static int64_t bytes_in_piece(const tsm_block_matmul_problem *problem, int64_t terms) {
-    return (terms * problem->bits / 32 + terms / problem->block * HEADER_WORDS) * TSM_PANEL_BYTES;
+    return (terms * problem->bits / 32 + terms / problem->block * problem->header_words) *
+           TSM_PANEL_BYTES;
 }
 
 void TSM_KERNEL(prepare_block_matmul)(void *untyped, const tsm_machine *machine, tsm_work *work) {
@@ -59,6 +60,15 @@ TSM_SIMD void load_row(panel_row row, const char *panel, int64_t word) {
     }
 }
 
+TSM_SIMD void load_zeros(int bits, const tsm_block_matmul_problem *problem, panel_row zeros,
+                         const char *block) {
+    TSM_UNROLLED for (int64_t v = 0; v < TSM_PANEL_VECTORS; v++) {
+        zeros[v] = problem->header_words == 2
+                       ? tsm_vector_load(block + TSM_PANEL_BYTES + v * TSM_VECTOR_BYTES)
+                       : tsm_vector_splat((float)(1 << (bits - 1)));
+    }
+}
+
 /* Code `index` of each word, less its zero point. A code is converted where it lies in half a word,
  * since the subtraction can scale it down at no cost, and exactly. */
 TSM_SIMD tsm_vector center(int bits, tsm_vector words, int index, tsm_vector zeros) {
@@ -74,7 +84,7 @@ TSM_SIMD tsm_vector center(int bits, tsm_vector words, int index, tsm_vector zer
 
 /* Where the block that holds `term` starts in a column, in words. */
 static int64_t find_block(const tsm_block_matmul_problem *problem, int64_t term) {
-    return term / problem->block * (HEADER_WORDS + words_in_block(problem));
+    return term / problem->block * (problem->header_words + words_in_block(problem));
 }
 
 TSM_SIMD void widen_codes(int bits, const tsm_block_matmul_problem *problem, const char *panel,
@@ -83,12 +93,12 @@ TSM_SIMD void widen_codes(int bits, const tsm_block_matmul_problem *problem, con
     int64_t words = words_in_block(problem), left = depth.count * bits / 32;
     int64_t word = depth.first % problem->block * bits / 32;
     panel += find_block(problem, depth.first) * TSM_PANEL_BYTES;
-    for (; left > 0; panel += (HEADER_WORDS + words) * TSM_PANEL_BYTES, word = 0) {
+    for (; left > 0; panel += (problem->header_words + words) * TSM_PANEL_BYTES, word = 0) {
         panel_row scales, zeros, codes;
         load_row(scales, panel, 0);
-        load_row(zeros, panel, 1);
+        load_zeros(bits, problem, zeros, panel);
         for (; word < words && left > 0; word++, left--) {
-            load_row(codes, panel, HEADER_WORDS + word);
+            load_row(codes, panel, problem->header_words + word);
             TSM_UNROLLED for (int i = 0; i < codes_in_word; i++) {
                 TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++, to += TSM_VECTOR_BYTES) {
                     tsm_vector_store(to, center(bits, codes[v], i, zeros[v]) * scales[v]);
@@ -152,9 +162,9 @@ TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, co
     panel_row totals = {0};
     for (const float *end = a + problem->k; a < end;) {
         panel_row scales, zeros, codes, sums[2] = {0};
-        load_row(zeros, panel, 1);
-        TSM_UNROLLED for (int word = 0; word < HEADER_WORDS; word++) prefetch_row(panel, word);
-        for (int64_t word = HEADER_WORDS; word < HEADER_WORDS + words; word++) {
+        load_zeros(bits, problem, zeros, panel);
+        for (int64_t word = 0; word < problem->header_words; word++) prefetch_row(panel, word);
+        for (int64_t word = problem->header_words; word < problem->header_words + words; word++) {
             load_row(codes, panel, word);
             prefetch_row(panel, word);
             TSM_UNROLLED for (int i = 0; i < codes_in_word; i++) {
@@ -169,7 +179,7 @@ TSM_SIMD void multiply_row(int bits, const tsm_block_matmul_problem *problem, co
         TSM_UNROLLED for (int v = 0; v < TSM_PANEL_VECTORS; v++) {
             totals[v] += (sums[0][v] + sums[1][v]) * scales[v];
         }
-        panel += (HEADER_WORDS + words) * TSM_PANEL_BYTES;
+        panel += (problem->header_words + words) * TSM_PANEL_BYTES;
     }
     TSM_UNROLLED for (int64_t v = 0; v < TSM_PANEL_VECTORS; v++) {
         tsm_vector_store(result + v * TSM_LANES, totals[v]);
