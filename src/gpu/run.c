@@ -127,17 +127,19 @@ static void record(run_state *run, tsm_gpu_batch *batch) {
 /* A batch is recorded when it comes a second time with the same addresses. */
 static tsm_status queue_batch(run_state *run, tsm_gpu_batch *batch) {
     const tsm_gpu *gpu = run->gpu;
+    const tsm_gpu_recorder *recorder = gpu->driver->recorder;
     uint64_t generation = run->executable->workspace->generation;
     if (batch->generation != generation) {
         forget_recording(gpu, batch);
         batch->generation = generation;
-    } else if (gpu->driver->recorder && !batch->recording && !batch->cannot_record &&
+    } else if (recorder && !batch->recording && !batch->cannot_record &&
                batch->commands.count > 1 && !run->seconds) {
         record(run, batch);
     }
     run->is_unchecked |= batch->has_checks;
-    if (!batch->recording || run->seconds) return queue_commands(run, batch, run->error);
-    return gpu->driver->recorder->replay(gpu->context, batch->recording, run->error);
+    if (!recorder || !batch->recording || run->seconds)
+        return queue_commands(run, batch, run->error);
+    return recorder->replay(gpu->context, batch->recording, run->error);
 }
 
 /* ---- Actions ---- */
