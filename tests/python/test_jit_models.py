@@ -220,3 +220,10 @@ def test_a_bad_index_raises_although_the_sessions_result_is_not_used():
     assert fast(np.array([0, 1])).tolist() == [1, 2]
     with pytest.raises(tensmith.InputError, match="9 is out of range"):
         fast(np.array([0, 9]))
+
+
+def test_arrays_in_a_named_tuple_are_inputs_of_the_model():
+    pair = collections.namedtuple("Pair", "left right")
+    model = tensmith.to_model(lambda p: p.left - 2 * p.right, pair(np.zeros(2), np.zeros(2)))
+    result = tensmith.Session(model).run({"p_0": np.array([5.0, 7.0]), "p_1": np.ones(2)})
+    assert result["output"].tolist() == [3, 5]

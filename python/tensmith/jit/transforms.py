@@ -87,6 +87,17 @@ class _SavedTrace(Trace):
         return super().input(value, name, [i for i, x in enumerate(shape) if isinstance(x, str)])
 
 
+def _map_argument(function: Callable[[Any], object], argument: object) -> Any:
+    """As map_nest(), to which a named tuple is a leaf."""
+
+    def visit(leaf: Any) -> object:
+        if isinstance(leaf, tuple) and hasattr(leaf, "_make"):
+            return leaf._make(map_nest(visit, list(leaf)))
+        return function(leaf)
+
+    return map_nest(visit, argument)
+
+
 def _own_copy(value: object) -> object:
     """Each argument is a dense input of its own, even if the examples are one array."""
     if type(value) is np.ndarray:
@@ -103,7 +114,9 @@ def _input_names(function: Any, arguments: Sequence[object]) -> dict[int, str]:
         parameters = {"input": arguments}
     names: dict[int, str] = {}
     for name, value in parameters.items():
-        arrays = [leaf for leaf in leaves(value) if Trace.accepts(leaf)]
+        found: list[object] = []
+        _map_argument(found.append, value)
+        arrays = [leaf for leaf in found if Trace.accepts(leaf)]
         names |= {id(x): f"{name}_{i}" if len(arrays) > 1 else name for i, x in enumerate(arrays)}
     return names
 
@@ -133,7 +146,7 @@ def to_model(
 
     Raises UnsupportedError if the graph breaks, and says where.
     """
-    arguments = map_nest(_own_copy, examples)
+    arguments = _map_argument(_own_copy, examples)
     trace = _SavedTrace(_input_names(function, arguments), shapes or {})
     results = _named_results(capture(function, arguments, {}, trace))
     try:
