@@ -16,7 +16,7 @@ from test_random_graphs import (
     check_in_place,
 )
 
-USUAL_SEEDS, ALL_SEEDS, BATCH = 12, 300, 12
+USUAL_SEEDS, ALL_SEEDS, BATCH = 8, 320, 8
 PARTS = 20
 
 
