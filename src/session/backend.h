@@ -23,6 +23,8 @@ struct tsm_backend {
     tsm_status (*run)(tsm_runner *runner, const tsm_stage *stage, void *const *outputs,
                       double *seconds, tsm_error *error);
 
+    /* Gives up the working memory that the session's runs share. May be NULL. */
+    void (*free_workspace)(tsm_session *session);
     /* Appends the members of a step's JSON object that tell how it runs. */
     void (*report)(const tsm_stage *stage, int step, tsm_text *json);
 

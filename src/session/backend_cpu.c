@@ -40,4 +40,4 @@ static void report(const tsm_stage *stage, int step, tsm_text *json) {
     tsm_executable_report_tier(stage->executable, step, json);
 }
 
-const tsm_backend tsm_cpu_backend = {prepare, NULL, run, report, .compiles_loops = true};
+const tsm_backend tsm_cpu_backend = {prepare, .run = run, .report = report, .compiles_loops = true};

@@ -57,8 +57,17 @@ static tsm_status run(tsm_runner *runner, const tsm_stage *stage, void *const *o
                                   seconds, error);
 }
 
+/* In a child of fork(), the lock may be held for ever, and no run could use the room. */
+static void free_workspace(tsm_session *session) {
+    if (tsm_gpu_check_process(NULL) != TSM_OK) return;
+    pthread_mutex_lock(&session->device.lock);
+    tsm_gpu_empty_workspace(&session->device);
+    pthread_mutex_unlock(&session->device.lock);
+}
+
 static void report(const tsm_stage *stage, int step, tsm_text *json) {
     tsm_gpu_executable_report(stage->on_device, step, json);
 }
 
-const tsm_backend tsm_device_backend = {prepare, release, run, report, .aligns_captures = true};
+const tsm_backend tsm_device_backend = {prepare,        release, run,
+                                        free_workspace, report,  .aligns_captures = true};

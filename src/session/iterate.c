@@ -94,7 +94,7 @@ static void release_results(tsm_tensor *results, int count) {
 static tsm_status iterate_once(iteration *self, bool *goes_on, tsm_error *error) {
     int state_count = self->loop->state_count;
     tsm_status status = tsm_check_cancelled(self->outer->context, error);
-    if (status == TSM_OK) status = tsm_start_iteration(self->inner, error);
+    if (status == TSM_OK) status = tsm_rewind_request(self->inner, error);
     if (status == TSM_OK)
         status = tsm_run_stages(self->inner, self->next, (size_t)self->result_count, error);
     if (status != TSM_OK) return status;

@@ -330,7 +330,7 @@ static tsm_status write_key(tsm_runner *runner, tsm_error *error) {
     return key->failed ? tsm_out_of_memory(error) : TSM_OK;
 }
 
-tsm_status tsm_start_iteration(tsm_runner *runner, tsm_error *error) {
+tsm_status tsm_rewind_request(tsm_runner *runner, tsm_error *error) {
     return list_given_inputs(runner) ? write_key(runner, error) : tsm_out_of_memory(error);
 }
 

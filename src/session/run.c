@@ -4,6 +4,8 @@
 #include "graph/evaluate.h"
 #include "session/backend.h"
 
+/* ---- Runners ---- */
+
 static tsm_runner *idle_or_new_runner(tsm_session *session) {
     pthread_mutex_lock(&session->cache_lock);
     tsm_runner *runner = session->idle_runners;
@@ -25,6 +27,7 @@ tsm_runner *tsm_take_runner(tsm_session *session, tsm_run_context *context, tsm_
     runner->context = context;
     runner->profile = profile;
     runner->body = NULL;
+    runner->has_given_outputs = false;
     return runner;
 }
 
@@ -59,6 +62,8 @@ void tsm_free_runners(tsm_session *session) {
         tsm_free(runner);
     }
 }
+
+/* ---- Stages ---- */
 
 static tsm_status execute(tsm_runner *runner, tsm_stage *stage, void *const *outputs,
                           tsm_error *error) {
@@ -167,19 +172,24 @@ tsm_status tsm_run_stages(tsm_runner *runner, tsm_tensor *outputs, size_t count,
     return status;
 }
 
-/* Gives up all that the session keeps only to be quick. False if that could not be enough. */
-static bool make_room(tsm_runner *runner) {
-    tsm_session *session = runner->session;
-    const tsm_budget *budget = tsm_budget_of(&session->allocator);
-    size_t refused = budget->refused;
-    if (!refused || refused > budget->limit || runner->profile) return false;
+/* ---- Runs and the memory limit ---- */
+
+static void give_up_caches(tsm_session *session) {
+    tsm_enter_session(session);
     tsm_free_runners(session);
-    free_workspace(runner);
-    tsm_arena_release(&runner->graphs);
-    tsm_arena_release(&runner->context->text);
     pthread_mutex_lock(&session->planning_lock);
     tsm_cache_trim(session, 0);
     pthread_mutex_unlock(&session->planning_lock);
+    if (session->backend->free_workspace) session->backend->free_workspace(session);
+}
+
+bool tsm_make_room(tsm_session *session) {
+    const tsm_budget *budget = tsm_budget_of(&session->allocator);
+    size_t refused = budget->refused;
+    if (!refused || refused > budget->limit) return false;
+    tsm_session *sibling = session->sibling;
+    if (sibling) give_up_caches(sibling);
+    give_up_caches(session);
     return true;
 }
 
@@ -187,20 +197,31 @@ static bool make_room(tsm_runner *runner) {
 static tsm_status run_within_limit(tsm_runner *runner, tsm_tensor *outputs, size_t count,
                                    tsm_error *error) {
     tsm_status status = tsm_run_stages(runner, outputs, count, error);
-    if (status != TSM_OUT_OF_MEMORY || !make_room(runner)) return status;
-    status = tsm_start_iteration(runner, error);
+    if (status != TSM_OUT_OF_MEMORY || runner->profile || !tsm_make_room(runner->session))
+        return status;
+    free_workspace(runner);
+    tsm_arena_release(&runner->graphs);
+    tsm_arena_release(&runner->context->text);
+    if (runner->has_given_outputs) return status; /* A second try would write over them. */
+    status = tsm_rewind_request(runner, error);
     return status == TSM_OK ? tsm_run_stages(runner, outputs, count, error) : status;
+}
+
+static void tell_listener(void *context, int finished_outputs) {
+    tsm_runner *runner = context;
+    runner->has_given_outputs |= finished_outputs > 0;
+    runner->session->listener.hear(runner->session->listener.context, finished_outputs);
 }
 
 tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_t input_count,
                            tsm_tensor *outputs, size_t output_count, tsm_profile *profile,
                            tsm_error *error) {
     tsm_run_context context = {tsm_arena_make(&session->allocator), &session->cancellations,
-                               atomic_load(&session->cancellations), session->watcher,
-                               .listener = session->listener};
+                               atomic_load(&session->cancellations), session->watcher};
     tsm_enter_session(session);
     tsm_runner *runner = tsm_take_runner(session, &context, profile);
     if (!runner) return tsm_budget_explain(&session->allocator, tsm_out_of_memory(error), error);
+    if (session->listener.hear) context.listener = (tsm_listener){tell_listener, runner};
     tsm_status status = session->variable_count ? tsm_lock_variables(session, error) : TSM_OK;
     if (status == TSM_OK) {
         status =

@@ -60,7 +60,8 @@ struct tsm_runner {
     TSM_LIST(void *) outputs;
     TSM_LIST(tsm_tensor) loop_results;
     int stages_run;
-    tsm_profile *profile; /* May be NULL. */
+    bool has_given_outputs; /* To the session's listener. */
+    tsm_profile *profile;   /* May be NULL. */
 };
 
 static inline tsm_registry *tsm_stages_of(const tsm_runner *runner) {
@@ -83,7 +84,7 @@ tsm_status tsm_read_request(tsm_runner *runner, const tsm_tensor *inputs, size_t
 bool tsm_want(tsm_runner *runner, int tensor, int overwritten);
 
 /* Sets the first key and the given inputs from the slots: for a body, or to start again. */
-tsm_status tsm_start_iteration(tsm_runner *runner, tsm_error *error);
+tsm_status tsm_rewind_request(tsm_runner *runner, tsm_error *error);
 
 void tsm_write_input_key(tsm_text *key, const tsm_tensor *given);
 

@@ -4,8 +4,10 @@
  * input shapes, its choice of outputs, and the guards of the stages before it. On a miss the
  * program is lowered again. What is costly to make, the constants, is shared by all stages.
  *
- * Locks, outermost first: `variables_lock` for a whole run of a session that has variables;
- * `planning_lock` for making and destroying stages and constants; `cache_lock`, briefly. */
+ * Locks, outermost first: a trainer's `lock` for each of its calls; `variables_lock` for a whole
+ * run of a session that has variables; `planning_lock` for making and destroying stages and
+ * constants; `cache_lock`, briefly. A stage runs without those last two and, on a device, under
+ * the lock of `device`. The device's own lock is the innermost of all. */
 #ifndef TSM_SESSION_SESSION_H
 #define TSM_SESSION_SESSION_H
 
@@ -30,7 +32,8 @@ typedef struct {
 } tsm_session_variable;
 
 struct tsm_session {
-    tsm_allocator allocator;
+    tsm_allocator allocator;      /* It has a budget: see base/budget.h. */
+    tsm_session *_Atomic sibling; /* A trainer's other session, on the same budget; or NULL. */
     tsm_model *model;
     tsm_program *program;
     tsm_ports inputs, optional_inputs, outputs;
@@ -73,6 +76,12 @@ tsm_status tsm_read_options(const tsm_options *given, tsm_options *options, tsm_
 
 /* The next run draws as if `runs` had begun since the seed was set. */
 void tsm_set_random_state(tsm_session *session, uint64_t seed, uint64_t runs);
+
+/* ---- run.c ---- */
+
+/* After memory has run out, gives up all that the session and its sibling keep only to be quick.
+ * False, with nothing given up, if the memory limit was not the cause, or that could not help. */
+bool tsm_make_room(tsm_session *session);
 
 /* ---- fork.c ---- */
 

@@ -419,7 +419,8 @@ static tsm_status open_evaluator(tsm_trainer *trainer, tsm_error *error) {
     if (status == TSM_OK) status = lend_variables(trainer, session, error);
     if (status == TSM_OK) {
         session->takes_some_inputs = true;
-        trainer->evaluator = session;
+        session->sibling = trainer->session;
+        trainer->evaluator = trainer->session->sibling = session;
     } else {
         tsm_session_close(session);
     }
@@ -432,6 +433,8 @@ tsm_status tsm_trainer_evaluate(tsm_trainer *trainer, const tsm_tensor *inputs, 
     tsm_status status = tsm_lock_trainer(trainer, error);
     if (status != TSM_OK) return status;
     if (!trainer->evaluator) status = open_evaluator(trainer, error);
+    if (status == TSM_OUT_OF_MEMORY && tsm_make_room(trainer->session))
+        status = open_evaluator(trainer, error);
     if (status == TSM_OK) {
         status = tsm_trainer_run(trainer, trainer->evaluator, inputs, input_count, outputs,
                                  output_count, error);

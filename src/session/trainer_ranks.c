@@ -155,7 +155,10 @@ static tsm_status read_samples(const tsm_tensor *samples, double *count, tsm_err
     if (status != TSM_OK) return status;
     bool is_number = tsm_dtype_is(samples->dtype, TSM_NUMBER);
     double given = is_number ? tsm_load_float(samples->dtype, samples->data, 0) : NAN;
-    if (given >= 0 && given <= 0x1p53) return *count = given, TSM_OK;
+    if (given >= 0 && given <= 0x1p53) {
+        *count = given;
+        return TSM_OK;
+    }
     return tsm_report(error, TSM_INVALID_INPUT,
                       "input \"%s\" is %g; it must be a number from 0 to 2^53", samples->name,
                       given);

@@ -20,6 +20,7 @@ typedef struct {
     int sum_count;
     int advances_with_gradients; /* While a whole bucket is waiting. */
     bool is_cut_off;
+    bool clears_gradients; /* At once, so that it shows if they are written again. */
 } rank;
 
 static rank ranks[RANKS];
@@ -39,6 +40,7 @@ static int start_sum(void *context, void *data, size_t count, tsm_dtype dtype) {
     rank *self = context;
     if (self->is_cut_off) return 1;
     size_t bytes = count * tsm_dtype_size(dtype);
+    if (self->clears_gradients && dtype == TSM_FLOAT32) memset(data, 0, bytes);
     void *copy = malloc(bytes);
     REQUIRE(copy && self->sum_count < MOST_SUMS);
     self->sums[self->sum_count++] = (sum){data, memcpy(copy, data, bytes), count, bytes, dtype};
@@ -110,12 +112,15 @@ static tsm_model *chain(int layers, int64_t width, float first_value) {
     return model;
 }
 
+static const tsm_options defaults = {0};
+
 static tsm_status try_opening(tsm_model *model, const tsm_collectives *collectives,
-                              const tsm_allocator *allocator, tsm_trainer **trainer) {
+                              tsm_options session, tsm_trainer **trainer) {
     tsm_optimizer sgd = TSM_OPTIMIZER_INIT;
     tsm_optimizer_defaults(&sgd, TSM_SGD);
     sgd.learning_rate = 1;
-    tsm_options session = {sizeof session, .compile = TSM_COMPILE_NEVER, .allocator = allocator};
+    session.size = sizeof session;
+    session.compile = TSM_COMPILE_NEVER;
     tsm_trainer_options options = {sizeof options, .optimizers = &sgd, .optimizer_count = 1,
                                    .session = &session, .collectives = collectives};
     tsm_status status = tsm_trainer_create(model, &options, trainer, NULL);
@@ -123,11 +128,11 @@ static tsm_status try_opening(tsm_model *model, const tsm_collectives *collectiv
     return status;
 }
 
-static tsm_trainer *open_trainer(rank *self, tsm_model *model, const tsm_allocator *allocator) {
+static tsm_trainer *open_trainer(rank *self, tsm_model *model, tsm_options session) {
     tsm_collectives collectives = {sizeof collectives, self->number, RANKS,   RANKS,      self,
                                    broadcast,          start_sum,    advance, finish_sums};
     tsm_trainer *trainer;
-    REQUIRE(try_opening(model, &collectives, allocator, &trainer) == TSM_OK);
+    REQUIRE(try_opening(model, &collectives, session, &trainer) == TSM_OK);
     return trainer;
 }
 
@@ -159,7 +164,8 @@ static void check_steps(const tsm_trainer *trainer, int steps) {
 
 static void *train_as_on_the_joined_batch(void *context) {
     rank *self = context;
-    tsm_trainer *trainer = open_trainer(self, chain(1, WIDTH, 2.0F + (float)self->number), NULL);
+    tsm_trainer *trainer =
+        open_trainer(self, chain(1, WIDTH, 2.0F + (float)self->number), defaults);
     tsm_tensor batch = batch_of(self), own_loss = {0};
     double loss = 0;
     CHECK(tsm_trainer_step(trainer, &batch, 1, &own_loss, 1, &loss, NULL) == TSM_OK);
@@ -189,7 +195,7 @@ static void *train_as_on_the_joined_batch(void *context) {
 
 static void *train_another_model_on_the_last(void *context) {
     rank *self = context;
-    tsm_trainer *trainer = open_trainer(self, chain(1 + self->number / 2, WIDTH, 2), NULL);
+    tsm_trainer *trainer = open_trainer(self, chain(1 + self->number / 2, WIDTH, 2), defaults);
     tsm_tensor batch = batch_of(self);
     tsm_error error;
     CHECK(tsm_trainer_step(trainer, &batch, 1, NULL, 0, NULL, &error) == TSM_INVALID_ARGUMENT);
@@ -205,7 +211,8 @@ static void *run_out_of_memory_on_one(void *context) {
     tsm_tensor batch = batch_of(self);
     tsm_status status = TSM_OUT_OF_MEMORY;
     for (int allowed = 0; status == TSM_OUT_OF_MEMORY; allowed++) {
-        tsm_trainer *trainer = open_trainer(self, chain(1, WIDTH, 2), &allocator);
+        tsm_trainer *trainer =
+            open_trainer(self, chain(1, WIDTH, 2), (tsm_options){.allocator = &allocator});
         if (self->number == 1) count.allowed = allowed;
         status = tsm_trainer_step(trainer, &batch, 1, NULL, 0, NULL, NULL);
         count.allowed = INT32_MAX;
@@ -223,7 +230,7 @@ static void *run_out_of_memory_on_one(void *context) {
 static void *send_a_bucket_early(void *context) {
     enum { LONG = 1 << 19 };
     rank *self = context;
-    tsm_trainer *trainer = open_trainer(self, chain(4, LONG, 1), NULL);
+    tsm_trainer *trainer = open_trainer(self, chain(4, LONG, 1), defaults);
     float *x = calloc(2 * LONG, sizeof *x);
     REQUIRE(x);
     x[self->number] = 6 * LONG;
@@ -237,6 +244,30 @@ static void *send_a_bucket_early(void *context) {
     return NULL;
 }
 
+/* The text of a string output is copied last, when the gradients are being summed already. */
+static void *pass_the_limit_after_sending(void *context) {
+    enum { LIMIT = 4 << 20, LENGTH = LIMIT - 4096 };
+    rank *self = context;
+    char *text = calloc(LENGTH + 1, 1);
+    REQUIRE(text);
+    memset(text, 'a', LENGTH);
+    tsm_model *plain = chain(1, WIDTH, 2), *model;
+    tsm_tensor stored = {"note", TSM_STRING, .data = (void *)&text};
+    REQUIRE(tsm_model_with_initializers(plain, &stored, 1, &model, NULL) == TSM_OK);
+    tsm_model_close(plain);
+    free(text);
+    tsm_trainer *trainer = open_trainer(self, model, (tsm_options){.memory_limit = LIMIT});
+    tsm_tensor batch = batch_of(self), note = {"note"};
+    CHECK(tsm_trainer_synchronize(trainer, NULL) == TSM_OK);
+    self->clears_gradients = true;
+    CHECK(tsm_trainer_step(trainer, &batch, 1, &note, 1, NULL, NULL) == TSM_OUT_OF_MEMORY);
+    self->clears_gradients = false;
+    CHECK(tsm_trainer_step(trainer, &batch, 1, NULL, 0, NULL, NULL) == TSM_OK);
+    check_steps(trainer, 1);
+    tsm_trainer_close(trainer);
+    return NULL;
+}
+
 static void a_table_that_is_malformed_is_refused(void) {
     const tsm_collectives tables[] = {
         {0},
@@ -245,7 +276,8 @@ static void a_table_that_is_malformed_is_refused(void) {
         {sizeof *tables, 0, 0, .broadcast = broadcast, .start_sum = start_sum}};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
         tsm_trainer *trainer;
-        CHECK(try_opening(chain(1, WIDTH, 1), &tables[i], NULL, &trainer) == TSM_INVALID_ARGUMENT);
+        CHECK(try_opening(chain(1, WIDTH, 1), &tables[i], defaults, &trainer) ==
+              TSM_INVALID_ARGUMENT);
     }
 }
 
@@ -257,6 +289,7 @@ int main(void) {
     RUN_ON_RANKS(train_another_model_on_the_last);
     RUN_ON_RANKS(run_out_of_memory_on_one);
     RUN_ON_RANKS(send_a_bucket_early);
+    RUN_ON_RANKS(pass_the_limit_after_sending);
     RUN(a_table_that_is_malformed_is_refused);
     return finish();
 }

@@ -94,6 +94,16 @@ def test_a_trainers_state_counts():
     assert trainer.step({"x": np.float32([2])}) == MIB // 2
 
 
+def test_a_trainers_steps_and_evaluations_make_room_for_each_other():
+    body = "p = MatMul (x, w)  q = MatMul (p, w)  y = ReduceMean <keepdims = 0> (q)"
+    model = parse("(float[n, 64] x) => (y)", body)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(64, dtype="f"), "w"))
+    trainer = Trainer(model, "y", optim.SGD(lr=0), memory_limit=8 * MIB, threads=1)
+    for _ in range(2):  # Each works in more than half of the limit.
+        assert trainer.step({"x": np.ones((12288, 64), "f")}) == 1
+        assert trainer.evaluate({"x": np.ones((12288, 64), "f")})["y"] == 1
+
+
 @pytest.mark.parametrize("limit", [0, -1, 1.5, "1G"])
 def test_the_limit_must_be_a_count_of_bytes(limit):
     with pytest.raises(tensmith.ArgumentError, match="memory_limit"):
