@@ -335,7 +335,8 @@ static int by_latest_use(const void *a, const void *b) {
 /* The mean is taken in float64, so a value that all ranks agree on comes back as it was. */
 static void average_update(assembly *self, tsm_training_variable *variable) {
     tsm_tensor like = variable->value;
-    const char *own = cast_as(self, temporary(self), variable->on_update, like.dtype = TSM_FLOAT64);
+    like.dtype = TSM_FLOAT64;
+    const char *own = cast_as(self, temporary(self), variable->on_update, like.dtype);
     tsm_summand summand = make_summand(self, binary(self, "Mul", own, "@share"), like);
     TSM_APPEND(self->arena, &self->training->dense, summand);
     const char *mean =

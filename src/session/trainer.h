@@ -8,6 +8,9 @@
 #include "session/exchange.h"
 #include "session/session.h"
 
+/* An update squares the inverse of the scale, in float32. */
+#define TSM_MAX_LOSS_SCALE 0x1p32
+
 struct tsm_trainer {
     tsm_arena arena; /* The trainer itself is in it. */
     tsm_model *source;
@@ -58,6 +61,10 @@ tsm_status tsm_lock_trainer(tsm_trainer *trainer, tsm_error *error);
 
 /* ---- trainer.c ---- */
 
+tsm_status tsm_open_evaluator(tsm_trainer *trainer, tsm_error *error);
+
+/* ---- trainer_step.c ---- */
+
 /* Runs one of the two sessions. Each try at a batch draws the same random numbers. */
 tsm_status tsm_trainer_run(const tsm_trainer *trainer, tsm_session *session,
                            const tsm_tensor *inputs, size_t input_count, tsm_tensor *outputs,
@@ -80,12 +87,17 @@ tsm_status tsm_meet_for_step(tsm_trainer *trainer, const tsm_tensor *samples, ts
 tsm_status tsm_run_on_ranks(tsm_trainer *trainer, tsm_updates updates, tsm_tensor *outputs,
                             size_t output_count, tsm_error *error);
 
-/* ---- trainer_state.c ---- */
+/* ---- trainer_hashes.c ---- */
 
 /* Hashes, for ranks to compare: of all that decides a step but the state and the optimizers'
  * numbers, and of those numbers. */
 tsm_status tsm_find_identity(tsm_trainer *trainer, tsm_error *error);
 uint64_t tsm_hash_settings(const tsm_trainer *trainer);
+
+/* ---- trainer_state.c ---- */
+
+/* The variable that stands for one of the model's initializers, or NULL. */
+const tsm_tensor *tsm_trained_value(const tsm_trainer *trainer, const tsm_model_tensor *stored);
 
 /* Gives the variables their memory and their first values. */
 tsm_status tsm_start_variables(tsm_trainer *trainer, tsm_error *error);
