@@ -82,12 +82,8 @@ static tsm_value gradient_pool(tsm_graph *graph, tsm_value y, tsm_value dy, int 
 /* Replaces each spatial axis of `x` by two: the unpool's windows, and their taps. */
 static tsm_value unfold(tsm_graph *graph, tsm_value x, double padding, tsm_value unpool) {
     for (int axis = tsm_rank(unpool) - 2; axis >= 1; axis--) {
-        const tsm_window_axis *along = &unpool->window->axes[axis - 1];
-        tsm_value starts = tsm_iota(graph, tsm_extent(unpool->operands[1], axis));
-        starts = tsm_unsqueeze(graph, tsm_times(graph, starts, (double)along->stride), 2);
-        tsm_value taps = tsm_times(graph, tsm_iota(graph, along->size), (double)along->dilation);
-        x = tsm_pad_axis(graph, x, padding, axis, along->before, along->after);
-        x = tsm_gather(graph, x, tsm_add(graph, starts, taps), axis);
+        int64_t count = tsm_extent(unpool->operands[1], axis);
+        x = tsm_unfold_axis(graph, x, padding, axis, &unpool->window->axes[axis - 1], count);
     }
     return x;
 }

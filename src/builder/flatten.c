@@ -57,26 +57,10 @@ static bool has_layers(flattener *self, int index) {
     return self->kinds[index] == HAS_LAYERS;
 }
 
-static void note_name(flattener *self, const char *name) {
+static void note_name(void *context, const char *name) {
+    flattener *self = context;
     tsm_table *table = tsm_find_named(&self->defined, name) ? &self->repeated : &self->defined;
     tsm_set_named(table, self->editor->arena, name, name);
-}
-
-static void note_sources(flattener *self, const tsm_model_graph *graph) {
-    for (int i = 0; i < graph->inputs.count; i++) note_name(self, graph->inputs.items[i].info.name);
-    for (int i = 0; i < graph->initializers.count; i++) {
-        note_name(self, graph->initializers.items[i].name);
-    }
-}
-
-static void note_names(void *self, const tsm_model_node *node) {
-    for (int i = 0; i < node->outputs.count; i++) note_name(self, node->outputs.items[i]);
-    for (int i = 0; i < node->attributes.count; i++) {
-        const tsm_model_attribute *attribute = &node->attributes.items[i];
-        for (int j = 0; j < tsm_attribute_graph_count(attribute); j++) {
-            note_sources(self, &attribute->graphs[j]);
-        }
-    }
 }
 
 /* ---- Names ---- */
@@ -250,8 +234,7 @@ static void add_nodes(flattener *self, scope *names, tsm_model_nodes nodes, tsm_
 void tsm_flatten_for_training(tsm_editor *editor) {
     tsm_model *model = editor->model;
     flattener self = {editor, TSM_NEW(editor->arena, function_kind, model->functions.count)};
-    note_sources(&self, &model->graph);
-    tsm_visit_nodes(model->graph.nodes, note_names, &self);
+    tsm_visit_definitions(&model->graph, note_name, &self);
     tsm_model_nodes nodes = {0};
     add_nodes(&self, &(scope){0}, model->graph.nodes, &nodes);
     model->graph.nodes = nodes;

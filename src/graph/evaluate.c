@@ -432,6 +432,6 @@ void tsm_evaluate_node(const tsm_node *node, const void *const *operands, void *
     case TSM_OP_IF:
     case TSM_OP_LOOP:
     case TSM_OP_HOST:
-    case TSM_OP_PROJECT: assert(!"tsm_evaluate_graph() computes this itself"); return;
+    case TSM_OP_PROJECT: assert(!"tsm_evaluate_in() computes this itself"); return;
     }
 }

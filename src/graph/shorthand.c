@@ -18,3 +18,12 @@ tsm_value tsm_pad_axis(tsm_graph *graph, tsm_value x, double fill, int axis, int
     afters[axis] = after;
     return tsm_pad(graph, x, tsm_like(graph, x, fill), befores, afters);
 }
+
+tsm_value tsm_unfold_axis(tsm_graph *graph, tsm_value x, double fill, int axis,
+                          const tsm_window_axis *window, int64_t count) {
+    tsm_value starts = tsm_times(graph, tsm_iota(graph, count), (double)window->stride);
+    starts = tsm_unsqueeze(graph, starts, tsm_axis_bit(1));
+    tsm_value taps = tsm_times(graph, tsm_iota(graph, window->size), (double)window->dilation);
+    x = tsm_pad_axis(graph, x, fill, axis, window->before, window->after);
+    return tsm_gather(graph, x, tsm_add(graph, starts, taps), axis);
+}

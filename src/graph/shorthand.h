@@ -68,4 +68,9 @@ tsm_value tsm_reverse(tsm_graph *graph, tsm_value x, int axis);
 tsm_value tsm_pad_axis(tsm_graph *graph, tsm_value x, double fill, int axis, int64_t before,
                        int64_t after);
 
+/* Replaces `axis` by two: `count` places of the window, and its taps. Its padding holds `fill`, and
+ * it has no input dilation. */
+tsm_value tsm_unfold_axis(tsm_graph *graph, tsm_value x, double fill, int axis,
+                          const tsm_window_axis *window, int64_t count);
+
 #endif

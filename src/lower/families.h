@@ -10,6 +10,7 @@
     X(attention)                 \
     X(control)                   \
     X(convolution)               \
+    X(determinant)               \
     X(einsum)                    \
     X(features)                  \
     X(flex_attention)            \
@@ -25,6 +26,7 @@
     X(normalization)             \
     X(optimizers)                \
     X(packing)                   \
+    X(patches)                   \
     X(pattern)                   \
     X(pooling)                   \
     X(product)                   \

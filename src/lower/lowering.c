@@ -410,6 +410,8 @@ const tsm_value *tsm_lower(tsm_lowering *lowering, const int *wanted, int wanted
     return tsm_failed(graph) ? NULL : values;
 }
 
+/* ---- What is still needed ---- */
+
 static void add_live_parts(tsm_graph *graph, tsm_value value, tsm_values *live) {
     tsm_values parts = tsm_parts_of(&value);
     for (int i = 0; i < parts.count; i++) {

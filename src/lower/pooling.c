@@ -70,12 +70,7 @@ static void lower_average_pool(tsm_graph *graph, tsm_onnx_node *node) {
 static tsm_value unfold(tsm_graph *graph, tsm_value x, double fill, const tsm_window *window,
                         tsm_value y) {
     for (int axis = tsm_rank(y) - 1; axis >= 2; axis--) {
-        const tsm_window_axis *along = &window->axes[axis - 2];
-        tsm_value starts = tsm_positions(graph, tsm_extent(y, axis), 0, 2);
-        starts = tsm_times(graph, starts, (double)along->stride);
-        tsm_value taps = tsm_times(graph, tsm_iota(graph, along->size), (double)along->dilation);
-        x = tsm_pad_axis(graph, x, fill, axis, along->before, along->after);
-        x = tsm_gather(graph, x, tsm_add(graph, starts, taps), axis);
+        x = tsm_unfold_axis(graph, x, fill, axis, &window->axes[axis - 2], tsm_extent(y, axis));
     }
     return x;
 }

@@ -3,6 +3,7 @@
 #include "lower/activation.h"
 #include "lower/families.h"
 #include "lower/quantization.h"
+#include "lower/repetition.h"
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_STATE, PEEPHOLES = FIRST_STATE + 2 };
 enum {
@@ -105,10 +106,6 @@ static const cell_kind kinds[] = {
 
 /* ---- Layers ---- */
 
-/* What a loop carries: the outputs of all steps, and then the states. */
-#define UNSET \
-    { TSM_POISON, TSM_POISON, TSM_POISON }
-
 typedef struct {
     const tsm_onnx_node *node;
     const cell_kind *kind;
@@ -188,19 +185,18 @@ static tsm_value direction_weights(tsm_graph *graph, const layer *net, int index
     return tsm_dequantize(graph, (tsm_quantized){parts[0], parts[1], parts[2]});
 }
 
-/* Runs a cell over time. `values` holds what the loop carries, before and after.
- * Beyond its length, a sequence keeps its states and outputs zeros. */
+/* Runs a cell over time. `values` holds what the loop carries, before and after: the outputs of all
+ * steps, and then the states. Beyond its length, a sequence keeps its states and outputs zeros. */
 static void run_cell(tsm_graph *graph, const layer *net, const cell *unit, tsm_value driven,
                      bool backwards, tsm_value *values) {
     int count = 1 + net->kind->states;
     int64_t steps = tsm_extent(driven, 0);
-    tsm_graph *body = tsm_body_create(graph);
-    if (!body || tsm_failed(graph)) return;
-    tsm_value time = tsm_input(body, TSM_INT64, TSM_SCALAR_SHAPE);
-    tsm_value old[] = UNSET, next[] = UNSET;
-    for (int i = 0; i < count; i++) {
-        next[i] = old[i] = tsm_input(body, values[i]->dtype, values[i]->shape);
-    }
+    tsm_repetition loop = {0};
+    for (int i = 0; i < count; i++) loop.states[i] = values[i];
+    if (!tsm_open_loop(graph, &loop)) return;
+    tsm_graph *body = loop.body;
+    const tsm_value old[] = {loop.states[0], loop.states[1], loop.states[2]};
+    tsm_value time = loop.turn, *next = loop.states;
     if (backwards) time = tsm_subtract(body, tsm_integer(body, TSM_INT64, steps - 1), time);
     net->kind->step(body, unit, tsm_gather(body, driven, time, 0), next + 1);
     tsm_value output = next[1];
@@ -211,11 +207,8 @@ static void run_cell(tsm_graph *graph, const layer *net, const cell *unit, tsm_v
     }
     output = tsm_unsqueeze(body, output, tsm_axis_bit(0));
     next[0] = tsm_scatter(body, old[0], tsm_ravel(body, time), output, 0, TSM_REPLACE);
-    tsm_add_output(body, tsm_scalar(body, TSM_BOOL, true));
-    for (int i = 0; i < count; i++) tsm_add_output(body, next[i]);
-    tsm_value limit = tsm_integer(graph, TSM_INT64, steps);
-    tsm_value loop = tsm_loop(graph, limit, tsm_scalar(graph, TSM_BOOL, true), values, count, body);
-    for (int i = 0; i < count; i++) values[i] = tsm_project(graph, loop, i);
+    tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, steps));
+    for (int i = 0; i < count; i++) values[i] = loop.states[i];
 }
 
 /* Fills `values` as run_cell() does. */
@@ -261,7 +254,7 @@ static void lower_recurrent(tsm_graph *graph, tsm_onnx_node *node) {
         lengths = tsm_wrap_natural_index(graph, lengths, tsm_extent(net.x, 0) + 1);
         net.lengths = tsm_align(graph, lengths, 0, 2);
     }
-    tsm_value results[2][1 + MAX_STATES] = {UNSET, UNSET};
+    tsm_value results[2][1 + MAX_STATES] = {0};
     for (int direction = 0; direction < net.directions; direction++) {
         run_direction(graph, &net, direction, order == REVERSE || direction == 1,
                       results[direction]);

@@ -48,9 +48,9 @@ tsm_meaning *tsm_find_meaning(tsm_resolver *resolver, const tsm_model_node *node
 /* Checks a step's inputs, outputs and attributes against its row. */
 void tsm_check_step(tsm_resolver *resolver, const tsm_step *step);
 
-/* Refuses a type that tensmith cannot compute with. `role` and `name` say what has it. */
 bool tsm_is_random(const tsm_operator *row);
 
+/* Refuses a type that tensmith cannot compute with. `role` and `name` say what has it. */
 void tsm_check_dtype(tsm_resolver *resolver, const char *role, const char *name, tsm_dtype dtype);
 
 /* ---- resolve.c and order.c ---- */

@@ -3,6 +3,7 @@
  * iteration can sum over all of them, and no shape depends on the iteration. */
 #include "lower/families.h"
 #include "lower/formulas.h"
+#include "lower/repetition.h"
 
 static int row_axis(tsm_value x) { return tsm_rank(x) - 2; }
 
@@ -35,17 +36,13 @@ typedef tsm_value row_finder(tsm_graph *body, const equations *given, tsm_value 
 
 static tsm_value find_rows(tsm_graph *graph, const equations *given, const tsm_shape *shape,
                            row_finder *find) {
-    tsm_value zeros = tsm_full(graph, given->a->dtype, shape, 0);
-    tsm_graph *body = zeros->count ? tsm_body_create(graph) : NULL;
-    if (!body) return zeros;
-    tsm_value number = tsm_input(body, TSM_INT64, TSM_SCALAR_SHAPE);
-    tsm_value found = tsm_input(body, zeros->dtype, shape);
-    number = tsm_reshape(body, number, TSM_SHAPE(1));
-    tsm_value row = find(body, given, found, number), goes_on = tsm_integer(graph, TSM_BOOL, 1);
-    tsm_add_output(body, goes_on);
-    tsm_add_output(body, tsm_scatter(body, found, number, row, row_axis(zeros), TSM_REPLACE));
-    tsm_value count = tsm_integer(graph, TSM_INT64, tsm_extent(zeros, -2));
-    return tsm_project(graph, tsm_loop(graph, count, goes_on, &zeros, 1, body), 0);
+    tsm_repetition loop = {{tsm_full(graph, given->a->dtype, shape, 0)}};
+    tsm_value *found = &loop.states[0];
+    if (!(*found)->count || !tsm_open_loop(graph, &loop)) return *found;
+    tsm_value row = find(loop.body, given, *found, tsm_ravel(loop.body, loop.turn));
+    *found = tsm_record_turn(&loop, *found, row, shape->rank - 2);
+    tsm_close_loop(graph, &loop, tsm_integer(graph, TSM_INT64, shape->extents[shape->rank - 2]));
+    return *found;
 }
 
 /* A row of U, where transpose(U) . U = a. It uses only the upper triangle of `a`. */

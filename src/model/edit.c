@@ -64,38 +64,51 @@ bool tsm_is_listed(const char *list, const char *name) {
     return false;
 }
 
-static void take(tsm_editor *editor, const char *name) {
-    tsm_set_named(&editor->names, editor->arena, name, name);
+typedef struct {
+    tsm_name_visitor *visit;
+    void *context;
+} name_walk;
+
+static void visit_sources(const name_walk *walk, const tsm_model_graph *graph) {
+    for (int i = 0; i < graph->inputs.count; i++)
+        walk->visit(walk->context, graph->inputs.items[i].info.name);
+    for (int i = 0; i < graph->initializers.count; i++)
+        walk->visit(walk->context, graph->initializers.items[i].name);
 }
 
-static void take_sources(tsm_editor *editor, const tsm_model_graph *graph) {
-    for (int i = 0; i < graph->inputs.count; i++) take(editor, graph->inputs.items[i].info.name);
-    for (int i = 0; i < graph->initializers.count; i++) {
-        take(editor, graph->initializers.items[i].name);
-    }
-}
-
-static void take_node(void *editor, const tsm_model_node *node) {
-    for (int i = 0; i < node->outputs.count; i++) take(editor, node->outputs.items[i]);
+static void visit_node_names(void *context, const tsm_model_node *node) {
+    const name_walk *walk = context;
+    for (int i = 0; i < node->outputs.count; i++)
+        walk->visit(walk->context, node->outputs.items[i]);
     for (int i = 0; i < node->attributes.count; i++) {
         const tsm_model_attribute *attribute = &node->attributes.items[i];
         for (int j = 0; j < tsm_attribute_graph_count(attribute); j++) {
-            take_sources(editor, &attribute->graphs[j]);
+            visit_sources(walk, &attribute->graphs[j]);
         }
     }
+}
+
+void tsm_visit_definitions(const tsm_model_graph *graph, tsm_name_visitor *visit, void *context) {
+    name_walk walk = {visit, context};
+    visit_sources(&walk, graph);
+    tsm_visit_nodes(graph->nodes, visit_node_names, &walk);
+}
+
+static void take(void *context, const char *name) {
+    tsm_editor *editor = context;
+    tsm_set_named(&editor->names, editor->arena, name, name);
 }
 
 bool tsm_edit_has_name(tsm_editor *editor, const char *name) {
     if (!editor->names.count) {
         const tsm_model *source = editor->model->base;
         take(editor, "");
-        take_sources(editor, &source->graph);
-        tsm_visit_nodes(source->graph.nodes, take_node, editor);
+        tsm_visit_definitions(&source->graph, take, editor);
         for (int i = 0; i < source->functions.count; i++) {
             const tsm_model_function *function = &source->functions.items[i];
             for (int j = 0; j < function->inputs.count; j++)
                 take(editor, function->inputs.items[j]);
-            tsm_visit_nodes(function->nodes, take_node, editor);
+            tsm_visit_definitions(&(tsm_model_graph){.nodes = function->nodes}, take, editor);
         }
     }
     return tsm_find_named(&editor->names, name) != NULL;

@@ -36,6 +36,11 @@ const char *tsm_join_names(tsm_arena *arena, const char *first, const char *seco
 /* Whether `name` is one of the words of `list`, each of which is between spaces. */
 bool tsm_is_listed(const char *list, const char *name);
 
+/* Calls `visit` on each name that `graph` or any of its bodies defines, once for each definition.
+ */
+typedef void tsm_name_visitor(void *context, const char *name);
+void tsm_visit_definitions(const tsm_model_graph *graph, tsm_name_visitor *visit, void *context);
+
 /* Whether any graph of the source defines `name`, or tsm_edit_name() has given it out. */
 bool tsm_edit_has_name(tsm_editor *editor, const char *name);
 
