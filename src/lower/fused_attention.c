@@ -52,6 +52,18 @@ typedef struct {
     tsm_value mask, bias; /* Either may be NULL. */
 } attention;
 
+/* The last query sees every key, even where there are more new keys than queries. */
+static void hide_later_keys(tsm_graph *graph, tsm_masks *masks, tsm_value scores, int64_t past) {
+    int64_t rows = tsm_extent(scores, 2), keys = tsm_extent(scores, 3);
+    if (rows <= 1) return;
+    tsm_value queries = tsm_plus(graph, tsm_positions(graph, rows, 0, 2), (double)past);
+    if (keys > past + rows) {
+        tsm_value is_last = tsm_is_exactly(graph, queries, (double)(past + rows - 1));
+        queries = tsm_fill_where(graph, is_last, queries, (double)keys);
+    }
+    tsm_restrict_to_window(graph, masks, queries, keys, -1, 0);
+}
+
 /* Padding is lowered by a finite amount, so a row of nothing else still has an average. */
 static tsm_value attend(tsm_graph *graph, const tsm_onnx_node *node, attention given) {
     tsm_value scores = tsm_onnx_scores(graph, node, given.query, given.keys, true);
@@ -62,11 +74,8 @@ static tsm_value attend(tsm_graph *graph, const tsm_onnx_node *node, attention g
         tsm_value padding = tsm_fill_where(graph, keep, low, 0);
         masks.bias = masks.bias ? tsm_add(graph, masks.bias, padding) : padding;
     }
-    if (tsm_onnx_flag(node, "unidirectional", false) && tsm_extent(scores, 2) > 1) {
-        tsm_value queries = tsm_positions(graph, tsm_extent(scores, 2), 0, 2);
-        queries = tsm_plus(graph, queries, (double)given.past);
-        tsm_restrict_to_window(graph, &masks, queries, tsm_extent(scores, 3), -1, 0);
-    }
+    if (tsm_onnx_flag(node, "unidirectional", false))
+        hide_later_keys(graph, &masks, scores, given.past);
     tsm_value weights = tsm_softmax(graph, tsm_apply_masks(graph, masks, scores), tsm_axis_bit(3));
     return tsm_merge_heads(graph, tsm_weigh_values(graph, weights, given.values));
 }

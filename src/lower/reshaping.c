@@ -56,11 +56,13 @@ static void lower_flatten(tsm_graph *graph, tsm_onnx_node *node) {
                         tsm_flatten(graph, x, (int)clamp_to_rank(axis, tsm_rank(x))));
 }
 
+/* An empty attribute counts as absent, but an empty input removes no axis. */
 static void lower_squeeze(tsm_graph *graph, tsm_onnx_node *node) {
     tsm_value x = tsm_onnx_input(graph, node, 0);
     tsm_integers listed = tsm_onnx_list(graph, node, "axes", 1);
     tsm_axes axes = tsm_resolve_axes(graph, "axes", listed, tsm_rank(x), 0).set;
-    for (int axis = 0; !listed.present && axis < tsm_rank(x); axis++) {
+    bool removes_all = !listed.count && !tsm_onnx_optional_input(node, 1);
+    for (int axis = 0; removes_all && axis < tsm_rank(x); axis++) {
         if (tsm_extent(x, axis) == 1) axes |= tsm_axis_bit(axis);
     }
     tsm_onnx_set_output(graph, node, 0, tsm_squeeze(graph, x, axes));

@@ -70,6 +70,13 @@ static bool list_to_input(upgrade *self, const char *name) {
     return true;
 }
 
+/* An empty attribute removed every axis of extent 1, and an empty input would remove none. */
+static bool adapt_squeeze(upgrade *self, const char *name) {
+    const tsm_model_attribute *list = tsm_find_attribute(&self->node, name, TSM_KIND_INTEGERS);
+    if (list && !list->count) tsm_remove_attribute(&self->node, name);
+    return list_to_input(self, name);
+}
+
 static bool adapt_slice(upgrade *self, const char *name) {
     move_list(self, name, 1);
     move_list(self, "ends", 2);
@@ -225,9 +232,10 @@ static const struct {
     {11, " Scatter ", rename_to, "ScatterElements"},
     {12, " Dropout ", drop, "ratio"},
     {13, " Hardmax LogSoftmax Softmax ", adapt_softmax, "axis"},
-    {13, " ReduceSum Squeeze Unsqueeze ", list_to_input, "axes"},
+    {13, " ReduceSum Unsqueeze ", list_to_input, "axes"},
     {13, " Resize ", check_resize, "coordinate_transformation_mode"},
     {13, " Split ", list_to_input, "split"},
+    {13, " Squeeze ", adapt_squeeze, "axes"},
     {14, " BatchNormalization ", keep_first_output},
     {16, " RoiAlign ", adapt_roi_align, "coordinate_transformation_mode"},
     {18, " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ", list_to_input, "axes"},

@@ -77,6 +77,14 @@ def test_old_node_keeps_its_meaning_when_inlined_and_saved(name):
     assert_runs_everywhere(inlining(old), expected)
 
 
+def test_empty_attribute_of_squeeze_removes_every_unit_axis():
+    old = parse("{ u = Unsqueeze <axes = [1, 3]> (x) y = Squeeze <axes = [1]> (u) }", opset=11)
+    old.graph.node[1].attribute[0].ClearField("ints")
+    (expected,) = onnxruntime.InferenceSession(old.SerializeToString()).run(None, {"x": X})
+    assert expected.shape == X.shape
+    assert_runs_everywhere(inlining(old), expected)
+
+
 def test_node_that_cannot_be_rewritten_is_saved_as_a_function():
     old = parse("<float[4] s = {1, 1, 0.6, 0.6}> { y = Resize (x, s) }", opset=10)
     saved = inlining(old).serialize()

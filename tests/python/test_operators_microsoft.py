@@ -151,6 +151,8 @@ ATTENTIONS = [
     multi_head("lengths", CROSS, CROSS, None, int32(7, 3)),
     multi_head("key_flags", CROSS, CROSS, None, flags(BATCH, 7), small(BATCH, 1, LENGTH, 7)),
     multi_head("causal", TOKENS, TOKENS, unidirectional=1, outputs=3),
+    multi_head("causal_cross", CROSS, CROSS, unidirectional=1),
+    multi_head("causal_cached_cross", cache(7), cache(7), unidirectional=1),
     multi_head(
         "past",
         *(TOKENS, TOKENS, small(3 * HIDDEN), flags(BATCH, TOTAL), None, cache(PAST), cache(PAST)),

@@ -37,6 +37,7 @@ RESHAPING = [
     ),
     Case("empty", "Flatten", (0, 3, 5), reference=by_onnxruntime),
     Case("all", "Squeeze", (1, 3, 1)),
+    Case("none", "Squeeze", (1, 3, 1), []),
     Case("some", "Squeeze", (1, 3, 1), [-1]),
     Case("attribute", "Squeeze", (1, 3, 1), axes=[0], opset=11),
     Case("unsorted", "Unsqueeze", (3, 5), [-1, 0, 2]),
