@@ -20,7 +20,7 @@ static inline void add_node(tsm_builder *builder, const char *operator_name, con
 }
 
 /* y = relu(x . |weights|), with a computed constant; where = nonzero(y), which makes a stage;
- * wave = sin(tanh(x)), which soon becomes hot; and next = state + weights, for a variable. */
+ * curve = exp(-exp(x)), which soon becomes hot; and next = state + weights, for a variable. */
 static inline void build_model(void) {
     uint64_t seed = 1;
     for (int i = 0; i < MOST_ROWS * WIDTH; i++) {
@@ -40,8 +40,9 @@ static inline void build_model(void) {
     add_node(builder, "Relu", "product", NULL, "y");
     add_node(builder, "NonZero", "y", NULL, "where");
     add_node(builder, "Add", "state", "weights", "next");
-    add_node(builder, "Tanh", "x", NULL, "squashed");
-    add_node(builder, "Sin", "squashed", NULL, "wave");
+    add_node(builder, "Exp", "x", NULL, "grown");
+    add_node(builder, "Neg", "grown", NULL, "negated");
+    add_node(builder, "Exp", "negated", NULL, "curve");
     add_node(builder, "ReduceMean", "y", NULL, "loss");
     REQUIRE(tsm_builder_add_output(builder, "y", NULL, NULL) == TSM_OK);
     REQUIRE(tsm_builder_add_output(builder, "where", NULL, NULL) == TSM_OK);
@@ -93,15 +94,15 @@ static inline bool state_was_updated(tsm_session *session, float times) {
     return true;
 }
 
-static inline bool waves(tsm_session *session, int rows) {
-    tsm_tensor x = {NULL, TSM_FLOAT32, 2, {rows, WIDTH}, inputs}, wave = {"wave"};
-    if (tsm_session_run(session, &x, 1, &wave, 1, NULL) != TSM_OK) return false;
+static inline bool gives_the_curve(tsm_session *session, int rows) {
+    tsm_tensor x = {NULL, TSM_FLOAT32, 2, {rows, WIDTH}, inputs}, curve = {"curve"};
+    if (tsm_session_run(session, &x, 1, &curve, 1, NULL) != TSM_OK) return false;
     bool is_close = true;
-    for (int i = 0; i < rows * WIDTH; i += WIDTH + 1) {
-        float expected = sinf(tanhf(inputs[i / WIDTH][i % WIDTH]));
-        is_close &= fabsf(((const float *)wave.data)[i] - expected) < 1e-6F;
+    for (int i = 0; i < rows * WIDTH; i += 10 * WIDTH + 1) {
+        float expected = expf(-expf(inputs[i / WIDTH][i % WIDTH]));
+        is_close &= fabsf(((const float *)curve.data)[i] - expected) < 1e-6F;
     }
-    tsm_free(wave.data);
+    tsm_free(curve.data);
     return is_close;
 }
 

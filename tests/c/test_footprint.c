@@ -42,11 +42,13 @@ static void check_no_growth(footprint before, int64_t slack_bytes) {
     CHECK(after.descriptors == before.descriptors && after.mapped_files == before.mapped_files);
 }
 
+/* ASan has a heap of its own, and finds a leak in fewer runs. */
 static void memory_is_flat_over_100000_runs(void) {
     tsm_session *session;
     REQUIRE(open_session(&counted, 4, 0, &session) == TSM_OK);
     footprint early = {0};
-    for (int i = 0; i <= 100000; i++) {
+    int runs = measure().heap_bytes ? 100000 : 15000;
+    for (int i = 0; i <= runs; i++) {
         tsm_tensor x = {NULL, TSM_FLOAT32, 2, {1 + i / 1000 % 5, WIDTH}, inputs};
         tsm_tensor outputs[2] = {{0}};
         REQUIRE(tsm_session_run(session, &x, 1, outputs, 2, NULL) == TSM_OK);
@@ -55,7 +57,7 @@ static void memory_is_flat_over_100000_runs(void) {
         if (i == 10000) early = measure();
     }
     check_no_growth(early, 32 << 10);
-    CHECK(statistics_of(session).plans_built == 2 * 101);
+    CHECK(statistics_of(session).plans_built == 2 * ((uint64_t)runs / 1000 + 1));
     tsm_session_close(session);
 }
 
@@ -69,7 +71,7 @@ static void memory_is_flat_over_1000_opens(void) {
         tsm_session *session;
         CHECK(tsm_session_open(in_scratch("model.onnx.data"), &options, &session, NULL) != TSM_OK);
         REQUIRE(tsm_session_open(in_scratch("model.onnx"), &options, &session, NULL) == TSM_OK);
-        CHECK(waves(session, 2));
+        CHECK(gives_the_curve(session, 2));
         tsm_session_close(session);
         if (i == 100) early = measure();
     }
@@ -91,7 +93,7 @@ static void an_idle_session_uses_no_cpu(void) {
     tsm_session *session;
     REQUIRE(tsm_session_create(model, &options, &session, NULL) == TSM_OK);
     for (int i = 0; i < 100000 && !statistics_of(session).compiler_starts; i++) {
-        CHECK(waves(session, MOST_ROWS));
+        CHECK(gives_the_curve(session, MOST_ROWS));
         if (statistics_of(session).loops_compiled) break;
     }
     CHECK(run(session, MOST_ROWS, 1) == TSM_OK);

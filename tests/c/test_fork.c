@@ -73,7 +73,8 @@ static bool fork_during(action *in_thread, action *in_child, void *handle, int a
 static bool runs(void *session) { return run(session, 9, 2) == TSM_OK; }
 
 static bool runs_and_closes(void *session) {
-    bool is_right = statistics_of(session).plans_built > 0 && runs(session) && waves(session, 5);
+    bool is_right =
+        statistics_of(session).plans_built > 0 && runs(session) && gives_the_curve(session, 5);
     tsm_session_close(session);
     return is_right;
 }
@@ -85,7 +86,7 @@ static void fork_at_each_allocation(tsm_options options, action *in_thread, acti
     for (int allocations = 0; was_inside; allocations++) {
         tsm_session *session;
         REQUIRE(tsm_session_create(model, &options, &session, NULL) == TSM_OK);
-        CHECK(waves(session, 5));
+        CHECK(gives_the_curve(session, 5));
         was_inside = fork_during(in_thread, in_child, session, allocations);
         CHECK(was_inside || allocations > 5);
         tsm_session_close(session);
@@ -99,7 +100,7 @@ static void a_child_plans_for_itself(void) {
 
 static bool compiles(void *session) {
     return tsm_session_compile(session, NULL) == TSM_OK && statistics_of(session).loops_compiled &&
-           waves(session, 5);
+           gives_the_curve(session, 5);
 }
 
 static void a_child_compiles_for_itself(void) {
@@ -192,7 +193,7 @@ int main(void) {
     /* Otherwise each fork before the first compile has ended would start another compiler. */
     tsm_session *session;
     REQUIRE(tsm_session_create(model, NULL, &session, NULL) == TSM_OK);
-    CHECK(waves(session, 5) && compiles(session));
+    CHECK(gives_the_curve(session, 5) && compiles(session));
     tsm_session_close(session);
 
     RUN(a_child_plans_for_itself);

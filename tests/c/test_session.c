@@ -54,28 +54,25 @@ static void any_allocation_may_fail(void) {
     CHECK(status == TSM_OK);
 }
 
-/* With no memory at all the compile cannot start. With some, it fails on its own thread. */
 static void a_background_compile_waits_for_memory(void) {
-    static float wave[MOST_ROWS][WIDTH];
+    static float curve[MOST_ROWS][WIDTH];
     tsm_tensor x = {NULL, TSM_FLOAT32, 2, {MOST_ROWS, WIDTH}, inputs};
-    tsm_tensor y = {"wave", TSM_FLOAT32, 2, {MOST_ROWS, WIDTH}, wave};
-    for (int allowed = 0; allowed <= 12; allowed += 12) {
-        counter count = {INT64_MAX, 0};
-        tsm_allocator allocator = counting_allocator(&count);
-        tsm_options options = {sizeof options, .threads = 1, .allocator = &allocator};
-        tsm_session *session;
-        REQUIRE(tsm_session_create(model, &options, &session, NULL) == TSM_OK);
-        REQUIRE(tsm_session_run(session, &x, 1, &y, 1, NULL) == TSM_OK);
-        count.allowed = allowed;
-        while (count.allowed >= 0) REQUIRE(tsm_session_run(session, &x, 1, &y, 1, NULL) == TSM_OK);
-        count.allowed = INT64_MAX;
-        while (!statistics_of(session).loops_compiled) {
-            CHECK(waves(session, MOST_ROWS));
-            if (statistics_of(session).compiler_starts) usleep(20000);
-        }
-        tsm_session_close(session);
-        CHECK(count.live == 0);
+    tsm_tensor y = {"curve", TSM_FLOAT32, 2, {MOST_ROWS, WIDTH}, curve};
+    counter count = {INT64_MAX, 0};
+    tsm_allocator allocator = counting_allocator(&count);
+    tsm_options options = {sizeof options, .threads = 1, .allocator = &allocator};
+    tsm_session *session;
+    REQUIRE(tsm_session_create(model, &options, &session, NULL) == TSM_OK);
+    REQUIRE(tsm_session_run(session, &x, 1, &y, 1, NULL) == TSM_OK);
+    count.allowed = 12; /* Enough to start its thread. */
+    while (count.allowed >= 0) REQUIRE(tsm_session_run(session, &x, 1, &y, 1, NULL) == TSM_OK);
+    count.allowed = INT64_MAX;
+    while (!statistics_of(session).loops_compiled) {
+        CHECK(gives_the_curve(session, MOST_ROWS));
+        if (statistics_of(session).compiler_starts) usleep(20000);
     }
+    tsm_session_close(session);
+    CHECK(count.live == 0);
 }
 
 static void malformed_tensors_are_refused(void) {

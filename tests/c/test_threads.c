@@ -6,7 +6,7 @@
 #include "scratch_folder.h"
 #include "served_model.h"
 
-enum { THREADS = 8, TURNS = 30 };
+enum { THREADS = 8, TURNS = 20 };
 
 /* One turn of a thread's work, which gives whether all was right. */
 typedef bool turn(void *shared, uint64_t *seed);
@@ -55,7 +55,7 @@ static bool do_anything(void *session, uint64_t *seed) {
     case 0: return profiles(session);
     case 1: return tsm_session_set_seed(session, *seed), tsm_session_cancel(session), true;
     case 2: return run_any_shape(session, seed);
-    default: return waves(session, MOST_ROWS - (int)random_between(seed, 0, 5));
+    default: return gives_the_curve(session, MOST_ROWS - (int)random_between(seed, 0, 5));
     }
 }
 

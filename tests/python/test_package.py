@@ -167,7 +167,7 @@ def test_bad_output_names(session, outputs, message):
     ],
 )
 def test_bad_options(option, value):
-    with pytest.raises(tensmith.ArgumentError, match=f"{option} is {value!r}"):
+    with pytest.raises(tensmith.ArgumentError, match=f"{option} is ['\"]?{value}"):
         tensmith.Session(layer(), **{option: value})
 
 
