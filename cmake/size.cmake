@@ -5,9 +5,10 @@
 set(seldom_run
     "/src/(builder|export|gpu)/"
     "/src/codegen/(compiler|emit|host|library|sources|store)\\.c$"
+    "/src/session/(profile|trainer_state)\\.c$"
     "/src/model/(describe|dot|edit|initializers|save|upgrade|write)\\.c$"
-    "/src/lower/(features|flex_attention|linear_attention|maps|margins|optimizers|packing)\\.c$"
-    "/src/lower/(regions|sampling|signal|small_types|tree_tables|trees|triangular)\\.c$")
+    "/src/lower/(features|flex_attention|linear_attention|loss|maps|margins|optimizers)\\.c$"
+    "/src/lower/(packing|regions|sampling|signal|small_types|tree_tables|trees|triangular)\\.c$")
 list(JOIN seldom_run "|" seldom_run)
 set(small_sources ${core_sources})
 list(FILTER small_sources INCLUDE REGEX "${seldom_run}")

@@ -119,8 +119,7 @@ __attribute__((visibility("default"))) const char *__tsan_default_options(void) 
     return "die_after_fork=0";
 }
 
-static void a_forked_child_gets_its_own_workers(void) {
-    CHECK(runs_each_task_once(GUESTS, 100));
+static void *meet_in_a_child(void *unused) {
     pid_t child = fork();
     REQUIRE(child >= 0);
     if (child == 0) {
@@ -131,6 +130,15 @@ static void a_forked_child_gets_its_own_workers(void) {
     }
     int status;
     CHECK(waitpid(child, &status, 0) == child && status == 0);
+    return unused;
+}
+
+/* The newest thread forks, since qemu 7 aborts if the child of any other starts a thread. */
+static void a_forked_child_gets_its_own_workers(void) {
+    CHECK(runs_each_task_once(GUESTS, 100));
+    pthread_t newest;
+    REQUIRE(!pthread_create(&newest, NULL, meet_in_a_child, NULL));
+    pthread_join(newest, NULL);
     CHECK(runs_each_task_once(GUESTS, 100));
 }
 
