@@ -39,6 +39,7 @@ bool tsm_budget_charge(tsm_budget *budget, size_t bytes) {
         if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes)) return true;
     }
     budget->refused = bytes;
+    budget->refusals++;
     return false;
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     size_t limit;
     atomic_size_t used;    /* The bytes of its blocks, and 1 for each owner. */
     atomic_size_t refused; /* The last request that failed; 0 if the source failed it. */
+    atomic_uint refusals;  /* So far. If it has not changed, the limit is not why a call failed. */
 } tsm_budget;
 
 /* Makes `*counted` give out at most `limit` bytes of `source` at once, or what the machine has if

@@ -193,12 +193,18 @@ bool tsm_make_room(tsm_session *session) {
     return true;
 }
 
+static unsigned count_refusals(const tsm_session *session) {
+    return tsm_budget_of(&session->allocator)->refusals;
+}
+
 /* What earlier runs have left behind never keeps one that fits the memory limit from running. */
 static tsm_status run_within_limit(tsm_runner *runner, tsm_tensor *outputs, size_t count,
                                    tsm_error *error) {
+    tsm_session *session = runner->session;
+    unsigned refusals = count_refusals(session);
     tsm_status status = tsm_run_stages(runner, outputs, count, error);
-    if (status != TSM_OUT_OF_MEMORY || runner->profile || !tsm_make_room(runner->session))
-        return status;
+    bool was_refused = status == TSM_OUT_OF_MEMORY && count_refusals(session) != refusals;
+    if (!was_refused || runner->profile || !tsm_make_room(session)) return status;
     free_workspace(runner);
     tsm_arena_release(&runner->graphs);
     tsm_arena_release(&runner->context->text);
@@ -219,6 +225,7 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
     tsm_run_context context = {tsm_arena_make(&session->allocator), &session->cancellations,
                                atomic_load(&session->cancellations), session->watcher};
     tsm_enter_session(session);
+    unsigned refusals = count_refusals(session);
     tsm_runner *runner = tsm_take_runner(session, &context, profile);
     if (!runner) return tsm_budget_explain(&session->allocator, tsm_out_of_memory(error), error);
     if (session->listener.hear) context.listener = (tsm_listener){tell_listener, runner};
@@ -231,6 +238,7 @@ tsm_status tsm_run_request(tsm_session *session, const tsm_tensor *inputs, size_
     }
     tsm_return_runner(runner);
     tsm_arena_release(&context.text);
+    if (count_refusals(session) == refusals) return status; /* A device may have run out. */
     return tsm_budget_explain(&session->allocator, status, error);
 }
 

@@ -222,6 +222,32 @@ def test_an_exhausted_device_is_an_error_and_the_session_goes_on(gpu):
     )
 
 
+def test_an_exhausted_device_does_not_blame_the_memory_limit(gpu):
+    graph = """(float[n, 1] a, float[1, m] b) => (y, table) {
+        table = Add(a, b)
+        sums = CumSum(table, zero)
+        y = ReduceMax<keepdims = 0>(sums)
+    }"""
+    session = Session(parse(graph, zero=np.int64(0)), device=gpu, memory_limit=64 << 20)
+    side = int(memory_of(gpu) ** 0.5)
+    feeds = {"a": np.ones((side, 1), np.float32), "b": np.ones((1, side), np.float32)}
+    with pytest.raises(tensmith.OutOfMemoryError, match="memory_limit"):
+        session.run(feeds, ["table"])
+    with pytest.raises(tensmith.OutOfMemoryError, match="no room") as caught:
+        session.run(feeds, ["y"])
+    assert "memory_limit" not in str(caught.value)
+
+
+def test_the_memory_limit_takes_back_what_the_host_kept_for_a_device(gpu):
+    model = parse(
+        "(float[n] x, float[m] w) => (y, z) { u = Unique (x)  y = ReduceSum (u)  z = Neg (w) }"
+    )
+    session = Session(model, device=gpu, memory_limit=8 << 20)
+    one, many = np.ones(1, np.float32), np.ones(7 << 18, np.float32)
+    assert session.run({"x": many[: 1 << 16], "w": one}, ["y"])["y"] == 1
+    np.testing.assert_array_equal(session.run({"x": one, "w": many}, ["z"])["z"], -many)
+
+
 FORK = """
 import os, signal, sys, numpy as np, tensmith
 from tiny_models import X, layer
