@@ -253,7 +253,8 @@ tsm_status tsm_open_evaluator(tsm_trainer *trainer, tsm_error *error) {
     if (status == TSM_OK) {
         session->takes_some_inputs = true;
         session->sibling = trainer->session;
-        trainer->evaluator = trainer->session->sibling = session;
+        trainer->evaluator = session;
+        trainer->session->sibling = session;
     } else {
         tsm_session_close(session);
     }
