@@ -252,6 +252,7 @@ FORK = """
 import os, signal, sys, numpy as np, tensmith
 from tiny_models import X, layer
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 session = tensmith.Session(layer(), device=sys.argv[1])
 double = tensmith.jit(lambda x: x + x, device=sys.argv[1])
 session.run({"x": X}), double(X)
