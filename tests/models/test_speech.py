@@ -4,9 +4,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import model_files
-from comparison import Pair, open_onnxruntime
+import tensmith
+from comparison import BOUND, Pair, open_onnxruntime
 
 
 @pytest.mark.parametrize(
@@ -52,18 +55,53 @@ def with_fixed_noise(model):
     return model
 
 
+class ConvTranspose(OpRun):
+    """Along one axis. onnx's own takes minutes."""
+
+    def _run(self, x, w, b, pads, strides, **_):
+        [stride], length, size = strides, x.shape[2], w.shape[2]
+        y = np.zeros((len(x), w.shape[1], (length - 1) * stride + size))
+        for tap in range(size):
+            y[:, :, tap::stride][:, :, :length] += w[:, :, tap].T @ x
+        return (y[:, :, pads[0] : y.shape[2] - pads[1]] + b[:, None],)
+
+
+def in_float64(model):
+    tensors = [*model.graph.initializer]
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if attribute.type == attribute.TENSOR:
+                tensors.append(attribute.t)
+            if (node.op_type, attribute.name, attribute.i) == (
+                "Cast",
+                "to",
+                onnx.TensorProto.FLOAT,
+            ):
+                attribute.i = onnx.TensorProto.DOUBLE
+    for x in tensors:
+        if x.data_type == x.FLOAT:
+            x.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(x).astype(float), x.name))
+    return model
+
+
 def test_piper_voice():
-    pair = Pair(with_fixed_noise(onnx.load(model_files.piper_voice())))
+    """The voice magnifies rounding so much that ONNX Runtime is itself 1.1e-4 from the exact
+    waveform. So the reference is onnx's evaluator, in float64."""
+    model = with_fixed_noise(onnx.load(model_files.piper_voice()))
+    session = tensmith.Session(model)
+    reference = ReferenceEvaluator(in_float64(model), new_ops=[ConvTranspose])
     # "Hello world." and "Hello.", with the blank that the voice expects after each phoneme.
     for phonemes in [20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17], [20, 59, 24, 120, 27]:
         ids = np.int64([[1, 0, *np.ravel([(i, 0) for i in phonemes]), 10, 0, 2]])
         scales = np.float32([0.667, 1, 0.8])
         feeds = {"input": ids, "input_lengths": np.int64([ids.size]), "scales": scales}
-        results, _ = pair.run(feeds)
-        assert np.abs(results["output"]).max() > 0.05
-        plans = pair.session.statistics.plans_built
-        pair.session.run(feeds)
-        assert pair.session.statistics.plans_built == plans
+        [exact] = reference.run(None, feeds | {"scales": scales.astype(float)})
+        peak, waveform = np.abs(exact).max(), session.run(feeds)["output"]
+        assert peak > 0.05
+        np.testing.assert_allclose(waveform, np.float32(exact), 0, BOUND * peak, strict=True)
+        plans = session.statistics.plans_built
+        session.run(feeds)
+        assert session.statistics.plans_built == plans
 
 
 def declare_outputs(model, names):
