@@ -16,14 +16,17 @@ _CHAINS, _TURNS = 12, 1 << 21
 _SOURCE = """
 typedef float vector __attribute__((vector_size(4 * LANES)));
 
+#define EACH(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
+#define START(i) vector sum##i = x + i;
+#define TURN(i) sum##i = sum##i * x + x;
+#define ADD(i) +sum##i
+
 float spin(long turns, float factor) {
-    vector sums[CHAINS], x = (vector){0} + factor;
-    for (int i = 0; i < CHAINS; i++) sums[i] = x + i;
-    while (turns--) {
-        _Pragma("GCC unroll 16") for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * x + x;
-    }
-    for (int i = 1; i < CHAINS; i++) sums[0] += sums[i];
-    return sums[0][0];
+    vector x = (vector){0} + factor;
+    EACH(START)
+    while (turns--) { EACH(TURN) }
+    vector total = EACH(ADD);
+    return total[0] + total[LANES - 1];
 }
 """
 
@@ -36,8 +39,8 @@ def loop(threads: int) -> tuple[Callable[[], object], float]:
         source, library = Path(folder, "peak.c"), Path(folder, "peak.so")
         source.write_text(_SOURCE)
         flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
-        sizes = [f"-DLANES={lanes}", f"-DCHAINS={_CHAINS}"]
-        models.execute(os.environ.get("CC", "cc"), *flags, *sizes, source, "-o", library)
+        flags.append(f"-DLANES={lanes}")
+        models.execute(os.environ.get("CC", "cc"), *flags, source, "-o", library)
         spin = ctypes.CDLL(str(library)).spin
     spin.argtypes = ctypes.c_long, ctypes.c_float
     pool = ThreadPoolExecutor(threads)
