@@ -8,7 +8,7 @@ tsm_cpu tsm_cpu_describe(tsm_isa isa, int threads) {
                    &tsm_routines_baseline,
                    &tsm_heavy_kernels_baseline,
                    {threads, tsm_cache_bytes(1), tsm_cache_bytes(2), tsm_widens_slowly()}};
-    cpu.has_vnni = tsm_has_vnni(cpu.isa);
+    cpu.machine.has_vnni = tsm_has_vnni(cpu.isa);
 #ifdef __x86_64__
     if (cpu.isa == TSM_ISA_AVX2) {
         cpu.routines = &tsm_routines_avx2;

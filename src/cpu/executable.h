@@ -15,7 +15,6 @@ typedef struct {
     const tsm_routines *routines;
     const tsm_heavy_kernels *heavy;
     tsm_machine machine;
-    bool has_vnni;
 } tsm_cpu;
 
 /* `isa` is available. */

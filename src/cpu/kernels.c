@@ -49,7 +49,6 @@ void tsm_start_call(tsm_cpu_call *own, const tsm_cpu_step *step, const tsm_frame
     call->scratch = run->scratch + worker * run->scratch_bytes + tsm_consumer_scratch_bytes(step);
     call->consume = step->nest && !finish ? consume : NULL;
     call->context = own;
-    call->has_vnni = run->cpu->has_vnni;
     call->afterwards = (tsm_upcoming){0};
     call->finish = (tsm_finish){0};
     if (!finish) return;

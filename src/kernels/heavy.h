@@ -20,7 +20,9 @@
 typedef struct {
     int threads;
     int64_t level1_bytes, level2_bytes; /* One core's data caches. */
-    bool widens_slowly;                 /* From 16-bit floats. It changes no result. */
+    /* These two change no result. */
+    bool widens_slowly; /* From 16-bit floats. */
+    bool has_vnni;      /* For vectors of these kernels' width. */
 } tsm_machine;
 
 /* How operand 1 is rearranged for a kernel. The session compares these as bytes to share packed
@@ -93,7 +95,6 @@ typedef struct {
      * it. */
     void (*consume)(void *context, tsm_result_block block);
     void *context;
-    bool has_vnni; /* The CPU has it, for vectors of these kernels' width. It changes no result. */
     /* The opening of the task that this thread is likely to do next, in this kernel or another. */
     tsm_upcoming afterwards;
     tsm_finish finish; /* Only if the work says that it can. */
@@ -102,7 +103,7 @@ typedef struct {
 /* How a matmul is done. Here and below, `plan` is written by `prepare`, for `run` alone. */
 typedef struct {
     int method, batch_rank;
-    bool is_swapped, shares_columns, widens;
+    bool is_swapped, shares_columns, has_vnni, widens, narrows;
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     int64_t row_block, depth_block, panel_columns, matrix_bytes, a_scratch_bytes;
     tsm_cut matrices, rows, columns;
@@ -140,6 +141,7 @@ typedef struct {
 typedef struct {
     int axis; /* The one that is cut: 0 is the batch, and the sliding axes follow. */
     bool shares_columns, is_winograd; /* Winograd's weights keep their taps together. */
+    bool has_vnni;
     tsm_cut pixels, columns;
     int64_t panel_columns, matrix_bytes;
 } tsm_window_plan;

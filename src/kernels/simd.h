@@ -327,17 +327,42 @@ TSM_SIMD tsm_vector tsm_vector_add_pair_products(tsm_vector a, tsm_vector b, tsm
 /* The same in one instruction, on a CPU that has VNNI at this width. As assembly it needs no build
  * of the kernels of its own. Older toolchains lack the encoding for AVX2. */
 #if defined(TSM_SIMD_AVX512)
-#define TSM_VNNI "vpdpwssd"
+#define TSM_VNNI(name) name
 #elif defined(TSM_SIMD_AVX2) && (__GNUC__ >= 11 || __clang_major__ >= 12)
-#define TSM_VNNI "%{vex%} vpdpwssd"
+#define TSM_VNNI(name) "%{vex%} " name
 #endif
 
 TSM_SIMD tsm_vector tsm_vector_add_pair_products_vnni(tsm_vector a, tsm_vector b, tsm_vector c) {
 #ifdef TSM_VNNI
-    __asm__(TSM_VNNI " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    __asm__(TSM_VNNI("vpdpwssd") " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
     return c;
 #else
     return tsm_vector_add_pair_products(a, b, c);
+#endif
+}
+
+/* Adds to each int32 of `c` the four products of that lane's bytes: unsigned in `a`, and signed in
+ * `b`. A build that has VNNI at this width needs a CPU that has it. */
+TSM_SIMD tsm_vector tsm_vector_add_quad_products(tsm_vector a, tsm_vector b, tsm_vector c) {
+#ifdef TSM_VNNI
+    __asm__(TSM_VNNI("vpdpbusd") " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    tsm_vector_u32 sums = (tsm_vector_u32)c;
+    for (int shift = 0; shift < 32; shift += 8) {
+        tsm_vector_i32 x = (tsm_vector_i32)((tsm_vector_u32)a << shift >> 24);
+        sums += (tsm_vector_u32)(x * ((tsm_vector_i32)((tsm_vector_u32)b << shift) >> 24));
+    }
+    return (tsm_vector)sums;
+#endif
+}
+
+TSM_SIMD tsm_vector tsm_vector_lesser_i16(tsm_vector a, tsm_vector b) {
+#if defined(TSM_SIMD_AVX512)
+    return (tsm_vector)_mm512_min_epi16((__m512i)a, (__m512i)b);
+#else
+    typedef int16_t shorts __attribute__((vector_size(TSM_VECTOR_BYTES)));
+    return tsm_vector_select((tsm_vector_u32)((shorts)a < (shorts)b), a, b);
 #endif
 }
 

@@ -24,6 +24,14 @@ static inline int list_builds(const tsm_heavy_kernels *builds[4]) {
     return count;
 }
 
+static inline bool can_use_vnni(const tsm_heavy_kernels *build) {
+#if defined(__x86_64__)
+    if (build == &tsm_heavy_kernels_avx2) return tsm_has_vnni(TSM_ISA_AVX2);
+    if (build == &tsm_heavy_kernels_avx512) return tsm_has_vnni(TSM_ISA_AVX512);
+#endif
+    return false;
+}
+
 /* Filled with NaN, so that a result shows it if it is read before it is written. */
 static inline void *allocate(int64_t bytes) {
     static void *memory; /* gcc 12 mistakes a local here for a dangling pointer. */
@@ -200,8 +208,6 @@ static inline outcome run_trial(const tsm_heavy_kernels *build, const trial *tes
     call.results[1] = test->expected[1] ? allocate(test->rows * size) : NULL;
     call.scratch = allocate(work.scratch_bytes);
     consumer state = {test, call.results[0], consumes ? allocate(count * size) : NULL, 0};
-    /* Each trial also runs without its consumer, and so without VNNI. */
-    call.has_vnni = consumes && tsm_has_vnni(TSM_ISA_AVX2) && tsm_has_vnni(tsm_best_isa());
     call.consume = consumes ? consume_block : NULL;
     call.context = &state;
     for (int64_t task = work.tasks - 1; task >= 0; task--) kernel->run(test->problem, &call, task);
@@ -255,6 +261,7 @@ static inline bool check_trial(const trial *test, uint64_t *seed) {
     bool holds = true;
     int64_t counts[] = {test->rows * test->columns, test->rows};
     for (int i = 0, build_count = list_builds(builds); i < build_count; i++) {
+        crowd.has_vnni = can_use_vnni(builds[i]);
         outcome first = run_trial(builds[i], test, &alone, false);
         outcome second = run_trial(builds[i], test, &crowd, consumes);
         holds &= CHECK(memcmp(&first.packing, &second.packing, sizeof first.packing) == 0);

@@ -16,10 +16,21 @@ static int64_t integer_at(const operand *x, int64_t offset) {
     return tsm_load_integer(x->dtype, x->memory, x->origin + offset);
 }
 
+/* Bytes less a zero point, as models have them. One of them may be just out of that range. */
+static void center_bytes(uint64_t *seed, operand *a, int64_t count) {
+    int16_t *values = (int16_t *)a->memory + a->origin;
+    int64_t zero = PICK(seed, 0, 1, 128, 200, 255);
+    for (int64_t i = 0; i < count; i++) values[i] = (int16_t)(random_between(seed, 0, 255) - zero);
+    if (one_in(seed, 4)) {
+        values[random_between(seed, 0, count - 1)] = (int16_t)(PICK(seed, -1, 256) - zero);
+    }
+}
+
 static bool check_pairs(uint64_t *seed) {
     bool is_large = one_in(seed, 40);
-    int64_t m = random_between(seed, 1, 14), n = random_between(seed, 1, is_large ? 40 : 140);
-    int64_t terms = 2 * random_between(seed, 1, is_large ? 1300 : 12), strides[2] = {0};
+    int64_t m = random_between(seed, 1, is_large ? 30 : 70);
+    int64_t n = random_between(seed, 1, is_large ? 40 : 140);
+    int64_t terms = 2 * random_between(seed, 1, is_large ? 1300 : 40), strides[2] = {0};
     random_strides(seed, 2, (int64_t[]){terms, n}, strides);
     tsm_matmul_problem problem = {TSM_INT32,
                                   TSM_INT8,
@@ -32,6 +43,7 @@ static bool check_pairs(uint64_t *seed) {
                                   .b_row_stride = strides[0],
                                   .b_column_stride = strides[1]};
     operand a = random_array(seed, TSM_INT16, m * terms);
+    if (!one_in(seed, 3)) center_bytes(seed, &a, m * terms);
     operand b = random_operand(seed, TSM_INT8, 2, (int64_t[]){terms, n}, strides);
     expectation *expected = allocate(m * n * (int64_t)sizeof *expected);
     for (int64_t i = 0; i < m * n; i++) {

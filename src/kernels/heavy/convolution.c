@@ -107,8 +107,9 @@ void TSM_KERNEL(run_convolution)(const void *untyped, const tsm_call *call, int6
 
 bool TSM_KERNEL(convolves_boxes)(const tsm_convolution_problem *problem) {
     if (problem->features == 1) return false; /* The others need no scratch. */
-    return is_pointwise(problem) ? !problem->plan.pointwise.plan.widens
-                                 : !problem->plan.windows.is_winograd;
+    if (!is_pointwise(problem)) return !problem->plan.windows.is_winograd;
+    const tsm_matmul_plan *plan = &problem->plan.pointwise.plan;
+    return !plan->widens && !plan->narrows;
 }
 
 void TSM_KERNEL(convolve_box)(const tsm_convolution_problem *problem, const tsm_call *call,

@@ -5,6 +5,7 @@
  * `a` is read where it lies unless its rows are not contiguous. What happens to `b` is the method.
  * Each block of the depth is summed apart, which keeps long sums accurate. So the method and that
  * block decide the bits, and are chosen without a look at the machine. */
+#include "kernels/heavy/bytes.h"
 #include "kernels/heavy/entries.h"
 #include "kernels/heavy/finish.h"
 #include "kernels/heavy/packing.h"
@@ -19,6 +20,7 @@ enum {
 
 #define MAX_ROWS_FOR_DOTS 4
 #define LEAST_ROWS_TO_WIDEN 30
+#define LEAST_ROWS_TO_NARROW 12
 #define SMALL_MATRIX 8192   /* Elements that fit a first-level cache, whatever their stride. */
 #define CACHED_MATRIX 65536 /* And a second-level one. */
 
@@ -160,10 +162,8 @@ void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_w
     plan->panel_columns = tsm_panel_columns(problem->dtype, plan->columns.extent);
     fit_caches(problem, machine);
     share_among_threads(problem, machine);
-    if (plan->a_column_stride != 1) {
-        plan->a_scratch_bytes =
-            tsm_min(plan->row_block, plan->rows.extent) * copied_row_step(problem);
-    }
+    int64_t rows = tsm_min(plan->row_block, plan->rows.extent);
+    if (plan->a_column_stride != 1) plan->a_scratch_bytes = rows * copied_row_step(problem);
     *work = (tsm_work){.tasks = plan->matrices.pieces * plan->rows.pieces * plan->columns.pieces,
                        .scratch_bytes = plan->a_scratch_bytes,
                        .can_finish = tsm_tiles_finish(TSM_TILE_PRODUCT, problem->b_dtype) &&
@@ -176,6 +176,13 @@ void TSM_KERNEL(prepare_matmul)(void *untyped, const tsm_machine *machine, tsm_w
                    problem->dtype == TSM_FLOAT32 && problem->b_dtype != TSM_FLOAT32 &&
                    tsm_largest_piece(plan->rows) >= LEAST_ROWS_TO_WIDEN;
     if (plan->widens) work->scratch_bytes += plan->depth_block * TSM_PANEL_BYTES;
+#ifdef TSM_VNNI
+    plan->has_vnni = machine->has_vnni;
+#endif
+    plan->narrows = plan->has_vnni && problem->b_dtype == TSM_INT8 &&
+                    tsm_largest_piece(plan->rows) >= LEAST_ROWS_TO_NARROW;
+    if (plan->narrows)
+        work->scratch_bytes += TSM_KERNEL(scratch_for_bytes)(rows, plan->depth_block);
     if (plan->method == PACKED) {
         describe_packing(problem, &work->packing);
         plan->matrix_bytes = work->packing.matrix_bytes;
@@ -218,6 +225,10 @@ static void find_operands(product *part) {
     part->b = plan->is_swapped ? a : b;
 }
 
+static char *scratch_for_b(const product *part) {
+    return (char *)part->call->scratch + part->problem->plan.a_scratch_bytes;
+}
+
 static tsm_panels block_of_b(const product *part, tsm_span depth) {
     const tsm_matmul_problem *problem = part->problem;
     const tsm_matmul_plan *plan = &problem->plan;
@@ -235,8 +246,7 @@ static tsm_panels block_of_b(const product *part, tsm_span depth) {
     }
     tsm_matrix block = {
         data, size, depth.count, part->columns.count, plan->b_row_stride, plan->b_column_stride};
-    char *scratch = (char *)part->call->scratch + plan->a_scratch_bytes;
-    return TSM_KERNEL(pack_matrix)(scratch, plan->panel_columns, block);
+    return TSM_KERNEL(pack_matrix)(scratch_for_b(part), plan->panel_columns, block);
 }
 
 /* The first panel of the block that follows this one. */
@@ -292,7 +302,7 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
                          .result = (char *)part->call->results[0] + offset * size,
                          .columns = part->columns.count,
                          .accumulates = depth.first > 0,
-                         .has_vnni = part->call->has_vnni};
+                         .has_vnni = plan->has_vnni};
     if (depth.first + depth.count == problem->k) {
         tiling.finish = tsm_finish_at(part->call, tiling.result, part->columns.first);
     }
@@ -312,8 +322,9 @@ static void multiply_block(const product *part, tsm_panels b, tsm_span rows, tsm
     if (plan->method == DOTS) {
         TSM_KERNEL(multiply_by_dots)(&tiling, &sizes);
     } else if (plan->widens) {
-        multiply_widened(tiling, sizes, (char *)part->call->scratch + plan->a_scratch_bytes);
-    } else {
+        multiply_widened(tiling, sizes, scratch_for_b(part));
+    } else if (!plan->narrows ||
+               !TSM_KERNEL(multiply_as_bytes)(&tiling, &sizes, scratch_for_b(part))) {
         TSM_KERNEL(multiply)(&tiling, &sizes);
     }
 }

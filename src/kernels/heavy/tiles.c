@@ -28,7 +28,7 @@ typedef struct {
     tsm_tile_operation operation;
     tsm_dtype dtype, b_dtype;
     int rows, vectors;
-    bool is_partial, uses_vnni;
+    bool is_partial, uses_vnni, holds_quads;
 } variant;
 
 typedef tsm_vector tile[TSM_TILE_ROWS][MAX_VECTORS];
@@ -63,7 +63,9 @@ TSM_SIMD void add_term(variant kernel, const strip *columns, tile sums, const ch
             tsm_vector x = kernel.operation == TSM_TILE_PRODUCT
                                ? tsm_vector_load_splat(kernel.dtype, a[r] + a_offset)
                                : load_columns(kernel, columns, a[r] + a_offset, v);
-            if (kernel.uses_vnni) {
+            if (kernel.holds_quads) {
+                sums[r][v] = tsm_vector_add_quad_products(x, weights[v], sums[r][v]);
+            } else if (kernel.uses_vnni) {
                 sums[r][v] = tsm_vector_add_pair_products_vnni(x, weights[v], sums[r][v]);
             } else if (kernel.b_dtype == TSM_INT8) {
                 sums[r][v] = tsm_vector_add_pair_products(x, weights[v], sums[r][v]);
@@ -281,6 +283,14 @@ TSM_SIMD variant product_vnni(int width, int height) {
 }
 AS_MICROKERNELS(product_vnni, MORE_SHAPES, )
 AS_FAMILY(product_vnni, MORE_SHAPES, )
+
+TSM_SIMD variant product_quads(int width, int height) {
+    variant kernel = product_i32(width, height);
+    kernel.holds_quads = true;
+    return kernel;
+}
+AS_MICROKERNELS(product_quads, MORE_SHAPES, )
+AS_FAMILY(product_quads, MORE_SHAPES, )
 #endif
 
 static family *const families[TSM_TILE_MAXIMUM + 1][TSM_BFLOAT16 + 1] = {FAMILIES(AS_INDEX)};
@@ -289,8 +299,10 @@ static family *const families[TSM_TILE_MAXIMUM + 1][TSM_BFLOAT16 + 1] = {FAMILIE
 
 static family *family_for(const tsm_tiling *tiling) {
 #ifdef TSM_VNNI
-    if (TSM_TILE_DTYPES >> TSM_INT8 & 1 && tiling->b_dtype == TSM_INT8 && tiling->has_vnni)
-        return &product_vnni_family;
+    if (TSM_TILE_DTYPES >> TSM_INT8 & 1 && tiling->has_vnni) {
+        if (tiling->holds_quads) return &product_quads_family;
+        if (tiling->b_dtype == TSM_INT8) return &product_vnni_family;
+    }
 #endif
     return families[tiling->operation][tiling->b_dtype];
 }

@@ -74,7 +74,8 @@ typedef struct {
      * before is used, and `afterwards` while the last is. */
     int64_t panel_bytes;
     tsm_upcoming afterwards;
-    bool has_vnni;     /* As in tsm_call. */
+    bool has_vnni;     /* As in tsm_machine. */
+    bool holds_quads;  /* Each int32 is four bytes, as tsm_vector_add_quad_products() takes them. */
     tsm_finish finish; /* From `result` on. */
 } tsm_tiling;
 

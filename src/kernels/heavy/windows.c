@@ -54,6 +54,7 @@ int64_t TSM_KERNEL(plan_windows)(const tsm_windows *windows, const tsm_machine *
     }
     plan->axis = axis;
     plan->is_winograd = false;
+    plan->has_vnni = machine->has_vnni;
     plan->pixels = tsm_cut_within(extent, 1, limit / slice);
     int64_t copies = pixels / (slice * extent);
     plan->shares_columns =
@@ -179,7 +180,7 @@ static void run_gathered(gathering *task, bool ends_taps) {
                              .columns = tsm_min(width, end - column),
                              .accumulates = task->tap > 0,
                              .panel_bytes = is_product ? used_bytes : 0,
-                             .has_vnni = task->call->has_vnni};
+                             .has_vnni = task->plan->has_vnni};
         if (is_last) tiling.finish = tsm_finish_at(task->call, tiling.result, column);
         column += tiling.columns;
         if (column < end) {
