@@ -28,6 +28,8 @@ static inline bool can_use_vnni(const tsm_heavy_kernels *build) {
 #if defined(__x86_64__)
     if (build == &tsm_heavy_kernels_avx2) return tsm_has_vnni(TSM_ISA_AVX2);
     if (build == &tsm_heavy_kernels_avx512) return tsm_has_vnni(TSM_ISA_AVX512);
+#else
+    (void)build;
 #endif
     return false;
 }
