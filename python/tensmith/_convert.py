@@ -65,8 +65,14 @@ def _accepts(target: DType, source: DType) -> bool:
     return (is_float(target) and source.type is np.float64) or np.can_cast(source, target, "safe")
 
 
+def needs_dlpack(value: object) -> bool:
+    """Whether it is another library's tensor. NumPy's scalars have the method too, and so their
+    classes, which name element types."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic | type)
+
+
 def _as_is(value: Any) -> NDArray[Any]:
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+    if not needs_dlpack(value):
         return np.asarray(value)
     tensor = _Relabelled(value)
     array = np.from_dlpack(tensor)

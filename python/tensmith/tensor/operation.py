@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tensmith import _core
-from tensmith._convert import to_array
+from tensmith._convert import needs_dlpack, to_array
 from tensmith.errors import ArgumentError, OperandError
 from tensmith.tensor.types import as_dtype
 
@@ -83,7 +83,7 @@ class Definition:
             return value if isinstance(value, bool) else _integer(int(value))
         if isinstance(value, float):
             return float(value)
-        if isinstance(value, np.ndarray) or hasattr(value, "__dlpack__"):
+        if isinstance(value, np.ndarray) or needs_dlpack(value):
             array = np.asarray(to_array(value, None, self.body.__name__))
             as_dtype(array.dtype)
             require(array.ndim <= 16, f"an array has {array.ndim} axes; the limit is 16")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensmith._convert import is_float
+from tensmith._convert import is_float, needs_dlpack
 from tensmith.builder import Builder
 from tensmith.errors import ArgumentError, InputError
 from tensmith.model import Model
@@ -55,7 +55,7 @@ class Objective:
 
 def describe(value: Any) -> Entry:
     array = value._value if isinstance(value, Tensor) else value
-    if not hasattr(array, "__array__") and hasattr(array, "__dlpack__"):
+    if not hasattr(array, "__array__") and needs_dlpack(array):
         array = np.from_dlpack(array)
     array = np.asarray(array)
     return "object" if array.dtype.kind in "SUT" else array.dtype.name, array.ndim
