@@ -5,7 +5,7 @@
 #   make test-models  compare real models with ONNX Runtime; MODELS=small leaves out the large ones
 #   make test-gpu  the device tests at length, with all of onnx's node cases; DEVICE=cuda picks one
 #   make test-nvrtc  compile for CUDA each device kernel that the last test or test-gpu ran
-#   make test-pythons  the JIT's tests on each CPython in PYTHONS, fetched with micromamba
+#   make test-pythons  the Python tests on each CPython in PYTHONS, fetched with micromamba
 #   make test-threads  the C tests of threads, under ThreadSanitizer
 #   make test-faults   fail every allocation, for every operator, and watch memory over long runs
 #   make test-clang    the C tests, in an optimised build by clang
@@ -199,21 +199,21 @@ test-models: build $(call extra,models)
 	@$(python) -m pytest tests/models $(if $(filter small,$(MODELS)),-m "not large")
 
 # One build folder serves them all, so the library is compiled once, and the extension for each.
+# Each gets the newest NumPy that supports it.
 test-pythons: $(addprefix test-on-python-,$(PYTHONS))
-jit_tests := python control_flow breaks guards paddle segments
 
-test-on-python-%: build/pythons/cpython-%/ready $(call extra,build)
+test-on-python-%: build/pythons/cpython-%/ready build
 	@$(cmake) -B build/pythons -U '*Python*' -DTENSMITH_PYTHON=ON \
 	    -DPython_EXECUTABLE="$(CURDIR)/$(<D)/bin/python" >/dev/null
 	@$(ninja) build/pythons _core
-	@$(<D)/bin/python -m pytest $(addprefix tests/python/test_jit_,$(jit_tests:=.py))
+	@$(<D)/bin/python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
 .PRECIOUS: build/pythons/cpython-%/ready
 build/pythons/cpython-%/ready: pyproject.toml
 	@rm -rf $(@D)
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" -c conda-forge python=$* pip
 	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
-	    --editable . huggingface_hub pytest \
+	    --editable ".[test]" \
 	    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
 	@touch $@
 

@@ -30,7 +30,8 @@ def footprint():
         pytest.skip("only glibc 2.33 and later say how much of the heap is in use")
     mallinfo.restype = HeapInfo
     gc.collect()
-    sys._clear_type_cache()
+    # The older call warns from CPython 3.13 on, and pytest keeps each warning.
+    (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
     heap = mallinfo()
     return np.array([sys.getallocatedblocks(), heap.field4 + heap.field7])
 
