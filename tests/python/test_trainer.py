@@ -327,6 +327,14 @@ def test_labels_may_change_their_type_and_rank_between_steps():
     assert varied.loss(batch) == pytest.approx(steady.loss(batch))
 
 
+def test_first_batch_is_read_as_a_session_reads_inputs():
+    batch = batch_of(1)
+    with pytest.raises(tensmith.InputError, match='"labels" cannot be read as an array'):
+        trainer_of().step(batch | {"labels": [[0, 1], [2]]})
+    labels = type("Exporter", (), {"__dlpack__": batch["labels"].__dlpack__})()
+    assert trainer_of().step(batch | {"labels": labels}) == trainer_of().step(batch)
+
+
 # ---- Batch normalisation and dropout ----
 
 NORMALIZING = """(float[n, 2] x) => (float[n, 2] y, float loss)

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from tensmith._convert import is_float, needs_dlpack
+from tensmith._convert import is_float, to_array
 from tensmith.builder import Builder
 from tensmith.errors import ArgumentError, InputError
 from tensmith.model import Model
@@ -43,22 +41,20 @@ class Objective:
 
     def fits(self, batch: Mapping[str, Any]) -> bool:
         return all(
-            key in batch and describe(batch[key]) == entry for key, entry in self.signature.items()
+            key in batch and describe(batch, key) == entry for key, entry in self.signature.items()
         )
 
     def fits_but_for_types(self, batch: Mapping[str, Any]) -> bool:
         return all(
-            key in batch and describe(batch[key])[1] == rank
+            key in batch and describe(batch, key)[1] == rank
             for key, (_, rank) in self.signature.items()
         )
 
 
-def describe(value: Any) -> Entry:
-    array = value._value if isinstance(value, Tensor) else value
-    if not hasattr(array, "__array__") and needs_dlpack(array):
-        array = np.from_dlpack(array)
-    array = np.asarray(array)
-    return "object" if array.dtype.kind in "SUT" else array.dtype.name, array.ndim
+def describe(batch: Mapping[str, Any], key: str) -> Entry:
+    value = batch[key]
+    array = to_array(value._value if isinstance(value, Tensor) else value, None, key)
+    return array.dtype.name, array.ndim
 
 
 class Described(Mapping[str, Entry]):
@@ -68,7 +64,7 @@ class Described(Mapping[str, Entry]):
         self._batch = batch
 
     def __getitem__(self, key: str) -> Entry:
-        return describe(self._batch[key])
+        return describe(self._batch, key)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._batch)
